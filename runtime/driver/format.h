@@ -1,0 +1,102 @@
+/* A format: what the bytes of a quantized tensor mean, and how it falls on a tensor's shape. */
+#ifndef QL_FORMAT_H
+#define QL_FORMAT_H
+
+#include <stdbool.h>
+
+#include "qloom.h"
+
+/* Linkage of the driver's functions. Stand-alone output makes them static. */
+#ifndef QL_INTERNAL
+#define QL_INTERNAL
+#endif
+
+typedef enum ql_blocking {
+    QL_BLOCK_TENSOR,
+    QL_BLOCK_RUN,  /* `block` elements along the axis */
+    QL_BLOCK_TILE, /* `block_rows` x `block` of the last two axes */
+    QL_BLOCK_TOKEN,
+    QL_BLOCK_CHANNEL,
+    QL_BLOCK_MAP
+} ql_blocking;
+
+/* As `axis`: the tensor is one line. As `pack_axis`: its codes are, whatever its blocks. */
+enum { QL_FLAT = 1000 };
+
+typedef enum ql_placement {
+    QL_ABSENT,
+    QL_ARRAY,  /* an array of `type`, shaped like the grid of blocks */
+    QL_PACKED, /* `bits` wide, a dense stream along the grid's last axis (all of it if the codes
+                * are flat), each line padded to the store unit; unpacked it is of `type` */
+    QL_INLINE  /* inside the records; taken out, it is an array of `type` */
+} ql_placement;
+
+typedef struct ql_field_format {
+    ql_placement placement;
+    qloom_type type;
+    int bits;
+} ql_field_format;
+
+typedef struct ql_format {
+    qloom_type code_type; /* I8, U8, I16 or U16 */
+    int bits;
+    int table_size; /* levels given at run time, or 0 */
+
+    ql_blocking blocking;
+    int block, block_rows;
+    int axis, last_axis; /* as written, so maybe negative; they differ only for axis=A:B */
+    int pack_axis;
+
+    /* A line along pack_axis is a series of records. A short last record is padded with zero bits:
+     * to a whole one if `whole_records`, else to a unit. */
+    int record_codes, record_bytes;
+    int unit_bytes; /* 1, 2 or 4: bytes that stay together when lines interleave */
+    bool whole_records;
+
+    bool refuse_tail, refuse_empty;
+    int min_rank;
+    ql_field_format field[QLOOM_MAX_FIELDS];
+} ql_format;
+
+/* A format laid on a shape. A scalar, and any tensor with axis=flat, has rank 1 here. */
+typedef struct ql_geometry {
+    int rank;
+    int64_t extent[QLOOM_MAX_RANK];
+    int64_t span[QLOOM_MAX_RANK]; /* of a block; at least 1. On the map's axis, 1. */
+    int64_t grid[QLOOM_MAX_RANK]; /* blocks on each axis. On the map's axis, the groups. */
+    int pack_axis;                /* from 0; QL_FLAT only if the rank is above 1 */
+    int map_axis;                 /* -1 if there is no map */
+    int64_t elements, blocks;
+    int64_t line_units; /* store units in one line of codes */
+} ql_geometry;
+
+QL_INTERNAL qloom_status ql_resolve(const ql_format *format, const qloom_shape *shape,
+                                    int64_t groups, ql_geometry *geometry, qloom_error *error);
+
+QL_INTERNAL qloom_status ql_get_sizes(const ql_format *format, const qloom_shape *shape,
+                                      int64_t groups, qloom_sizes *sizes, qloom_error *error);
+
+/* A call that has passed every check. */
+typedef struct ql_job {
+    const ql_format *format;
+    qloom_op op;
+    qloom_type type;
+    qloom_call call; /* the caller's, with members that it was built without as zero */
+    ql_geometry geometry;
+    unsigned given; /* bit f is set if call.given[f] is */
+    /* In bytes, for each axis of the geometry, filled in if the caller's were NULL. On the data's
+     * pack_axis a step is one store unit. Flat data has none. */
+    int64_t in_stride[QLOOM_MAX_RANK], out_stride[QLOOM_MAX_RANK];
+} ql_job;
+
+/* Checks all of a call but its scratch. */
+QL_INTERNAL qloom_status ql_accept(ql_job *job, const ql_format *format, qloom_op op,
+                                   qloom_type type, const qloom_call *call, qloom_error *error);
+
+QL_INTERNAL size_t ql_type_size(qloom_type type);
+
+/* Writes the message, if there is anywhere to, and returns the status. */
+QL_INTERNAL qloom_status ql_fail(qloom_error *error, qloom_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+#endif

@@ -1,0 +1,29 @@
+/* The table that the generator emits for one ISA, in the library or in a kernel pack. */
+#ifndef QL_TABLE_H
+#define QL_TABLE_H
+
+#include "driver/format.h"
+
+/* Changes with any structure that emitted code fills in or reads. */
+enum { QL_TABLE_VERSION = 1 };
+
+typedef struct ql_codelets ql_codelets;
+
+typedef struct ql_entry {
+    const char *key;  /* ql_scheme_key */
+    const char *name; /* as the catalog has it */
+    qloom_type type;  /* of the call's floats */
+    qloom_type input; /* that the formulas were compiled for */
+    unsigned ops;     /* bit n is set if qloom_op n was generated */
+    const ql_codelets *codelets;
+} ql_entry;
+
+/* The library's are named ql_table_ISA, with '_' for '-'. A pack exports one as qloom_pack. */
+typedef struct ql_table {
+    int version;
+    const char *isa;
+    size_t count;
+    const ql_entry *entries; /* in strcmp order of key */
+} ql_table;
+
+#endif

@@ -1,0 +1,113 @@
+/* A scheme's formulas as a typed graph, which the interpreter evaluates and the generator lowers.
+ */
+#ifndef QL_PROGRAM_H
+#define QL_PROGRAM_H
+
+#include "scheme/scheme.h"
+
+typedef enum ql_value_type { QL_VALUE_F32, QL_VALUE_F64, QL_VALUE_BOOL } ql_value_type;
+
+/* How often a value changes. A node's scope is the finest of its operands', except as noted. */
+typedef enum ql_scope { QL_SCOPE_CONSTANT, QL_SCOPE_BLOCK, QL_SCOPE_ELEMENT } ql_scope;
+
+/* X(NAME, name, operands). Operands are a, b, c; those of arithmetic have the node's own type, and
+ * each operation rounds once. Codes are numbers like any other, of type f32. */
+#define QL_OPERATORS(X)                                                                            \
+    X(CONSTANT, constant, 0) /* `value`, exact in the node's type */                               \
+    X(ELEMENT, element, 0)   /* the input element; f32, element scope */                           \
+    X(GRADIENT, gradient, 0) /* its incoming gradient; likewise */                                 \
+    X(CODE, code, 0)         /* decoding only: the stored code; likewise */                        \
+    X(FIELD, field, 0)       /* decoding only: stored field `index` as a number; block scope */    \
+    X(COUNT, count, 0)       /* the elements in this block; f64, block scope */                    \
+    X(GIVEN, given, 0)       /* given[index] in the node's type; block scope */                    \
+    X(IF_GIVEN, if_given, 2) /* a if the call gives field `index`, else b; block scope at least */ \
+    X(LOWEST, lowest, 0)     /* the least level of a run-time table; f32, block scope */           \
+    X(HIGHEST, highest, 0)   /* the greatest */                                                    \
+    X(NEG, neg, 1)                                                                                 \
+    X(ABS, abs, 1)                                                                                 \
+    X(SQRT, sqrt, 1)                                                                               \
+    X(ADD, add, 2)                                                                                 \
+    X(SUB, sub, 2)                                                                                 \
+    X(MUL, mul, 2)                                                                                 \
+    X(DIV, div, 2)                                                                                 \
+    X(MIN, min, 2) /* b < a ? b : a */                                                             \
+    X(MAX, max, 2) /* b > a ? b : a */                                                             \
+    X(COPYSIGN, copysign, 2)                                                                       \
+    X(EVEN, even, 1) /* these five keep the sign of zero, as C's do */                             \
+    X(AWAY, away, 1)                                                                               \
+    X(TRUNC, trunc, 1)                                                                             \
+    X(FLOOR, floor, 1)                                                                             \
+    X(CEIL, ceil, 1)                                                                               \
+    X(BINADE, binade, 1) /* the exponent bits alone: 2^floor(log2|a|), 0 if subnormal, Inf */      \
+    X(LESS, less, 2)                                                                               \
+    X(LESS_EQUAL, less_equal, 2)                                                                   \
+    X(EQUAL, equal, 2)                                                                             \
+    X(AND, both, 2)                                                                                \
+    X(OR, either, 2)                                                                               \
+    X(NOT, invert, 1)                                                                              \
+    X(SELECT, select, 3) /* a ? b : c */                                                           \
+    X(WIDEN, widen, 1)   /* f32 to f64 */                                                          \
+    X(NARROW, narrow, 1) /* f64 to f32 */                                                          \
+    /* An f32 rounded to qloom_type `index`, and back. F16, BF16: to nearest even, overflowing to  \
+     * Inf. E4M3: to nearest even, saturating, NaN kept. E8M0: the binade, at least 2^-127, and    \
+     * NaN for NaN and Inf. */                                                                     \
+    X(ROUND, round, 1)                                                                             \
+    /* Integer and sign elements: even(a) within [lo, hi], or b (already a code) if a is NaN.      \
+     * `a` may be f64. */                                                                          \
+    X(SATURATE, saturate, 2)                                                                       \
+    /* Minifloats: the code of a, to nearest even, saturating (Inf too), with a's sign; NaN gives  \
+     * 0x7F for e4m3, 0x7E for e5m2, else 0. Tables and APoT: with the levels in a stable          \
+     * ascending sort, the code of the one whose position is the number of midpoints below a; a    \
+     * midpoint is (left + right) / 2 in f32, and NaN counts as 0. */                              \
+    X(ENCODE, encode, 1)                                                                           \
+    /* Tables and APoT: the code of the first level in that order with the least                   \
+     * |level * b - a| in f32. A NaN a counts as 0, and a is first brought within the lowest and   \
+     * highest level * b. Unless b > 0 and both of those are finite, the code is ENCODE(0). */     \
+    X(NEAREST, nearest, 2)                                                                         \
+    X(LEVEL, level, 1) /* the level of code a: CODE, or one of the three above */                  \
+    /* Reductions of an f32 over a block, in row-major order; block scope. The first three skip    \
+     * NaN and keep the first of equals. */                                                        \
+    X(LEAST, least, 1)       /* from +Inf */                                                       \
+    X(GREATEST, greatest, 1) /* from -Inf */                                                       \
+    X(EXTREME, extreme, 1)   /* the first of the largest magnitude, from +0 */                     \
+    /* The exact sum of even(a), each within +-2^30 and NaN as 0, rounded once to f64. */          \
+    X(TOTAL, total, 1)
+
+typedef enum ql_operator {
+#define QL_ENUMERATE(NAME, name, operands) QL_OP_##NAME,
+    QL_OPERATORS(QL_ENUMERATE)
+#undef QL_ENUMERATE
+} ql_operator;
+
+typedef struct ql_node {
+    double value;
+    int16_t a, b, c; /* earlier nodes, or QL_NO_NODE */
+    uint8_t op, type, scope, index;
+    char name[16]; /* the first variable bound to it, cut to fit; or empty */
+} ql_node;
+
+enum { QL_MAX_NODES = 512, QL_NO_NODE = -1 };
+
+/* Reductions may read the results of others, this many deep. */
+enum { QL_MAX_STAGES = 3 };
+
+/* Equal nodes are shared, constants are folded, and every node is reachable from a root. */
+typedef struct ql_program {
+    int count;
+    ql_node node[QL_MAX_NODES];
+
+    /* What to store in each field, as FIELD would read it back: already rounded and saturated, so
+     * that storing is exact. A NaN is stored as the type's positive quiet NaN. */
+    int field[QLOOM_MAX_FIELDS];
+    int code;       /* SATURATE, ENCODE or NEAREST */
+    int fake_quant; /* f32, rounded to the tensor's type when written, as are the next two */
+    int decode;
+    int input_grad;
+    int min_grad, max_grad; /* f32 terms, summed over the block in no stated order; or none */
+} ql_program;
+
+/* Compiles the formulas for tensors of `type`, or of the scheme's own `input` if it has one.
+ * Parsing has already done so once, so this cannot fail. */
+void ql_compile(const ql_scheme *scheme, qloom_type type, ql_program *program);
+
+#endif

@@ -1,0 +1,77 @@
+/* A parsed scheme: what qloom_scheme holds. */
+#ifndef QL_SCHEME_H
+#define QL_SCHEME_H
+
+#include "driver/format.h"
+
+typedef enum ql_element {
+    QL_ELEMENT_INT,       /* level = code - offset */
+    QL_ELEMENT_SIGN,      /* one bit: level = 2 * code - 1 */
+    QL_ELEMENT_MINIFLOAT, /* sign, exponent_bits, mantissa_bits */
+    QL_ELEMENT_TABLE,     /* `levels`, or the table field if format.table_size is set */
+    QL_ELEMENT_APOT
+} ql_element;
+
+typedef enum ql_store {
+    QL_STORE_DENSE,  /* a stream, lowest bits first */
+    QL_STORE_NATIVE, /* code_type: written sign-extended, read from its low `bits` bits */
+    QL_STORE_SLICES
+} ql_store;
+
+typedef enum ql_zero { QL_ZERO_NONE, QL_ZERO_INT, QL_ZERO_FLOAT, QL_ZERO_BIAS } ql_zero;
+
+enum { QL_MAX_LEVELS = 256, QL_MAX_SLICES = 16, QL_MAX_DIGITS = 4, QL_MAX_RECORD_CODES = 256 };
+enum { QL_CODES = -1 };
+
+/* Bits [from, from + width) of values first, first + 1, ... of a record. Value first + i, with i
+ * written in the mixed radix `radix` (most significant first), has them at bit address
+ * base + sum(digit * stride). No two slices overlap, and bits that none names are zero. */
+typedef struct ql_slice {
+    int target; /* QL_CODES or a qloom_field */
+    int first, from, width, base;
+    int digits;
+    int radix[QL_MAX_DIGITS], stride[QL_MAX_DIGITS];
+} ql_slice;
+
+typedef struct ql_scheme {
+    ql_format format; /* as for f32 tensors; ql_bind gives it for another type */
+
+    ql_element element;
+    bool is_signed;     /* INT: two's complement. APOT: terms have signs. */
+    int lo, hi, offset; /* the codes that a recipe may give */
+    int exponent_bits, mantissa_bits;
+    int apot_bits, apot_term_bits;
+    int level_count; /* TABLE and APOT. Stored codes beyond it have level 0. */
+    float levels[QL_MAX_LEVELS];
+
+    ql_zero zero;
+
+    ql_store store;
+    int slice_count;
+    ql_slice slices[QL_MAX_SLICES];
+
+    /* Whether decoding depends on the type that was quantized, through scale=input or input() in
+     * the decode formula; and that type if the `input` key fixes it, else -1. */
+    bool decode_uses_input;
+    int input;
+
+    char formulas[QLOOM_MAX_SCHEME_TEXT]; /* options, recipe and decode, in canonical form */
+} ql_scheme;
+
+static inline const ql_scheme *ql_scheme_of(const qloom_scheme *scheme) {
+    return (const ql_scheme *)(const void *)scheme;
+}
+
+/* The format when the call's floats are of `type`: resolves scale=input. */
+void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format);
+
+/* What the lookup table is keyed by: the canonical text without the keys that no generated code
+ * depends on (axis, pack_axis, tail, empty, min_rank), and without `input`. Like snprintf. */
+size_t ql_scheme_key(const ql_scheme *scheme, char *text, size_t capacity);
+
+/* Presets beyond the built-in ones: returns the text that `name` stands for, or NULL. */
+typedef const char *ql_preset_finder(void *context, const char *name);
+qloom_status ql_scheme_parse(qloom_scheme *scheme, const char *text, ql_preset_finder *find,
+                             void *context, qloom_error *error);
+
+#endif
