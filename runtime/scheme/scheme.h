@@ -69,6 +69,9 @@ void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format);
  * depends on (axis, pack_axis, tail, empty, min_rank), and without `input`. Like snprintf. */
 size_t ql_scheme_key(const ql_scheme *scheme, char *text, size_t capacity);
 
+/* The recipe and decode formula in force, defaults included, as lines of text. Like snprintf. */
+size_t ql_scheme_formulas(const ql_scheme *scheme, char *text, size_t capacity);
+
 /* Presets beyond the built-in ones: returns the text that `name` stands for, or NULL. */
 typedef const char *ql_preset_finder(void *context, const char *name);
 qloom_status ql_scheme_parse(qloom_scheme *scheme, const char *text, ql_preset_finder *find,
