@@ -1,0 +1,2 @@
+generator_sources += files(
+)

@@ -1,0 +1,2 @@
+files_sources = files(
+)

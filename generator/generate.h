@@ -1,0 +1,58 @@
+/* From parsed schemes to C, through the Lua templates. Nothing here prints or exits. */
+#ifndef QL_GENERATE_H
+#define QL_GENERATE_H
+
+#include <stdbool.h>
+
+#include "qloom.h"
+
+/* Sets of operations and of float types: bit n stands for qloom_op n, or qloom_type n. */
+enum {
+    QL_ALL_OPS = (1 << (QLOOM_FAKE_QUANT_GRAD + 1)) - 1,
+    QL_ALL_TYPES = 1 << QLOOM_F32 | 1 << QLOOM_F16 | 1 << QLOOM_BF16
+};
+
+typedef enum ql_mode {
+    QL_MODE_LIBRARY,   /* ISA_table.c and ISA_0.c, ISA_1.c, ...: a table of the runtime's own */
+    QL_MODE_PACK,      /* shards + 1 self-contained files, to link into a kernel pack */
+    QL_MODE_STANDALONE /* PREFIX.c and PREFIX.h */
+} ql_mode;
+
+typedef struct ql_named_scheme {
+    const char *name;
+    const qloom_scheme *scheme;
+} ql_named_scheme;
+
+typedef struct ql_request {
+    const ql_named_scheme *schemes;
+    size_t count;
+    const char *isa;
+    unsigned ops, types;
+    ql_mode mode;
+    int shards;
+    const char *prefix; /* of stand-alone symbols and files */
+} ql_request;
+
+typedef struct ql_output_file {
+    char *name, *text;
+    size_t size;
+} ql_output_file;
+
+typedef struct ql_output {
+    ql_output_file *files;
+    size_t count;
+} ql_output;
+
+/* On failure there is nothing to free. */
+bool ql_generate(const ql_request *request, ql_output *output, qloom_error *error);
+
+/* Makes the directory if need be. Each file is written aside and renamed, and only if it changed,
+ * so that a build recompiles no more than it must. */
+bool ql_output_write(const ql_output *output, const char *directory, qloom_error *error);
+
+void ql_output_free(ql_output *output);
+
+/* Whether there are templates for that instruction set. */
+bool ql_can_generate(const char *isa);
+
+#endif

@@ -1,0 +1,23 @@
+/* Kernels for schemes outside the built catalog: generated, compiled, cached and loaded.
+ * Nothing here prints or exits, and threads and processes may call it at once.
+ *
+ * QLOOM_CACHE names the cache, QLOOM_CC the compiler, and QLOOM_CFLAGS adds flags. */
+#ifndef QL_ON_DEMAND_H
+#define QL_ON_DEMAND_H
+
+#include "generate.h"
+
+typedef enum ql_ensured {
+    QL_ENSURED,      /* lookups now find generated kernels */
+    QL_NO_COMPILER,  /* lookups will interpret; the error says how to get a compiler */
+    QL_ENSURE_FAILED /* the error says why; lookups will interpret */
+} ql_ensured;
+
+/* Loads one pack with whatever, of `count` schemes and those operations and types, a lookup would
+ * otherwise interpret. With an `isa`, that is whatever the lookup would not find on exactly that
+ * ISA. With NULL, the pack is for the best ISA that the CPU and QLOOM_ISA allow. When the ISA is
+ * "interpreter" there is nothing to do. */
+ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned ops,
+                             unsigned types, const char *isa, qloom_error *error);
+
+#endif

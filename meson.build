@@ -1,0 +1,92 @@
+project('qloom', 'c',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['buildtype=release', 'c_std=c11', 'warning_level=2'],
+)
+
+cc = meson.get_compiler('c')
+libm = cc.find_library('m', required: false)
+libdl = cc.find_library('dl', required: false)
+
+public_include = include_directories('include')
+runtime_include = include_directories('include', 'runtime')
+generator_include = include_directories('include', 'runtime', 'generator')
+
+# Every formula rounds once per operation. Generated code sees to that by itself.
+common_args = [
+  '-ffp-contract=off',
+  '-D_XOPEN_SOURCE=700',
+  '-D_DEFAULT_SOURCE',
+  '-D_DARWIN_C_SOURCE',
+  '-DQLOOM_VERSION="@0@"'.format(meson.project_version()),
+]
+
+subdir('tools')
+subdir('runtime')
+subdir('generator')
+subdir('generated')
+
+# ---- The runtime: compiled once, then archived and linked ----
+
+runtime_static = static_library('qloom', core_sources, runtime_sources, table_list,
+  c_args: common_args + ['-DQLOOM_BUILDING'],
+  dependencies: [libm, libdl],
+  gnu_symbol_visibility: 'hidden',
+  include_directories: runtime_include,
+  link_whole: kernel_libraries,
+  pic: true,
+  install: true,
+)
+runtime_shared = shared_library('qloom',
+  dependencies: [libm, libdl],
+  link_whole: runtime_static,
+  version: meson.project_version(),
+  install: true,
+)
+qloom_dep = declare_dependency(
+  include_directories: public_include,
+  link_with: get_option('default_library') == 'static' ? runtime_static : runtime_shared,
+)
+meson.override_dependency('qloom', qloom_dep)
+
+install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
+import('pkgconfig').generate(runtime_shared, description: 'Generated quantization kernels')
+
+# ---- The generator as a library, for the command, the tests and language bindings ----
+
+if get_option('generator')
+  generator_deps = [dependency(lua_names, version: lua_version), dependency('threads'), libm]
+  generator_library = static_library('qloom-generator', emitter_sources, generator_sources,
+    c_args: common_args,
+    dependencies: generator_deps,
+    gnu_symbol_visibility: 'hidden',
+    include_directories: generator_include,
+    pic: true,
+  )
+  generator_dep = declare_dependency(
+    compile_args: common_args,
+    dependencies: generator_deps,
+    include_directories: generator_include,
+    link_with: [generator_library, runtime_static],
+  )
+endif
+
+# ---- The command and the tests ----
+
+if get_option('generator') and get_option('command')
+  jansson = dependency('jansson')
+  openmp = dependency('openmp')
+  files_library = static_library('qloom-files', files_sources, table_list,
+    dependencies: [generator_dep, jansson],
+  )
+  files_dep = declare_dependency(dependencies: [generator_dep, jansson], link_with: files_library)
+  qloom_command = executable('qloom', command_sources,
+    dependencies: [files_dep, openmp],
+    install: true,
+  )
+  meson.override_find_program('qloom', qloom_command)
+
+  if get_option('tests') and not meson.is_subproject()
+    subdir('tests')
+  endif
+endif

@@ -1,0 +1,7 @@
+# format.h
+core_sources += files(
+)
+
+# driver.h
+runtime_sources += files(
+)

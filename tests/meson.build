@@ -1,0 +1,40 @@
+support_deps = [files_dep, openmp, dependency('check')]
+support_library = static_library('test-support',
+  files(
+    'support/main.c',
+  ),
+  dependencies: support_deps,
+)
+support_dep = declare_dependency(
+  compile_args: [
+    '-DQL_COMMAND="@0@"'.format(qloom_command.full_path()),
+    '-DQL_SOURCE_ROOT="@0@"'.format(meson.project_source_root()),
+  ],
+  dependencies: support_deps,
+  link_with: support_library,
+)
+
+# One program for each area: its name, and its sources.
+suites = {
+  # The language
+
+  # The interpreter and the kernels
+
+  # The runtime
+
+  # The generator and the command
+
+  # Files
+
+  # Frameworks
+
+}
+
+foreach name, sources : suites
+  test(name, executable('test_' + name, sources, dependencies: support_dep),
+    depends: qloom_command,
+    env: {'QLOOM_CACHE': meson.current_build_dir() / 'cache'},
+    protocol: 'tap',
+    timeout: 0,
+  )
+endforeach
