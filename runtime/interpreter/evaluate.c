@@ -1,0 +1,202 @@
+/* Every value is held in a double. An f32 sum, product, quotient or root, worked out in f64 and
+ * then narrowed, is correctly rounded, because f64 has more than twice the digits. */
+#include "interpreter/evaluate.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#include "interpreter/numbers.h"
+
+#if defined(__FAST_MATH__) || FLT_EVAL_METHOD != 0
+#error "the interpreter needs IEEE arithmetic: build without -ffast-math, and with SSE on x86"
+#endif
+
+void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage) {
+    const ql_job *job = storage->job;
+    evaluator->storage = storage;
+    evaluator->block = NULL;
+    evaluator->element = NULL;
+    ql_compile(storage->scheme, job->type, &evaluator->program);
+    ql_open_codebook(&evaluator->codebook, storage->scheme, job->call.field[QLOOM_TABLE]);
+    memset(evaluator->time, 0, sizeof evaluator->time);
+    for (int scope = 0; scope <= QL_SCOPE_ELEMENT; scope++) evaluator->clock[scope] = 1;
+}
+
+/* ---- Inputs ---- */
+
+static double element_of(const ql_evaluator *evaluator, const void *tensor) {
+    const ql_job *job = evaluator->storage->job;
+    int64_t offset = ql_point_offset(job->geometry.rank, evaluator->element, job->in_stride);
+    return ql_item(job->type, (const char *)tensor + offset, 0);
+}
+
+/* A 64-bit integer would round twice on its way through a double. */
+static double converted(const ql_node *node, qloom_type type, uint64_t bits) {
+    if (type == QLOOM_I64 && node->type == QL_VALUE_F32) return (float)(int64_t)bits;
+    return ql_number_value(type, bits);
+}
+
+static double given_value(const ql_evaluator *evaluator, const ql_node *node) {
+    const qloom_given *given = &evaluator->storage->job->call.given[node->index];
+    int64_t index = given->count == 1 ? 0 : evaluator->block->index;
+    return converted(node, given->type, ql_item_bits(given->type, given->values, index));
+}
+
+static double field_value(const ql_evaluator *evaluator, const ql_node *node) {
+    const ql_job *job = evaluator->storage->job;
+    qloom_field field = (qloom_field)node->index;
+    const ql_field_format *format = &job->format->field[field];
+    uint64_t bits = format->placement == QL_INLINE
+                        ? ql_read_inline(evaluator->storage, field, evaluator->block)
+                        : ql_read_field(job, field, evaluator->block->index);
+    return converted(node, format->type, bits);
+}
+
+static double count_of(const ql_block *block) {
+    int64_t count = 0;
+    ql_point point;
+    QL_EACH_ELEMENT(block, &point) count++;
+    return (double)count;
+}
+
+static double input(const ql_evaluator *evaluator, const ql_node *node) {
+    const qloom_call *call = &evaluator->storage->job->call;
+    switch (node->op) {
+    case QL_OP_ELEMENT: return element_of(evaluator, call->in);
+    case QL_OP_GRADIENT: return element_of(evaluator, call->grad);
+    case QL_OP_CODE: return (double)(int64_t)ql_read_code(evaluator->storage, evaluator->element);
+    case QL_OP_FIELD: return field_value(evaluator, node);
+    case QL_OP_COUNT: return count_of(evaluator->block);
+    case QL_OP_GIVEN: return given_value(evaluator, node);
+    case QL_OP_LOWEST: return evaluator->codebook.lowest;
+    case QL_OP_HIGHEST: return evaluator->codebook.highest;
+    default: return node->value;
+    }
+}
+
+/* ---- Operators ---- */
+
+static double binade(const ql_node *node, double a) {
+    if (!isfinite(a)) return INFINITY;
+    return fabs(a) < (node->type == QL_VALUE_F32 ? FLT_MIN : DBL_MIN) ? 0 : ldexp(1, ilogb(a));
+}
+
+/* Being an integer, the result is never -0. */
+static int even_within(double a, int lo, int hi) {
+    return a < lo ? lo : a > hi ? hi : (int)rint(a);
+}
+
+static double rounded_to(qloom_type type, double a) {
+    return ql_number_value(type, ql_number_bits(type, a));
+}
+
+static double unary(const ql_evaluator *evaluator, const ql_node *node, double a) {
+    switch (node->op) {
+    case QL_OP_NEG: return -a;
+    case QL_OP_ABS: return fabs(a);
+    case QL_OP_SQRT: return sqrt(a);
+    case QL_OP_EVEN: return rint(a);
+    case QL_OP_AWAY: return round(a);
+    case QL_OP_TRUNC: return trunc(a);
+    case QL_OP_FLOOR: return floor(a);
+    case QL_OP_CEIL: return ceil(a);
+    case QL_OP_BINADE: return binade(node, a);
+    case QL_OP_NOT: return a == 0;
+    case QL_OP_ROUND: return rounded_to((qloom_type)node->index, a);
+    case QL_OP_ENCODE: return ql_codebook_encode(&evaluator->codebook, (float)a);
+    case QL_OP_LEVEL: return ql_codebook_level(&evaluator->codebook, (int)a);
+    default: return a; /* WIDEN and NARROW: the node's type does the work */
+    }
+}
+
+/* Each call does one operation, which leaves a compiler nothing to fuse. */
+static double binary(const ql_evaluator *evaluator, const ql_node *node, double a, double b) {
+    const ql_scheme *scheme = evaluator->storage->scheme;
+    switch (node->op) {
+    case QL_OP_ADD: return a + b;
+    case QL_OP_SUB: return a - b;
+    case QL_OP_MUL: return a * b;
+    case QL_OP_DIV: return a / b;
+    case QL_OP_MIN: return b < a ? b : a;
+    case QL_OP_MAX: return b > a ? b : a;
+    case QL_OP_COPYSIGN: return copysign(a, b);
+    case QL_OP_LESS: return a < b;
+    case QL_OP_LESS_EQUAL: return a <= b;
+    case QL_OP_EQUAL: return a == b;
+    case QL_OP_AND: return a != 0 && b != 0;
+    case QL_OP_OR: return a != 0 || b != 0;
+    case QL_OP_SATURATE: return isnan(a) ? b : even_within(a, scheme->lo, scheme->hi);
+    default: return ql_codebook_nearest(&evaluator->codebook, (float)a, (float)b);
+    }
+}
+
+/* ---- The graph ---- */
+
+// NOLINTBEGIN(misc-no-recursion): no deeper than the graph, which has at most QL_MAX_NODES
+
+static inline double operand(ql_evaluator *evaluator, int node) {
+    bool known = evaluator->time[node] == evaluator->clock[evaluator->program.node[node].scope];
+    return known ? evaluator->value[node] : ql_evaluate(evaluator, node);
+}
+
+static double reduce(ql_evaluator *evaluator, const ql_node *node) {
+    enum { LARGEST_TERM = 1 << 30 };
+    const ql_point *interrupted = evaluator->element;
+    double least = INFINITY, greatest = -INFINITY, extreme = 0;
+    int64_t total = 0;
+    ql_point point;
+    QL_EACH_ELEMENT(evaluator->block, &point) {
+        ql_enter_element(evaluator, &point);
+        double a = operand(evaluator, node->a);
+        if (a < least) least = a;
+        if (a > greatest) greatest = a;
+        if (fabs(a) > fabs(extreme)) extreme = a;
+        if (node->op == QL_OP_TOTAL && !isnan(a))
+            total += even_within(a, -LARGEST_TERM, LARGEST_TERM);
+    }
+    ql_enter_element(evaluator, interrupted);
+    switch (node->op) {
+    case QL_OP_LEAST: return least;
+    case QL_OP_GREATEST: return greatest;
+    case QL_OP_EXTREME: return extreme;
+    default: return (double)total;
+    }
+}
+
+static double work_out(ql_evaluator *evaluator, const ql_node *node) {
+    static const uint8_t operands[] = {
+#define QL_OPERANDS(NAME, name, count) count,
+        QL_OPERATORS(QL_OPERANDS)
+#undef QL_OPERANDS
+    };
+    switch (node->op) {
+    case QL_OP_IF_GIVEN:
+        return operand(evaluator,
+                       evaluator->storage->job->given >> node->index & 1 ? node->a : node->b);
+    case QL_OP_LEAST:
+    case QL_OP_GREATEST:
+    case QL_OP_EXTREME:
+    case QL_OP_TOTAL: return reduce(evaluator, node);
+    default: break;
+    }
+    if (operands[node->op] == 0) return input(evaluator, node);
+    double a = operand(evaluator, node->a);
+    if (operands[node->op] == 1) return unary(evaluator, node, a);
+    double b = operand(evaluator, node->b);
+    if (operands[node->op] == 2) return binary(evaluator, node, a, b);
+    double c = operand(evaluator, node->c);
+    return a != 0 ? b : c;
+}
+
+double ql_evaluate(ql_evaluator *evaluator, int node) {
+    const ql_node *self = &evaluator->program.node[node];
+    if (evaluator->time[node] == evaluator->clock[self->scope]) return evaluator->value[node];
+    double value = work_out(evaluator, self);
+    if (self->type == QL_VALUE_F32) value = (float)value;
+    evaluator->value[node] = value;
+    evaluator->time[node] = evaluator->clock[self->scope];
+    return value;
+}
+
+// NOLINTEND(misc-no-recursion)

@@ -1,0 +1,40 @@
+/* Evaluates a scheme's formulas on one block and one element at a time. */
+#ifndef QL_INTERPRETER_EVALUATE_H
+#define QL_INTERPRETER_EVALUATE_H
+
+#include "interpreter/codebook.h"
+#include "interpreter/storage.h"
+#include "scheme/program.h"
+
+typedef struct ql_evaluator {
+    const ql_storage *storage;
+    ql_program program;
+    ql_codebook codebook;
+
+    const ql_block *block;
+    const ql_point *element;
+
+    /* Each scope has a clock that ticks on moving to another block or element. A node's value
+     * holds for as long as its scope's clock shows the time at which it was worked out. */
+    uint64_t clock[QL_SCOPE_ELEMENT + 1];
+    uint64_t time[QL_MAX_NODES];
+    double value[QL_MAX_NODES];
+} ql_evaluator;
+
+void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage);
+
+static inline void ql_enter_block(ql_evaluator *evaluator, const ql_block *block) {
+    evaluator->block = block;
+    evaluator->clock[QL_SCOPE_BLOCK]++;
+}
+
+static inline void ql_enter_element(ql_evaluator *evaluator, const ql_point *element) {
+    evaluator->element = element;
+    evaluator->clock[QL_SCOPE_ELEMENT]++;
+}
+
+/* Only IF_GIVEN skips an operand, and always the same one. So the first element of a block runs
+ * every reduction that the node needs, and the input may be overwritten from then on. */
+double ql_evaluate(ql_evaluator *evaluator, int node);
+
+#endif

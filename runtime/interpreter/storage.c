@@ -1,0 +1,211 @@
+#include "interpreter/storage.h"
+
+#include <string.h>
+
+#include "interpreter/numbers.h"
+
+/* A stream of bits, lowest first, whose store units lie `step` bytes apart. */
+typedef struct stream {
+    uint8_t *start;
+    int64_t step;
+    int unit_bytes;
+} stream;
+
+static uint8_t *byte_holding(const stream *line, int64_t address) {
+    int64_t byte = address / 8;
+    if (line->step == line->unit_bytes) return line->start + byte;
+    return line->start + byte / line->unit_bytes * line->step + byte % line->unit_bytes;
+}
+
+static uint64_t low_bits(uint64_t bits, int width) {
+    return width < 64 ? bits & ((UINT64_C(1) << width) - 1) : bits;
+}
+
+static uint64_t read_bits(const stream *line, int64_t address, int width) {
+    uint64_t bits = 0;
+    for (int done = 0; done < width;) {
+        int skip = (int)((address + done) % 8);
+        bits |= (uint64_t)(*byte_holding(line, address + done) >> skip) << done;
+        done += 8 - skip;
+    }
+    return low_bits(bits, width);
+}
+
+static void write_bits(const stream *line, int64_t address, int width, uint64_t bits) {
+    bits = low_bits(bits, width);
+    for (int done = 0; done < width;) {
+        int skip = (int)((address + done) % 8);
+        *byte_holding(line, address + done) |= (uint8_t)(bits >> done << skip);
+        done += 8 - skip;
+    }
+}
+
+/* ---- Data ---- */
+
+ql_storage ql_storage_of(const ql_scheme *scheme, const ql_job *job) {
+    if (job->op == QLOOM_DEQUANTIZE || job->op == QLOOM_UNPACK)
+        return (ql_storage){scheme, job, (uint8_t *)job->call.in, job->in_stride};
+    return (ql_storage){scheme, job, job->call.out, job->out_stride};
+}
+
+/* The line of data that holds an element's code, and how many codes come before it there. */
+static stream line_of(const ql_storage *storage, const ql_point *point, int64_t *position) {
+    const ql_geometry *geometry = &storage->job->geometry;
+    int unit_bytes = storage->job->format->unit_bytes;
+    stream line = {storage->data, unit_bytes, unit_bytes};
+    *position = 0;
+    for (int axis = 0; axis < geometry->rank; axis++) {
+        if (geometry->pack_axis == QL_FLAT) {
+            *position = *position * geometry->extent[axis] + point->on[axis];
+        } else if (axis == geometry->pack_axis) {
+            *position = point->on[axis];
+            if (axis < geometry->rank - 1) line.step = storage->stride[axis];
+        } else {
+            line.start += point->on[axis] * storage->stride[axis];
+        }
+    }
+    return line;
+}
+
+void ql_clear_data(const ql_storage *storage) {
+    const ql_geometry *geometry = &storage->job->geometry;
+    ql_box lines = {.rank = geometry->pack_axis == QL_FLAT ? 0 : geometry->rank};
+    for (int axis = 0; axis < lines.rank; axis++)
+        lines.end.on[axis] = axis == geometry->pack_axis ? 1 : geometry->extent[axis];
+
+    ql_point first = lines.begin;
+    do {
+        int64_t position;
+        stream line = line_of(storage, &first, &position);
+        for (int64_t unit = 0; unit < geometry->line_units; unit++)
+            memset(line.start + unit * line.step, 0, (size_t)line.unit_bytes);
+    } while (ql_next_point(&lines, &first));
+}
+
+/* One value of an explicit store: the `index`th code or field of the record at bit `record`. */
+typedef struct slot {
+    stream line;
+    int64_t record;
+    int target, index;
+} slot;
+
+static slot slot_of(const ql_storage *storage, int target, const ql_point *point) {
+    const ql_format *format = storage->job->format;
+    int64_t position;
+    stream line = line_of(storage, point, &position);
+    int code = (int)(position % format->record_codes);
+    return (slot){line, position / format->record_codes * format->record_bytes * 8, target,
+                  target == QL_CODES ? code : code / format->block};
+}
+
+/* The bit address of the slice's part of a value, or -1 if it has none. */
+static int64_t address_in(const ql_slice *slice, const slot *value) {
+    int rest = value->index - slice->first;
+    if (slice->target != value->target || rest < 0) return -1;
+    int address = slice->base;
+    for (int digit = slice->digits - 1; digit >= 0; digit--) {
+        address += rest % slice->radix[digit] * slice->stride[digit];
+        rest /= slice->radix[digit];
+    }
+    return rest == 0 ? value->record + address : -1;
+}
+
+static uint64_t read_slices(const ql_storage *storage, int target, const ql_point *point) {
+    slot value = slot_of(storage, target, point);
+    uint64_t bits = 0;
+    for (int i = 0; i < storage->scheme->slice_count; i++) {
+        const ql_slice *slice = &storage->scheme->slices[i];
+        int64_t address = address_in(slice, &value);
+        if (address >= 0) bits |= read_bits(&value.line, address, slice->width) << slice->from;
+    }
+    return bits;
+}
+
+static void write_slices(const ql_storage *storage, int target, const ql_point *point,
+                         uint64_t bits) {
+    slot value = slot_of(storage, target, point);
+    for (int i = 0; i < storage->scheme->slice_count; i++) {
+        const ql_slice *slice = &storage->scheme->slices[i];
+        int64_t address = address_in(slice, &value);
+        if (address >= 0) write_bits(&value.line, address, slice->width, bits >> slice->from);
+    }
+}
+
+/* Dense and native stores are both streams, of codes this wide. */
+static int stream_width(const ql_storage *storage) {
+    int bits = storage->job->format->bits;
+    if (storage->scheme->store == QL_STORE_DENSE) return bits;
+    return bits > 8 ? 16 : 8;
+}
+
+uint64_t ql_read_code(const ql_storage *storage, const ql_point *point) {
+    const ql_format *format = storage->job->format;
+    if (storage->scheme->store == QL_STORE_SLICES)
+        return ql_extend_bits(format->code_type, read_slices(storage, QL_CODES, point),
+                              format->bits);
+    int64_t position;
+    stream line = line_of(storage, point, &position);
+    uint64_t bits = read_bits(&line, position * stream_width(storage), format->bits);
+    return ql_extend_bits(format->code_type, bits, format->bits);
+}
+
+void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits) {
+    const ql_format *format = storage->job->format;
+    bits = ql_extend_bits(format->code_type, bits, format->bits);
+    if (storage->scheme->store == QL_STORE_SLICES) {
+        write_slices(storage, QL_CODES, point, bits);
+        return;
+    }
+    int64_t position;
+    stream line = line_of(storage, point, &position);
+    write_bits(&line, position * stream_width(storage), stream_width(storage), bits);
+}
+
+uint64_t ql_read_inline(const ql_storage *storage, qloom_field field, const ql_block *block) {
+    const ql_field_format *format = &storage->job->format->field[field];
+    uint64_t bits = read_slices(storage, (int)field, &block->box.begin);
+    return ql_extend_bits(format->type, bits, format->bits);
+}
+
+void ql_write_inline(const ql_storage *storage, qloom_field field, const ql_block *block,
+                     uint64_t bits) {
+    write_slices(storage, (int)field, &block->box.begin, bits);
+}
+
+/* ---- Fields ---- */
+
+/* Where a block's value starts in a packed field. One past the last block, where the field ends. */
+static int64_t packed_address(const ql_job *job, qloom_field field, int64_t block) {
+    const ql_geometry *geometry = &job->geometry;
+    int64_t width = job->format->field[field].bits;
+    int64_t unit = 8 * (int64_t)job->format->unit_bytes;
+    int64_t line =
+        geometry->pack_axis == QL_FLAT ? geometry->blocks : geometry->grid[geometry->rank - 1];
+    int64_t padded_line = (line * width + unit - 1) / unit * unit;
+    return block / line * padded_line + block % line * width;
+}
+
+void ql_clear_field(const ql_job *job, qloom_field field) {
+    if (job->format->field[field].placement != QL_PACKED) return;
+    int64_t end = packed_address(job, field, job->geometry.blocks);
+    memset(job->call.field[field], 0, (size_t)(end / 8));
+}
+
+uint64_t ql_read_field(const ql_job *job, qloom_field field, int64_t block) {
+    const ql_field_format *format = &job->format->field[field];
+    if (format->placement != QL_PACKED)
+        return ql_item_bits(format->type, job->call.field[field], block);
+    stream all = {job->call.field[field], 1, 1};
+    uint64_t bits = read_bits(&all, packed_address(job, field, block), format->bits);
+    return ql_extend_bits(format->type, bits, format->bits);
+}
+
+void ql_write_field(const ql_job *job, qloom_field field, int64_t block, uint64_t bits) {
+    const ql_field_format *format = &job->format->field[field];
+    if (format->placement != QL_PACKED) {
+        ql_set_item_bits(format->type, job->call.field[field], block, bits);
+        return;
+    }
+    stream all = {job->call.field[field], 1, 1};
+    write_bits(&all, packed_address(job, field, block), format->bits, bits);
+}
