@@ -76,6 +76,11 @@ QL_INTERNAL qloom_status ql_resolve(const ql_format *format, const qloom_shape *
 QL_INTERNAL qloom_status ql_get_sizes(const ql_format *format, const qloom_shape *shape,
                                       int64_t groups, qloom_sizes *sizes, qloom_error *error);
 
+/* ql_get_sizes, for a shape that is already resolved. */
+QL_INTERNAL qloom_status ql_measure(const ql_format *format, const qloom_shape *shape,
+                                    const ql_geometry *geometry, qloom_sizes *sizes,
+                                    qloom_error *error);
+
 /* A call that has passed every check. */
 typedef struct ql_job {
     const ql_format *format;
@@ -94,6 +99,26 @@ QL_INTERNAL qloom_status ql_accept(ql_job *job, const ql_format *format, qloom_o
                                    qloom_type type, const qloom_call *call, qloom_error *error);
 
 QL_INTERNAL size_t ql_type_size(qloom_type type);
+
+/* NULL past the last field. */
+QL_INTERNAL const char *ql_field_name(qloom_field field);
+
+/* Refuses a type that tensors cannot have. */
+QL_INTERNAL qloom_status ql_check_float_type(qloom_type type, qloom_error *error);
+
+/* Copy from and to a caller's struct that starts with its size, and may be older or newer than
+ * ours. Members that the source lacks become zero; reading refuses unknown members that are set. */
+QL_INTERNAL qloom_status ql_read_sized(void *ours, size_t our_size, const void *theirs,
+                                       const char *name, qloom_error *error);
+QL_INTERNAL qloom_status ql_write_sized(void *theirs, const void *ours, size_t our_size,
+                                        const char *name, qloom_error *error);
+
+/* Returns from the calling function unless `step` succeeds. */
+#define QL_TRY(step)                                                                               \
+    do {                                                                                           \
+        const qloom_status ql_outcome = (step);                                                    \
+        if (ql_outcome != QLOOM_OK) return ql_outcome;                                             \
+    } while (0)
 
 /* Writes the message, if there is anywhere to, and returns the status. */
 QL_INTERNAL qloom_status ql_fail(qloom_error *error, qloom_status status, const char *format, ...)

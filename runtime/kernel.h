@@ -1,0 +1,31 @@
+/* What qloom_kernel holds. */
+#ifndef QL_KERNEL_H
+#define QL_KERNEL_H
+
+#include "driver/table.h"
+#include "scheme/scheme.h"
+
+#define QL_INTERPRETER "interpreter"
+
+typedef struct ql_kernel {
+    const ql_scheme *scheme;
+    const ql_codelets *codelets; /* NULL for the interpreter */
+    const char *isa;
+    qloom_op op;
+    qloom_type type;
+} ql_kernel;
+
+_Static_assert(sizeof(ql_kernel) <= sizeof(qloom_kernel), "qloom_kernel must hold a ql_kernel");
+
+/* Refuses a scheme that is NULL or was never parsed, and a type that tensors cannot have. */
+qloom_status ql_check_scheme(const qloom_scheme *scheme, qloom_type type, qloom_error *error);
+
+/* Copies out the kernel and its format, unless it is NULL or its lookup failed. */
+qloom_status ql_open_kernel(const qloom_kernel *opaque, ql_kernel *kernel, ql_format *format,
+                            qloom_error *error);
+
+/* Checks a call and runs it. The format is the scheme's, or differs only in what its key omits. */
+qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const qloom_call *call,
+                         const qloom_parallel *parallel, qloom_error *error);
+
+#endif
