@@ -6,7 +6,7 @@ project('qloom', 'c',
 
 cc = meson.get_compiler('c')
 libm = cc.find_library('m', required: false)
-libdl = cc.find_library('dl', required: false)
+libdl = get_option('packs') ? cc.find_library('dl', required: false) : declare_dependency()
 
 public_include = include_directories('include')
 runtime_include = include_directories('include', 'runtime')
@@ -29,7 +29,7 @@ subdir('generated')
 # ---- The runtime: compiled once, then archived and linked ----
 
 runtime_static = static_library('qloom', core_sources, runtime_sources, table_list,
-  c_args: common_args + ['-DQLOOM_BUILDING'],
+  c_args: common_args + ['-DQLOOM_BUILDING'] + (get_option('packs') ? ['-DQL_PACK_LOADER'] : []),
   dependencies: [libm, libdl],
   gnu_symbol_visibility: 'hidden',
   include_directories: runtime_include,

@@ -5,9 +5,12 @@ core_sources = [
     depfile: 'preset_files.d',
     output: 'preset_files.c',
   ),
+  files('cpu.c', 'names.c'),
 ]
 
 runtime_sources = files(
+  'loader.c',
+  'registry.c',
 )
 
 subdir('scheme')

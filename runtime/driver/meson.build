@@ -1,5 +1,9 @@
 # format.h
 core_sources += files(
+  'accept.c',
+  'fail.c',
+  'geometry.c',
+  'sizes.c',
 )
 
 # driver.h
