@@ -71,6 +71,10 @@ if get_option('generator')
   )
 endif
 
+if get_option('generator') and get_option('python')
+  subdir('python')
+endif
+
 # ---- The command and the tests ----
 
 if get_option('generator') and get_option('command')
