@@ -28,4 +28,8 @@ qloom_status ql_open_kernel(const qloom_kernel *opaque, ql_kernel *kernel, ql_fo
 qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const qloom_call *call,
                          const qloom_parallel *parallel, qloom_error *error);
 
+/* The self-test's comparison: the kernel against `scheme` interpreted, on two small matrices. */
+qloom_status ql_compare_to_interpreter(const ql_kernel *kernel, const ql_scheme *scheme,
+                                       qloom_error *error);
+
 #endif

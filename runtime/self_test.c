@@ -138,21 +138,19 @@ static qloom_status digest(trial *test, const ql_kernel *kernel, uint64_t *hash,
 }
 
 /* No kernel depends on axes or refusals, so a trial picks its own to suit a small matrix. */
-static qloom_status compare(const ql_kernel *kernel, const ql_format *format, int axis,
+static qloom_status compare(const ql_kernel *kernel, const ql_kernel *reference, int axis,
                             qloom_shape shape, qloom_error *error) {
-    trial test = {.format = *format,
-                  .sizes = {.size = sizeof test.sizes},
+    trial test = {.sizes = {.size = sizeof test.sizes},
                   .call = {.size = sizeof test.call, .shape = shape, .groups = TRIAL_GROUPS}};
+    ql_bind(kernel->scheme, kernel->type, &test.format);
     test.format.axis = test.format.last_axis = test.format.pack_axis = axis;
     test.format.refuse_tail = false;
     test.format.min_rank = 0;
-    QL_TRY(prepare(&test, kernel, error));
+    QL_TRY(prepare(&test, reference, error));
 
-    ql_kernel reference = *kernel;
-    reference.codelets = NULL;
     uint64_t expected = 0;
     uint64_t actual = 0;
-    QL_TRY(digest(&test, &reference, &expected, error));
+    QL_TRY(digest(&test, reference, &expected, error));
     QL_TRY(digest(&test, kernel, &actual, error));
     if (actual == expected) return QLOOM_OK;
     return ql_fail(error, QLOOM_WRONG_RESULT,
@@ -161,13 +159,18 @@ static qloom_status compare(const ql_kernel *kernel, const ql_format *format, in
                    kernel->isa, qloom_op_name(kernel->op), qloom_type_name(kernel->type), axis);
 }
 
+qloom_status ql_compare_to_interpreter(const ql_kernel *kernel, const ql_scheme *scheme,
+                                       qloom_error *error) {
+    const ql_kernel reference = {scheme, NULL, QL_INTERPRETER, kernel->op, kernel->type};
+    /* Contiguous, then strided; both end in a partial vector. */
+    QL_TRY(compare(kernel, &reference, 1, (qloom_shape){2, {2, 291}}, error));
+    return compare(kernel, &reference, 0, (qloom_shape){2, {67, 9}}, error);
+}
+
 qloom_status qloom_self_test(const qloom_kernel *kernel, qloom_error *error) {
     ql_kernel opened;
     ql_format format;
     QL_TRY(ql_open_kernel(kernel, &opened, &format, error));
     QL_TRY(check_float_mode(error));
-    if (!opened.codelets) return QLOOM_OK;
-    /* Contiguous, then strided; both end in a partial vector. */
-    QL_TRY(compare(&opened, &format, 1, (qloom_shape){2, {2, 291}}, error));
-    return compare(&opened, &format, 0, (qloom_shape){2, {67, 9}}, error);
+    return opened.codelets ? ql_compare_to_interpreter(&opened, opened.scheme, error) : QLOOM_OK;
 }

@@ -1,0 +1,89 @@
+/* The self-test passes what is right and catches what is not. */
+#include <fenv.h>
+
+#if defined(__x86_64__)
+#include <xmmintrin.h>
+#endif
+
+#include "common.h"
+#include "kernel.h"
+
+static const char *const schemes[] = {
+    "bits=8",
+    "bits=3,block=48,scale=f16,zero=int,store=u32,axis=5",
+    "bits=16,block=1,scale=f64,zero=int(i64)",
+    "bits=4,block=channel,axis=0,zero=bias,min_rank=4",
+    "bits=4,block=4096,tail=refuse",
+    "element=e4m3,block=16x16",
+    "element=table,bits=8,block=map",
+    "ggml.q5_1",
+};
+
+START_TEST(every_kernel_of_a_scheme_passes) {
+    const qloom_scheme *scheme = scheme_of(schemes[_i]);
+    for (qloom_op op = QLOOM_CALIBRATE; op <= QLOOM_FAKE_QUANT_GRAD; op++)
+        for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
+            qloom_kernel kernel;
+            SUCCEEDS(qloom_lookup(&kernel, scheme, op, type, NULL, &error));
+            SUCCEEDS(qloom_self_test(&kernel, &error));
+        }
+}
+END_TEST
+
+START_TEST(the_trials_fit_every_scheme) {
+    const ql_scheme *scheme = ql_scheme_of(scheme_of(schemes[_i]));
+    for (qloom_op op = QLOOM_CALIBRATE; op <= QLOOM_FAKE_QUANT_GRAD; op++) {
+        const ql_kernel kernel = {scheme, NULL, QL_INTERPRETER, op, QLOOM_F32};
+        SUCCEEDS(ql_compare_to_interpreter(&kernel, scheme, &error));
+    }
+}
+END_TEST
+
+static const qloom_op formula_ops[] = {QLOOM_CALIBRATE, QLOOM_QUANTIZE, QLOOM_DEQUANTIZE,
+                                       QLOOM_FAKE_QUANT, QLOOM_FAKE_QUANT_GRAD};
+
+START_TEST(kernels_that_differ_fail) {
+    const ql_scheme *right = ql_scheme_of(scheme_of("bits=4,block=32"));
+    const ql_kernel kernel = {right, NULL, QL_INTERPRETER, formula_ops[_i], QLOOM_F32};
+    const ql_scheme *wrong = ql_scheme_of(
+        scheme_of("bits=4,block=32,recipe=(scale = amax / 9),decode=(level * scale * 2)"));
+    REFUSES(ql_compare_to_interpreter(&kernel, wrong, &error), QLOOM_WRONG_RESULT, "differs");
+}
+END_TEST
+
+START_TEST(another_rounding_mode_fails) {
+    const int modes[] = {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
+    const qloom_kernel kernel = kernel_of("bits=8", QLOOM_QUANTIZE);
+    for (int i = 0; i < COUNT(modes); i++) {
+        fesetround(modes[i]);
+        const qloom_status status = qloom_self_test(&kernel, &error);
+        fesetround(FE_TONEAREST);
+        ck_assert(status == QLOOM_WRONG_RESULT && strstr(error.message, "rounding mode"));
+    }
+}
+END_TEST
+
+#if defined(__x86_64__)
+START_TEST(flushing_to_zero_fails) {
+    enum { DENORMALS_ARE_ZERO = 0x40, FLUSH_TO_ZERO = 0x8000 };
+    const qloom_kernel kernel = kernel_of("bits=8", QLOOM_QUANTIZE);
+    const unsigned mode = _mm_getcsr();
+    _mm_setcsr(mode | (_i ? DENORMALS_ARE_ZERO : FLUSH_TO_ZERO));
+    REFUSES(qloom_self_test(&kernel, &error), QLOOM_WRONG_RESULT, "subnormal");
+    _mm_setcsr(mode);
+}
+END_TEST
+#endif
+
+Suite *ql_test_suite(void) {
+    Suite *suite = suite_create("self_test");
+    TCase *tests = ql_test_case(suite, "self_test");
+    tcase_add_loop_test(tests, every_kernel_of_a_scheme_passes, 0, COUNT(schemes));
+    tcase_add_loop_test(tests, the_trials_fit_every_scheme, 0, COUNT(schemes));
+    tcase_add_loop_test(tests, kernels_that_differ_fail, 0, COUNT(formula_ops));
+    tcase_add_test(tests, another_rounding_mode_fails);
+#if defined(__x86_64__)
+    tcase_add_loop_test(tests, flushing_to_zero_fails, 0, 2);
+#endif
+    return suite;
+}
