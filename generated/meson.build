@@ -1,5 +1,61 @@
+fs = import('fs')
+
+bootstrap = executable('bootstrap', bootstrap_sources, core_sources, emitter_sources,
+  build_by_default: false,
+  c_args: common_args + ['-DQLOOM_BUILDING'],
+  dependencies: [
+    dependency(lua_names, version: lua_version, native: true),
+    meson.get_compiler('c', native: true).find_library('m', required: false),
+  ],
+  include_directories: generator_include,
+  native: true,
+  override_options: ['optimization=1'],
+)
+
+catalog = get_option('catalog') == '' ? 'generated/default.catalog' : get_option('catalog')
+
+isas = get_option('isas')
+if isas.length() == 0
+  families = {
+    'x86_64': ['avx2', 'avxvnni', 'avx512'],
+    'aarch64': ['neon', 'neon-dotprod', 'neon-i8mm'],
+  }
+  foreach isa : ['portable'] + families.get(host_machine.cpu_family(), [])
+    if fs.exists('../templates/isa' / isa + '.lua')
+      isas += isa
+    endif
+  endforeach
+endif
+
 kernel_libraries = []
+declarations = []
+addresses = []
+foreach isa : isas
+  stem = isa.underscorify()
+
+  # Meson must know the names before the catalog is read, so the number of shards is fixed.
+  outputs = [stem + '_table.c']
+  foreach shard : range(get_option('shards'))
+    outputs += '@0@_@1@.c'.format(stem, shard)
+  endforeach
+  sources = custom_target(stem + '_kernels',
+    command: [bootstrap, meson.project_source_root() / catalog, isa,
+              get_option('shards').to_string(), '@OUTDIR@', '@OUTPUT0@', '@DEPFILE@'],
+    depfile: stem + '.d',
+    output: outputs,
+  )
+
+  kernel_libraries += static_library('kernels-' + isa, sources,
+    gnu_symbol_visibility: 'hidden',
+    include_directories: runtime_include,
+    override_options: ['optimization=2'],
+    pic: true,
+  )
+  declarations += 'extern const ql_table ql_table_@0@;'.format(stem)
+  addresses += '&ql_table_@0@'.format(stem)
+endforeach
+
 table_list = configure_file(input: 'tables.c.in', output: 'tables.c', configuration: {
-  'DECLARATIONS': '',
-  'ADDRESSES': '',
+  'DECLARATIONS': '\n'.join(declarations),
+  'ADDRESSES': ', '.join(addresses + ['NULL']),
 })

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "qloom.h"
+#include "catalog.h"
 
 /* Sets of operations and of float types: bit n stands for qloom_op n, or qloom_type n. */
 enum {
@@ -45,6 +45,10 @@ typedef struct ql_output {
 
 /* On failure there is nothing to free. */
 bool ql_generate(const ql_request *request, ql_output *output, qloom_error *error);
+
+/* The same for every scheme of a catalog, in place of the request's own. */
+bool ql_generate_catalog(const ql_catalog *catalog, ql_request request, ql_output *output,
+                         qloom_error *error);
 
 /* Makes the directory if need be. Each file is written aside and renamed, and only if it changed,
  * so that a build recompiles no more than it must. */

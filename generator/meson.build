@@ -3,10 +3,23 @@ lua_version = ['>=5.4', '<5.5']
 
 # From catalogs to C: all that the build itself runs.
 emitter_sources = files(
+  'disk.c',
+  'generate.c',
+  'host.c',
+  'output.c',
+  'request.c',
+)
+emitter_sources += custom_target('generator_files',
+  command: embed_command + ['ql_generator_files', 'templates', 'include', 'runtime/driver',
+                            '--', 'runtime/scheme', 'generator/request.c'],
+  depfile: 'generator_files.d',
+  output: 'generator_files.c',
 )
 
 # What needs the whole runtime.
 generator_sources = files(
+  'cache.c',
+  'compiler.c',
   'on_demand.c',
 )
 

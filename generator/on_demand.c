@@ -1,10 +1,167 @@
 #include "on_demand.h"
 
-#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cache.h"
+#include "compiler.h"
+#include "cpu.h"
+#include "hash.h"
+#include "host.h"
+#include "scheme/scheme.h"
+
+/* A shard repays the cost of its headers from two schemes on; past a few dozen it only grows. */
+enum { LEAST_PER_SHARD = 2, MOST_PER_SHARD = 48, MAX_SHARDS = 128 };
+
+/* ---- Which ISA ---- */
+
+static bool same(const char *left, const char *right) {
+    return left && strcmp(left, right) == 0;
+}
+
+const char *ql_usable_isa(size_t index) {
+    const char *chosen = getenv("QLOOM_ISA");
+    const ql_isa *cap = ql_find_isa(chosen && *chosen ? chosen : "native");
+    for (const ql_isa *isa = ql_isas; cap && isa->name; isa++) {
+        if (ql_isa_runs(isa) && ql_isa_within(isa, cap) && ql_can_generate(isa->name) &&
+            index-- == 0)
+            return isa->name;
+    }
+    return NULL;
+}
+
+static bool can_run(const char *name, qloom_error *error) {
+    const ql_isa *isa = ql_find_isa(name);
+    return (isa && ql_isa_runs(isa)) ||
+           QL_FAILED(error, "this CPU does not run %s; its best ISA is %s", name,
+                     qloom_isa_name(0));
+}
+
+/* ---- What is missing ---- */
+
+typedef struct wish {
+    unsigned ops, types;
+    const char *isa; /* that the kernels must be for; NULL if any will do */
+} wish;
+
+/* Adds the operations and types that the scheme lacks to `lacking`. */
+static bool find_gaps(const qloom_scheme *scheme, const wish *wanted, wish *lacking,
+                      qloom_error *error) {
+    const qloom_lookup_options options = {.size = sizeof options, .isa = wanted->isa};
+    for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
+        for (qloom_op op = 0; qloom_op_name(op); op++) {
+            if (!(wanted->types >> type & 1) || !(wanted->ops >> op & 1)) continue;
+            qloom_kernel kernel;
+            if (qloom_lookup(&kernel, scheme, op, type, &options, error) != QLOOM_OK) return false;
+            const char *found = qloom_kernel_isa(&kernel);
+            if (wanted->isa ? same(wanted->isa, found) : !same(found, "interpreter")) continue;
+            lacking->ops |= 1U << op;
+            lacking->types |= 1U << type;
+        }
+    }
+    return true;
+}
+
+/* Equal for schemes that share their kernels. */
+static uint64_t identity_of(const qloom_scheme *scheme) {
+    const ql_scheme *parsed = ql_scheme_of(scheme);
+    char key[QLOOM_MAX_SCHEME_TEXT];
+    ql_scheme_key(parsed, key, sizeof key);
+    return ql_hash(ql_hash_text(QL_HASH_START, key), &parsed->input, sizeof parsed->input);
+}
+
+typedef struct order {
+    ql_request request;
+    ql_named_scheme *schemes; /* the request's */
+    uint64_t *identities;
+} order;
+
+static void add_to_order(order *order, const qloom_scheme *scheme) {
+    const uint64_t identity = identity_of(scheme);
+    for (size_t i = 0; i < order->request.count; i++)
+        if (order->identities[i] == identity) return;
+    order->identities[order->request.count] = identity;
+    /* The text as written may come from a stranger's file, so none of it goes into the C. */
+    order->schemes[order->request.count++] = (ql_named_scheme){"on_demand", scheme};
+}
+
+static bool fill_order(order *order, const qloom_scheme *schemes, size_t count, const wish *wanted,
+                       qloom_error *error) {
+    if (!order->schemes || !order->identities) return QL_FAILED(error, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        wish lacking = {0};
+        if (!find_gaps(&schemes[i], wanted, &lacking, error)) return false;
+        if (lacking.ops) add_to_order(order, &schemes[i]);
+        order->request.ops |= lacking.ops;
+        order->request.types |= lacking.types;
+    }
+    return true;
+}
+
+/* ---- Getting it ---- */
+
+static uint64_t cache_key(const order *order, const ql_compiler *compiler) {
+    const ql_request *request = &order->request;
+    const uint64_t numbers[] = {ql_generator_files_digest, request->ops, request->types};
+    uint64_t key = ql_hash(QL_HASH_START, numbers, sizeof numbers);
+    key = ql_hash(key, order->identities, request->count * sizeof *order->identities);
+    return ql_hash_compiler(ql_hash_text(key, request->isa), compiler);
+}
+
+static int count_shards(size_t schemes) {
+    const size_t jobs = (size_t)ql_compiler_jobs();
+    size_t shards = (schemes + MOST_PER_SHARD - 1) / MOST_PER_SHARD;
+    while (shards < jobs && (shards + 1) * LEAST_PER_SHARD <= schemes) shards++;
+    return shards < MAX_SHARDS ? (int)shards : MAX_SHARDS;
+}
+
+static bool build_entry(const ql_cache_entry *entry, ql_request request,
+                        const ql_compiler *compiler, qloom_error *error) {
+    ql_output sources;
+    ql_path workshop, pack;
+    request.shards = count_shards(request.count);
+    if (!ql_generate(&request, &sources, error)) return false;
+    bool built = ql_cache_make_workshop(entry, &workshop, error);
+    if (built) {
+        built = ql_build_pack(compiler, &sources, workshop.text, &pack, error) &&
+                ql_cache_store(entry, pack.text, error);
+        ql_remove_directory(workshop.text);
+    }
+    ql_output_free(&sources);
+    return built;
+}
+
+static ql_ensured fulfil(const order *order, qloom_error *error) {
+    ql_compiler compiler;
+    ql_cache_entry entry;
+    if (!order->request.isa) { /* until templates/ exists */
+        ql_fail(error, QLOOM_NO_KERNEL, "this build has no templates");
+        return QL_NO_COMPILER;
+    }
+    if (!can_run(order->request.isa, error)) return QL_ENSURE_FAILED;
+    if (!ql_find_compiler(&compiler, error)) return QL_NO_COMPILER;
+    if (!ql_set_flags(&compiler, error) ||
+        !ql_cache_locate(&entry, cache_key(order, &compiler), error))
+        return QL_ENSURE_FAILED;
+    if (!ql_cache_is_sound(&entry) && !build_entry(&entry, order->request, &compiler, error))
+        return QL_ENSURE_FAILED;
+    if (qloom_load_pack(entry.path.text, error) == QLOOM_OK) return QL_ENSURED;
+    unlink(entry.path.text); /* it would fail the same way next time */
+    return QL_ENSURE_FAILED;
+}
 
 ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned ops,
                              unsigned types, const char *isa, qloom_error *error) {
-    (void)schemes, (void)count, (void)ops, (void)types, (void)isa;
-    if (error) snprintf(error->message, sizeof error->message, "this build has no templates");
-    return QL_NO_COMPILER;
+    if (count == 0 || same(isa ? isa : getenv("QLOOM_ISA"), "interpreter")) return QL_ENSURED;
+    const char *target = !isa || same(isa, "native") ? ql_usable_isa(0) : isa;
+    order order = {.schemes = calloc(count, sizeof *order.schemes),
+                   .identities = calloc(count, sizeof *order.identities)};
+    order.request = (ql_request){.schemes = order.schemes, .isa = target, .mode = QL_MODE_PACK};
+    const wish wanted = {ops, types, isa ? target : NULL};
+    ql_ensured result = QL_ENSURE_FAILED;
+    if (fill_order(&order, schemes, count, &wanted, error))
+        result = order.request.count ? fulfil(&order, error) : QL_ENSURED;
+    free(order.schemes);
+    free(order.identities);
+    return result;
 }

@@ -20,4 +20,8 @@ typedef enum ql_ensured {
 ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned ops,
                              unsigned types, const char *isa, qloom_error *error);
 
+/* Lists the ISAs that this CPU runs, that QLOOM_ISA allows and that there are templates for, best
+ * first; NULL past the last. */
+const char *ql_usable_isa(size_t index);
+
 #endif

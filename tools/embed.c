@@ -1,19 +1,27 @@
 /* Turns files into a C table (see runtime/embedded.h), and lists them in a depfile.
  *
- *     embed OUTPUT DEPFILE ROOT SYMBOL PATH...
+ *     embed OUTPUT DEPFILE ROOT SYMBOL PATH... [-- PATH...]
  *
- * A directory stands for every file below it, in the same order on every machine. */
+ * A directory stands for every file below it, in the same order on every machine. SYMBOL_digest is
+ * a hash of all the files; those after `--` count towards it without being embedded. */
 #include <dirent.h>
+#include <inttypes.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "depfile.h"
+#include "hash.h"
 
 enum { MAX_PATH_LENGTH = 4096, BYTES_PER_LINE = 16 };
 
 typedef struct embedder {
     FILE *table, *depfile;
     const char *root;
+    uint64_t digest;
+    bool digest_only;
 } embedder;
 
 static _Noreturn void die(const char *path) {
@@ -35,24 +43,23 @@ static void join(char joined[MAX_PATH_LENGTH], const char *directory, const char
     if (snprintf(joined, MAX_PATH_LENGTH, "%s/%s", directory, name) >= MAX_PATH_LENGTH) die(name);
 }
 
-static void write_make_path(FILE *depfile, const char *path) {
-    for (; *path; path++) {
-        if (*path == ' ' || *path == '#') fputc('\\', depfile);
-        if (*path == '$') fputc('$', depfile);
-        fputc(*path, depfile);
-    }
-}
-
-static void embed_file(FILE *table, const char *name, const char *path) {
-    FILE *file = open_file(path, "rb");
-    size_t size = 0;
+static void write_entry(FILE *table, const char *name, const unsigned char *bytes, size_t size) {
     fprintf(table, "    {\"%s\", \"", name);
-    for (int byte; (byte = fgetc(file)) != EOF; size++) {
-        if (size % BYTES_PER_LINE == 0) fputs("\"\n     \"", table);
-        fprintf(table, "\\%03o", byte);
+    for (size_t i = 0; i < size; i++) {
+        if (i % BYTES_PER_LINE == 0) fputs("\"\n     \"", table);
+        fprintf(table, "\\%03o", bytes[i]);
     }
     fprintf(table, "\", %zu},\n", size);
+}
+
+static void embed_file(embedder *out, const char *name, const char *path, size_t size) {
+    FILE *file = open_file(path, "rb");
+    unsigned char *bytes = malloc(size + 1);
+    if (!bytes || fread(bytes, 1, size, file) != size) die(path);
     close_file(file, path);
+    out->digest = ql_hash(ql_hash_text(out->digest, name), bytes, size);
+    if (!out->digest_only) write_entry(out->table, name, bytes, size);
+    free(bytes);
 }
 
 /* Leaves out hidden files, editors' backups and build files. */
@@ -61,15 +68,14 @@ static int is_content(const struct dirent *entry) {
     return name[0] != '.' && name[strlen(name) - 1] != '~' && strcmp(name, "meson.build") != 0;
 }
 
-static void embed(const embedder *out, const char *name) {
+static void embed(embedder *out, const char *name) {
     char path[MAX_PATH_LENGTH];
     struct stat status;
     join(path, out->root, name);
-    fputc(' ', out->depfile);
-    write_make_path(out->depfile, path); /* a directory too: it changes when a file is added */
+    ql_depfile_path(out->depfile, path, " "); /* a directory too: it changes when a file is added */
     if (stat(path, &status) != 0) return;
     if (!S_ISDIR(status.st_mode)) {
-        embed_file(out->table, name, path);
+        embed_file(out, name, path, (size_t)status.st_size);
         return;
     }
 
@@ -87,15 +93,23 @@ static void embed(const embedder *out, const char *name) {
 
 int main(int argc, char **argv) {
     if (argc < 6) {
-        fputs("usage: embed OUTPUT DEPFILE ROOT SYMBOL PATH...\n", stderr);
+        fputs("usage: embed OUTPUT DEPFILE ROOT SYMBOL PATH... [-- PATH...]\n", stderr);
         return 2;
     }
-    const embedder out = {open_file(argv[1], "w"), open_file(argv[2], "w"), argv[3]};
-    write_make_path(out.depfile, argv[1]);
-    fputc(':', out.depfile);
-    fprintf(out.table, "#include \"embedded.h\"\n\nconst ql_embedded %s[] = {\n", argv[4]);
-    for (int i = 5; i < argc; i++) embed(&out, argv[i]);
+    const char *symbol = argv[4];
+    embedder out = {open_file(argv[1], "w"), open_file(argv[2], "w"), argv[3], QL_HASH_START,
+                    false};
+    ql_depfile_path(out.depfile, argv[1], ": ");
+    fprintf(out.table, "#include \"embedded.h\"\n\nconst ql_embedded %s[] = {\n", symbol);
+    for (int i = 5; i < argc; i++) {
+        if (strcmp(argv[i], "--") == 0)
+            out.digest_only = true;
+        else
+            embed(&out, argv[i]);
+    }
     fputs("    {NULL, NULL, 0},\n};\n", out.table);
+    fprintf(out.table, "const unsigned long long %s_digest = 0x%" PRIx64 "u;\n", symbol,
+            out.digest);
     fputc('\n', out.depfile);
     close_file(out.table, argv[1]);
     close_file(out.depfile, argv[2]);

@@ -5,7 +5,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "qloom.h"
+#include "catalog.h"
 
 enum { QL_EXIT_OK, QL_EXIT_FAILURE /* bad input, or a failed check */, QL_EXIT_USAGE };
 
@@ -24,6 +24,11 @@ typedef struct ql_option {
     { "threads", 't', "N", "use N threads (default: one for each core)" }
 #define QL_OPTION_CATALOG                                                                          \
     { "catalog", 'c', "FILE", "read schemes and presets from FILE; may be repeated" }
+
+#define QL_OPTION_OP                                                                               \
+    { "op", 0, "OP,...", "only these operations, such as quantize,dequantize" }
+#define QL_OPTION_TYPE                                                                             \
+    { "type", 0, "TYPE,...", "only these float types: f32, f16, bf16" }
 
 typedef struct ql_arguments ql_arguments;
 
@@ -81,6 +86,17 @@ int ql_bad_usage(const ql_arguments *arguments, const char *format, ...) QL_PRIN
 
 /* Prints the report to standard output and releases it. Returns an exit status. */
 int ql_print_json(json_t *report);
+
+/* ---- selection.c: what to work on. These return an exit status, having reported why. ---- */
+
+/* Reads each --catalog. The caller frees the catalog whatever happens. */
+int ql_read_catalogs(const ql_arguments *arguments, ql_catalog *catalog);
+
+/* The same, and adds the operands. It is bad usage to end up with no scheme. */
+int ql_select_schemes(const ql_arguments *arguments, ql_catalog *catalog);
+
+/* --op and --type as sets of bits; everything if absent. */
+int ql_select_kernels(const ql_arguments *arguments, unsigned *ops, unsigned *types);
 
 /* ---- threads.c ---- */
 

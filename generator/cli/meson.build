@@ -1,1 +1,6 @@
-command_sources = files('main.c', 'options.c', 'report.c', 'threads.c', )
+command_sources = files(
+  'main.c',
+  'options.c',
+  'report.c',
+  'threads.c',
+)

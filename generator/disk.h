@@ -1,0 +1,35 @@
+/* Files and directories, with failures put into words. */
+#ifndef QL_DISK_H
+#define QL_DISK_H
+
+#include <sys/types.h>
+
+#include "driver/format.h"
+
+/* Writes the message, and is false. */
+#define QL_FAILED(error, ...) (ql_fail(error, QLOOM_BAD_ARGUMENT, __VA_ARGS__), false)
+
+/* Writes "cannot ACTION PATH: " and what errno means, and returns false. */
+bool ql_system_failed(qloom_error *error, const char *action, const char *path);
+
+typedef struct ql_path {
+    char text[4096];
+} ql_path;
+
+bool ql_format_path(ql_path *path, qloom_error *error, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Like mkdir -p. */
+bool ql_make_directories(const char *path, mode_t mode, qloom_error *error);
+
+/* Removes a directory and the files in it, as far as it can. */
+void ql_remove_directory(const char *path);
+
+/* The contents of a regular file, terminated, for the caller to free; NULL if it is unreadable. */
+char *ql_slurp(const char *path, size_t *size);
+
+/* Writes aside and renames: a reader sees the old file or the new one, whole. */
+bool ql_replace_file(const char *path, const void *data, size_t size, mode_t mode,
+                     qloom_error *error);
+
+#endif
