@@ -1,2 +1,9 @@
 generator_sources += files(
+  'check.c',
+  'compare.c',
+  'guard.c',
+  'sample.c',
+  'shapes.c',
+  'trial.c',
+  'values.c',
 )
