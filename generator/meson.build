@@ -3,7 +3,10 @@ lua_version = ['>=5.4', '<5.5']
 
 # From catalogs to C: all that the build itself runs.
 emitter_sources = files(
+  'catalog.c',
   'disk.c',
+  'entry.c',
+  'expand.c',
   'generate.c',
   'host.c',
   'output.c',

@@ -53,7 +53,7 @@ typedef enum ql_scope { QL_SCOPE_CONSTANT, QL_SCOPE_BLOCK, QL_SCOPE_ELEMENT } ql
      * NaN for NaN and Inf. */                                                                     \
     X(ROUND, round, 1)                                                                             \
     /* Integer and sign elements: even(a) within [lo, hi], or b (already a code) if a is NaN.      \
-     * `a` may be f64. */                                                                          \
+     * `a` may be f64. Never -0. */                                                                \
     X(SATURATE, saturate, 2)                                                                       \
     /* Minifloats: the code of a, to nearest even, saturating (Inf too), with a's sign; NaN gives  \
      * 0x7F for e4m3, 0x7E for e5m2, else 0. Tables and APoT: with the levels in a stable          \

@@ -45,6 +45,8 @@ typedef struct ql_scheme {
     float levels[QL_MAX_LEVELS];
 
     ql_zero zero;
+    bool zero_is_typed;  /* zero=int(TYPE), which is not confined to [lo, hi] */
+    bool scale_is_input; /* scale=input */
 
     ql_store store;
     int slice_count;
@@ -55,7 +57,7 @@ typedef struct ql_scheme {
     bool decode_uses_input;
     int input;
 
-    char formulas[QLOOM_MAX_SCHEME_TEXT]; /* options, recipe and decode, in canonical form */
+    char formulas[QLOOM_MAX_SCHEME_TEXT]; /* the end of the canonical text: ",options=..." on */
 } ql_scheme;
 
 static inline const ql_scheme *ql_scheme_of(const qloom_scheme *scheme) {

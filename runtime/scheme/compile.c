@@ -1,0 +1,123 @@
+/* A scheme's formulas, from text to program. */
+#include "scheme/formula.h"
+
+static void start(ql_compiler *compiler, const ql_scheme *scheme, const ql_settings *settings,
+                  qloom_type type) {
+    *compiler = (ql_compiler){.scheme = scheme, .settings = settings};
+    compiler->input = scheme->input < 0 ? type : (qloom_type)scheme->input;
+    ql_bind(scheme, type, &compiler->format);
+    for (int i = 0; i < QL_OUTPUT_COUNT; i++) compiler->output[i] = QL_NO_NODE;
+    const int zero = ql_literal(&compiler->graph, 0);
+    if (scheme->zero == QL_ZERO_NONE) compiler->output[QL_OUT_ZERO] = zero;
+}
+
+static int stored_field(ql_compiler *compiler, qloom_field field) {
+    if (compiler->format.field[field].placement == QL_ABSENT) return compiler->output[field];
+    return ql_leaf(&compiler->graph, QL_OP_FIELD, ql_field_type(compiler, field), field);
+}
+
+static int read_decode(ql_compiler *compiler) {
+    const int level = ql_level(compiler, ql_leaf(&compiler->graph, QL_OP_CODE, QL_VALUE_F32, 0));
+    const int scale = stored_field(compiler, QLOOM_SCALE),
+              zero = stored_field(compiler, QLOOM_ZERO);
+    return ql_decode(compiler, (ql_decoding){level, scale, zero});
+}
+
+static void read_recipe(ql_compiler *compiler) {
+    ql_span rest = ql_formula_text(compiler->settings, QL_KEY_RECIPE);
+    while (rest.at && !compiler->failed) {
+        const ql_span statement = ql_split(&rest, ';');
+        if (!ql_is_blank(statement)) ql_read_statement(compiler, statement, false);
+    }
+}
+
+static bool compile(ql_compiler *compiler, ql_program *program) {
+    program->decode = read_decode(compiler);
+    read_recipe(compiler);
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++) program->field[field] = QL_NO_NODE;
+    program->field[QLOOM_SCALE] = ql_stored(compiler, QLOOM_SCALE);
+    if (compiler->scheme->zero != QL_ZERO_NONE)
+        program->field[QLOOM_ZERO] = ql_stored(compiler, QLOOM_ZERO);
+    program->code = ql_output_value(compiler, QL_OUT_Q);
+    program->fake_quant = ql_output_value(compiler, QL_OUT_Y);
+    program->input_grad = ql_output_value(compiler, QL_OUT_DX);
+    program->min_grad = compiler->output[QL_OUT_DMIN];
+    program->max_grad = compiler->output[QL_OUT_DMAX];
+
+    const ql_graph *graph = &compiler->graph;
+    if (compiler->failed && !graph->is_full) return false;
+    if (!graph->is_full && ql_extract(graph, program)) return true;
+    return ql_refuse(compiler->settings->error,
+                     "the formulas are over the limit of %d operations; simplify them",
+                     QL_MAX_NODES);
+}
+
+/* Reads back the formulas that parsing kept. */
+static void recompile(const ql_scheme *scheme, qloom_type type, ql_writer *listing,
+                      ql_program *program) {
+    ql_settings settings = {0};
+    if (*scheme->formulas) ql_read_settings(&settings, scheme->formulas, NULL, NULL, NULL);
+    ql_compiler compiler;
+    start(&compiler, scheme, &settings, type);
+    compiler.listing = listing;
+    compile(&compiler, program);
+    if (!listing) return;
+    ql_print(listing, "decode = ");
+    ql_print_formula(listing, ql_decode_text(&compiler), true);
+    ql_print(listing, "\n");
+}
+
+void ql_compile(const ql_scheme *scheme, qloom_type type, ql_program *program) {
+    recompile(scheme, type, NULL, program);
+}
+
+size_t ql_scheme_formulas(const ql_scheme *scheme, char *text, size_t capacity) {
+    ql_writer listing = ql_writer_on(text, capacity);
+    ql_program program;
+    recompile(scheme, QLOOM_F32, &listing, &program);
+    return listing.length;
+}
+
+static void print_statements(ql_writer *out, const ql_settings *settings, ql_key key) {
+    bool any = false;
+    for (ql_span rest = ql_formula_text(settings, key); rest.at;) {
+        const ql_span statement = ql_split(&rest, ';');
+        if (ql_is_blank(statement)) continue;
+        if (any)
+            ql_print(out, ";");
+        else
+            ql_print(out, ",%s=(", ql_key_names[key]);
+        ql_print_formula(out, statement, false);
+        any = true;
+    }
+    if (any) ql_print(out, ")");
+}
+
+/* Folding depends on the input type, so a formula may fit the limits for one and not another. */
+static bool check_formulas(const ql_settings *settings, ql_scheme *scheme) {
+    ql_compiler compiler;
+    ql_program program;
+    for (int type = QLOOM_F32; type <= QLOOM_BF16; type++) {
+        start(&compiler, scheme, settings, (qloom_type)type);
+        if (!compile(&compiler, &program)) return false;
+    }
+    scheme->decode_uses_input |= compiler.decode_uses_input;
+    return true;
+}
+
+bool ql_read_formulas(const ql_settings *settings, ql_scheme *scheme) {
+    ql_span inside;
+    for (ql_key key = QL_KEY_RECIPE; key <= QL_KEY_DECODE; key++)
+        if (ql_has(settings, key) && !ql_unwrap(settings->value[key], "", &inside))
+            return ql_bad_value(settings, key, "put all of it in one pair of parentheses");
+    scheme->decode_uses_input = scheme->scale_is_input;
+    const bool has_formulas = ql_has(settings, QL_KEY_RECIPE) || ql_has(settings, QL_KEY_DECODE);
+    if (has_formulas && !check_formulas(settings, scheme)) return false;
+
+    /* Text that is cut short here is also over the limit on the whole, and is refused for that. */
+    ql_writer out = ql_writer_on(scheme->formulas, sizeof scheme->formulas);
+    ql_print_options(&out, settings);
+    print_statements(&out, settings, QL_KEY_RECIPE);
+    print_statements(&out, settings, QL_KEY_DECODE);
+    return true;
+}

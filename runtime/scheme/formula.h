@@ -1,0 +1,127 @@
+/* The formula compiler's parts. Values are nodes of the compiler's graph. The first mistake is
+ * reported and ends the reading; until the callers have returned, they get valid but wrong nodes.
+ */
+#ifndef QL_FORMULA_H
+#define QL_FORMULA_H
+
+#include "scheme/graph.h"
+#include "scheme/settings.h"
+
+/* What a recipe may assign. The first two have the numbers of their fields. */
+typedef enum ql_output {
+    QL_OUT_SCALE,
+    QL_OUT_ZERO,
+    QL_OUT_Q,
+    QL_OUT_Y,
+    QL_OUT_DX,
+    QL_OUT_DMIN,
+    QL_OUT_DMAX,
+    QL_OUTPUT_COUNT
+} ql_output;
+
+/* The default recipe's variables and the user's do not see each other. */
+typedef struct ql_variable {
+    ql_span name;
+    int value;
+    bool is_default;
+} ql_variable;
+
+/* What the names in a decode formula stand for. */
+typedef struct ql_decoding {
+    int level, scale, zero;
+} ql_decoding;
+
+/* The formula being read. One may interrupt another, to supply a default or to decode. */
+typedef struct ql_source {
+    ql_span whole, rest;
+    bool is_default;
+    const ql_decoding *decoding; /* NULL in a recipe */
+} ql_source;
+
+enum { QL_MAX_VARIABLES = 128, QL_MAX_FORMULA_DEPTH = 64 };
+
+typedef struct ql_compiler {
+    const ql_scheme *scheme;
+    const ql_settings *settings;
+    qloom_type input;
+    ql_format format;   /* bound to the input */
+    ql_writer *listing; /* gets each statement, if not NULL */
+
+    ql_source source;
+    int depth;
+    bool failed, decode_uses_input;
+
+    int output[QL_OUTPUT_COUNT];
+    int in_range; /* set along with q */
+    int variable_count;
+    ql_variable variable[QL_MAX_VARIABLES];
+    ql_graph graph;
+} ql_compiler;
+
+/* ---- statement.c ---- */
+
+/* By ql_output, then NULL. */
+extern const char *const ql_output_names[];
+int ql_find_output(ql_span name); /* or -1 */
+
+/* Reports a mistake in the formula being read. Returns a node, to carry on with. */
+int ql_mistake(ql_compiler *compiler, const char *format, ...) QL_PRINTF(2, 3);
+int ql_unknown(ql_compiler *compiler, const char *kind, const ql_guess *guess, const char *advice);
+
+/* The value of an output or a variable, from the default recipe if need be; or QL_NO_NODE. */
+int ql_recall(ql_compiler *compiler, ql_span name);
+int ql_output_value(ql_compiler *compiler, ql_output output);
+
+void ql_read_statement(ql_compiler *compiler, ql_span text, bool is_default);
+
+/* The inside of recipe=(...) or decode=(...), which is blank if there is none. */
+ql_span ql_formula_text(const ql_settings *settings, ql_key key);
+ql_span ql_decode_text(const ql_compiler *compiler);
+
+/* Reads the decode formula with these meanings for its names. */
+int ql_decode(ql_compiler *compiler, ql_decoding decoding);
+
+/* ---- expression.c: syntax ---- */
+
+int ql_read_expression(ql_compiler *compiler);
+bool ql_is_identifier(ql_span name);
+int ql_expected(ql_compiler *compiler, const char *what); /* a mistake at the place reached */
+
+/* These report a value of the other kind. */
+int ql_need_number(ql_compiler *compiler, int value);
+int ql_need_truth(ql_compiler *compiler, int value);
+
+/* Prints a formula that has been read without mistakes: canonically, or spaced for people. */
+void ql_print_formula(ql_writer *out, ql_span formula, bool spaced);
+
+/* ---- names.c and functions.c ---- */
+
+bool ql_is_reserved(ql_span name);
+int ql_name_value(ql_compiler *compiler, ql_span name);
+
+enum { QL_MAX_ARGUMENTS = 3 };
+int ql_call(ql_compiler *compiler, ql_span name, const int *arguments, int count);
+int ql_reduce(ql_compiler *compiler, ql_operator op, int value);
+
+/* ---- codes.c: what formulas know of the format ---- */
+
+int ql_level(ql_compiler *compiler, int code);
+int ql_lowest(ql_compiler *compiler);
+int ql_highest(ql_compiler *compiler);
+int ql_encode(ql_compiler *compiler, int value);
+int ql_in_range(ql_compiler *compiler, int code);
+bool ql_is_code(const ql_compiler *compiler, int value);
+
+int ql_field_type(const ql_compiler *compiler, qloom_field field); /* a ql_value_type */
+int ql_stored(ql_compiler *compiler, qloom_field field);
+int ql_scale_cap(ql_compiler *compiler);
+double ql_zero_cap(const ql_compiler *compiler);
+double ql_value_cap(const ql_compiler *compiler);
+
+/* ---- defaults.c ---- */
+
+/* The default recipe's statement for a name, or NULL. */
+const char *ql_default_statement(const ql_scheme *scheme, qloom_type scale_type, ql_span name);
+const char *ql_default_decode(const ql_scheme *scheme);
+
+#endif

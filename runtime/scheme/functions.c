@@ -1,0 +1,145 @@
+/* The functions that a formula may call. */
+#include "scheme/formula.h"
+
+/* `detail` is the table's: an operator or a type. Every argument is a number. */
+typedef int function(ql_compiler *compiler, int detail, const int *arguments);
+
+static int unary(ql_compiler *compiler, int op, const int *arguments) {
+    return ql_unary(&compiler->graph, (ql_operator)op, arguments[0]);
+}
+
+static int binary(ql_compiler *compiler, int op, const int *arguments) {
+    return ql_binary(&compiler->graph, (ql_operator)op, arguments[0], arguments[1]);
+}
+
+static int cast(ql_compiler *compiler, int type, const int *arguments) {
+    if (type < 0 && compiler->source.decoding) compiler->decode_uses_input = true;
+    return ql_cast(&compiler->graph, arguments[0], type < 0 ? compiler->input : (qloom_type)type);
+}
+
+int ql_reduce(ql_compiler *compiler, ql_operator op, int value) {
+    ql_graph *graph = &compiler->graph;
+    if (graph->node[value].scope != QL_SCOPE_ELEMENT || graph->facts[value].uses_gradient)
+        return ql_mistake(compiler, "a reduction needs a value that depends on x, and not on g");
+    if (graph->node[value].type != QL_VALUE_F32)
+        return ql_mistake(compiler, "a reduction takes an f32; wrap its argument in f32(...)");
+    if (graph->facts[value].stage == QL_MAX_STAGES)
+        return ql_mistake(compiler, "reductions may depend on each other only %d deep",
+                          QL_MAX_STAGES);
+    const int type = op == QL_OP_TOTAL ? QL_VALUE_F64 : QL_VALUE_F32;
+    return ql_add_node(graph, op, type, 0, value, QL_NO_NODE, QL_NO_NODE);
+}
+
+static int reduce(ql_compiler *compiler, int op, const int *arguments) {
+    return ql_reduce(compiler, (ql_operator)op, arguments[0]);
+}
+
+static int nearest(ql_compiler *compiler, const int *arguments) {
+    ql_graph *graph = &compiler->graph;
+    if (compiler->scheme->level_count == 0)
+        return ql_mistake(compiler, "nearest() is for tables and APoT; use encode(v / scale)");
+    if (graph->node[arguments[1]].scope == QL_SCOPE_ELEMENT)
+        return ql_mistake(compiler, "the scale in nearest() must be the same for a whole block");
+    const int value = ql_convert(graph, arguments[0], QL_VALUE_F32);
+    const int scale = ql_convert(graph, arguments[1], QL_VALUE_F32);
+    return ql_add_node(graph, QL_OP_NEAREST, QL_VALUE_F32, 0, value, scale, QL_NO_NODE);
+}
+
+static int stored(ql_compiler *compiler, int value) {
+    const bool has_zero = compiler->scheme->zero != QL_ZERO_NONE;
+    if (value == compiler->output[QL_OUT_SCALE]) return ql_stored(compiler, QLOOM_SCALE);
+    if (value == compiler->output[QL_OUT_ZERO])
+        return has_zero ? ql_stored(compiler, QLOOM_ZERO) : value;
+    return ql_mistake(compiler, "write stored(scale), stored(zero) or stored(bias)");
+}
+
+static int decode(ql_compiler *compiler, int level) {
+    const int scale = ql_stored(compiler, QLOOM_SCALE);
+    const int zero = stored(compiler, ql_output_value(compiler, QL_OUT_ZERO));
+    return ql_decode(compiler, (ql_decoding){level, scale, zero});
+}
+
+enum { CLAMP, FINITE, RANGED, ENCODE, NEAREST, LEVEL, DECODE, STORED };
+
+static int special(ql_compiler *compiler, int which, const int *arguments) {
+    ql_graph *graph = &compiler->graph;
+    const int first = arguments[0];
+    switch (which) {
+    case CLAMP: return ql_clamp(graph, first, arguments[1], arguments[2]);
+    case FINITE:
+        return ql_binary(graph, QL_OP_ADD, first, ql_binary(graph, QL_OP_SUB, first, first));
+    case RANGED: return ql_if_given(graph, QLOOM_MIN, first, arguments[1]);
+    case ENCODE: return ql_encode(compiler, first);
+    case NEAREST: return nearest(compiler, arguments);
+    case STORED: return stored(compiler, first);
+    default: break;
+    }
+    if (!ql_is_code(compiler, first))
+        return ql_mistake(compiler, "only a code has a level: q, encode(...) or nearest(...)");
+    const int level = ql_level(compiler, first);
+    return which == LEVEL ? level : decode(compiler, level);
+}
+
+static const struct {
+    const char *name;
+    function *apply;
+    int detail, arguments;
+    bool recipe_only;
+} functions[] = {
+    {"abs", unary, QL_OP_ABS, 1, false},
+    {"sqrt", unary, QL_OP_SQRT, 1, false},
+    {"even", unary, QL_OP_EVEN, 1, false},
+    {"away", unary, QL_OP_AWAY, 1, false},
+    {"trunc", unary, QL_OP_TRUNC, 1, false},
+    {"floor", unary, QL_OP_FLOOR, 1, false},
+    {"ceil", unary, QL_OP_CEIL, 1, false},
+    {"binade", unary, QL_OP_BINADE, 1, false},
+    {"copysign", binary, QL_OP_COPYSIGN, 2, false},
+    {"min", binary, QL_OP_MIN, 2, false},
+    {"max", binary, QL_OP_MAX, 2, false},
+    {"clamp", special, CLAMP, 3, false},
+    {"finite", special, FINITE, 1, false},
+    {"f32", cast, QLOOM_F32, 1, false},
+    {"f64", cast, QLOOM_F64, 1, false},
+    {"f16", cast, QLOOM_F16, 1, false},
+    {"bf16", cast, QLOOM_BF16, 1, false},
+    {"e4m3", cast, QLOOM_E4M3, 1, false},
+    {"e8m0", cast, QLOOM_E8M0, 1, false},
+    {"input", cast, -1, 1, false},
+    {"min", reduce, QL_OP_LEAST, 1, true},
+    {"max", reduce, QL_OP_GREATEST, 1, true},
+    {"ext", reduce, QL_OP_EXTREME, 1, true},
+    {"total", reduce, QL_OP_TOTAL, 1, true},
+    {"ranged", special, RANGED, 2, true},
+    {"encode", special, ENCODE, 1, true},
+    {"nearest", special, NEAREST, 2, true},
+    {"level", special, LEVEL, 1, true},
+    {"decode", special, DECODE, 1, true},
+    {"stored", special, STORED, 1, true},
+};
+
+static int unknown_function(ql_compiler *compiler, ql_span name) {
+    if (ql_is(name, "round") || ql_is(name, "rint"))
+        return ql_mistake(compiler, "say where ties go: use even(...) or away(...)");
+    if (ql_is(name, "search")) return ql_mistake(compiler, "scale search is not supported");
+    ql_guess guess = {.word = name};
+    for (int i = 0; i < QL_COUNT(functions); i++) ql_offer(&guess, ql_span_of(functions[i].name));
+    return ql_unknown(compiler, "function", &guess, "docs/schemes.md lists them all");
+}
+
+int ql_call(ql_compiler *compiler, ql_span name, const int *arguments, int count) {
+    int expected = 0;
+    for (int i = 0; i < QL_COUNT(functions); i++) {
+        if (!ql_is(name, functions[i].name)) continue;
+        if (functions[i].arguments != count) {
+            if (expected == 0) expected = functions[i].arguments;
+            continue;
+        }
+        if (functions[i].recipe_only && compiler->source.decoding)
+            return ql_mistake(compiler, "this %s() belongs in a recipe", functions[i].name);
+        return functions[i].apply(compiler, functions[i].detail, arguments);
+    }
+    if (expected == 0) return unknown_function(compiler, name);
+    return ql_mistake(compiler, "%s() takes %d argument%s, not %d", ql_quote(name).text, expected,
+                      expected == 1 ? "" : "s", count);
+}

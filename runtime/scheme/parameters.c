@@ -1,0 +1,78 @@
+/* The keys scale, zero and input. */
+#include "scheme/settings.h"
+
+/* In the order of qloom_type, and of ql_zero. */
+static const char *const input_words[] = {"f32", "f16", "bf16", NULL};
+static const char *const scale_words[] = {"f32",  "f16",  "bf16",  "f64",
+                                          "e4m3", "e8m0", "input", NULL};
+static const char *const integer_words[] = {"i8", "u8", "i16", "u16", "i32", "i64", NULL};
+static const char *const zero_words[] = {"none", "int", "float", "bias", NULL};
+enum { SCALE_INPUT = QLOOM_E8M0 + 1 };
+
+static ql_field_format array_of(qloom_type type) {
+    return (ql_field_format){QL_ARRAY, type, 8 * (int)ql_type_size(type)};
+}
+
+static bool zero_has_scale_type(const ql_scheme *scheme) {
+    return scheme->zero == QL_ZERO_FLOAT || scheme->zero == QL_ZERO_BIAS;
+}
+
+static void set_scale_type(const ql_scheme *scheme, qloom_type type, ql_format *format) {
+    format->field[QLOOM_SCALE] = array_of(type);
+    if (zero_has_scale_type(scheme)) format->field[QLOOM_ZERO] = array_of(type);
+}
+
+void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format) {
+    *format = scheme->format;
+    if (scheme->scale_is_input && scheme->input < 0) set_scale_type(scheme, type, format);
+}
+
+/* Where a plain zero=int goes depends on the codes and the store, so it is placed with those. */
+static bool read_zero(const ql_settings *settings, ql_scheme *scheme) {
+    ql_span type_name;
+    int zero = QL_ZERO_INT;
+    scheme->zero_is_typed = ql_unwrap(settings->value[QL_KEY_ZERO], "int", &type_name);
+    if (scheme->zero_is_typed) {
+        const int type = ql_find_word(type_name, integer_words);
+        if (type < 0)
+            return ql_bad_value(settings, QL_KEY_ZERO, "the type is i8, u8, i16, u16, i32 or i64");
+        scheme->format.field[QLOOM_ZERO] = array_of((qloom_type)(QLOOM_I8 + type));
+    } else {
+        zero = QL_ZERO_NONE;
+        if (!ql_read_word(settings, QL_KEY_ZERO, zero_words, &zero)) return false;
+    }
+    scheme->zero = (ql_zero)zero;
+    return true;
+}
+
+static bool read_scale(const ql_settings *settings, ql_scheme *scheme) {
+    ql_span nested;
+    if (ql_unwrap(settings->value[QL_KEY_SCALE], "", &nested))
+        return ql_bad_value(settings, QL_KEY_SCALE,
+                            "nested scales are not supported; name a type, such as f16 or e4m3");
+    int type = QLOOM_F32;
+    if (!ql_read_word(settings, QL_KEY_SCALE, scale_words, &type)) return false;
+    if (zero_has_scale_type(scheme) && (type == QLOOM_E4M3 || type == QLOOM_E8M0))
+        return ql_bad_value(settings, QL_KEY_ZERO,
+                            "it is stored in the scale's type, and %s is too coarse for that; "
+                            "use zero=int, or a scale of 16 bits or more",
+                            scale_words[type]);
+    scheme->scale_is_input = type == SCALE_INPUT;
+    if (scheme->scale_is_input) type = scheme->input < 0 ? QLOOM_F32 : scheme->input;
+    set_scale_type(scheme, (qloom_type)type, &scheme->format);
+    return true;
+}
+
+bool ql_read_parameters(const ql_settings *settings, ql_scheme *scheme) {
+    scheme->input = -1;
+    return ql_read_word(settings, QL_KEY_INPUT, input_words, &scheme->input) &&
+           read_zero(settings, scheme) && read_scale(settings, scheme);
+}
+
+void ql_print_parameters(ql_writer *out, const ql_scheme *scheme) {
+    const ql_field_format *field = scheme->format.field;
+    const int scale = scheme->scale_is_input ? SCALE_INPUT : (int)field[QLOOM_SCALE].type;
+    if (scale != QLOOM_F32) ql_print(out, ",scale=%s", scale_words[scale]);
+    if (scheme->zero != QL_ZERO_NONE) ql_print(out, ",zero=%s", zero_words[scheme->zero]);
+    if (scheme->zero_is_typed) ql_print(out, "(%s)", qloom_type_name(field[QLOOM_ZERO].type));
+}

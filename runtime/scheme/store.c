@@ -1,0 +1,61 @@
+/* The key store: the records that codes are kept in, and where that leaves the zero points. */
+#include "scheme/settings.h"
+
+static void set_dense(ql_format *format, int unit_bytes) {
+    format->unit_bytes = unit_bytes;
+    format->record_codes = 1;
+    while (format->record_codes * format->bits % (8 * unit_bytes) != 0) format->record_codes++;
+    format->record_bytes = format->record_codes * format->bits / 8;
+}
+
+static void set_native(ql_scheme *scheme) {
+    ql_format *format = &scheme->format;
+    scheme->store = QL_STORE_NATIVE;
+    format->record_codes = 1;
+    format->record_bytes = format->unit_bytes = (int)ql_type_size(format->code_type);
+}
+
+static void place_plain_zero(ql_scheme *scheme) {
+    ql_format *format = &scheme->format;
+    ql_field_format *zero = &format->field[QLOOM_ZERO];
+    const int type_bits = 8 * (int)ql_type_size(format->code_type);
+    if (zero->placement == QL_INLINE) return;
+    if (scheme->store == QL_STORE_NATIVE || (format->bits == type_bits && format->unit_bytes == 1))
+        *zero = (ql_field_format){QL_ARRAY, format->code_type, type_bits};
+}
+
+bool ql_read_store(const ql_settings *settings, ql_scheme *scheme) {
+    static const char *const forms[] = {"u8", "u32", "native", "(bytes=N;codes=...)", NULL};
+    const ql_span store = settings->value[QL_KEY_STORE];
+    ql_format *format = &scheme->format;
+    const bool plain_zero = scheme->zero == QL_ZERO_INT && !scheme->zero_is_typed;
+    if (plain_zero)
+        format->field[QLOOM_ZERO] = (ql_field_format){QL_PACKED, format->code_type, format->bits};
+
+    ql_span slices;
+    if (!store.at || ql_is(store, "u8"))
+        set_dense(format, 1);
+    else if (ql_is(store, "u32"))
+        set_dense(format, 4);
+    else if (ql_is(store, "native"))
+        set_native(scheme);
+    else if (!ql_unwrap(store, "", &slices))
+        return ql_bad_form(settings, QL_KEY_STORE, forms);
+    else if (!ql_read_slices(slices, scheme, settings->error))
+        return false;
+
+    if (plain_zero) place_plain_zero(scheme);
+    return true;
+}
+
+void ql_print_store(ql_writer *out, const ql_scheme *scheme) {
+    if (scheme->store == QL_STORE_SLICES) {
+        ql_print(out, ",store=(");
+        ql_print_slices(out, scheme);
+        ql_print(out, ")");
+    } else if (scheme->store == QL_STORE_NATIVE) {
+        ql_print(out, ",store=native");
+    } else if (scheme->format.unit_bytes == 4) {
+        ql_print(out, ",store=u32");
+    }
+}
