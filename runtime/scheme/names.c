@@ -65,12 +65,6 @@ static int statistic(ql_compiler *compiler, builtin which) {
     return ql_if_given(&compiler->graph, QLOOM_MIN, given, measured_statistic(compiler, which));
 }
 
-static int block_size(ql_compiler *compiler) {
-    const ql_format *format = &compiler->format;
-    if (format->block > 0) return ql_literal(&compiler->graph, format->block * format->block_rows);
-    return ql_mistake(compiler, "'block' needs block=N or block=RxC; 'n' counts any block");
-}
-
 static int builtin_value(ql_compiler *compiler, builtin which) {
     ql_graph *graph = &compiler->graph;
     const ql_scheme *scheme = compiler->scheme;
@@ -79,7 +73,7 @@ static int builtin_value(ql_compiler *compiler, builtin which) {
     case LO: return ql_literal(graph, scheme->lo);
     case HI: return ql_literal(graph, scheme->hi);
     case OFFSET: return ql_literal(graph, scheme->offset);
-    case BLOCK: return block_size(compiler);
+    case BLOCK: return ql_literal(graph, scheme->format.block * scheme->format.block_rows);
     case INF: return ql_literal(graph, INFINITY);
     case NOT_A_NUMBER: return ql_literal(graph, NAN);
     case YES:

@@ -24,7 +24,7 @@ static qloom_status observe_rows(const char *scheme, const float *values, int64_
 }
 
 static void observe(float first, float second) {
-    SUCCEEDS(observe_rows("range", (const float[]){first, second}, 1));
+    SUCCEEDS(observe_rows("observer.range", (const float[]){first, second}, 1));
 }
 
 static float *part(qloom_observed which) {
@@ -43,14 +43,14 @@ START_TEST(a_running_range_only_grows) {
     observe(-1, 2.5F);
     observe(NAN, 0);
     observe(NAN, NAN);
-    SUCCEEDS(observe_rows("range", NULL, 0));
+    SUCCEEDS(observe_rows("observer.range", NULL, 0));
     assert_range(0, -1, 3);
     ck_assert_ptr_null(part(QLOOM_OBSERVED_HISTORY));
 }
 END_TEST
 
 START_TEST(each_channel_has_its_own_range) {
-    const char *by_column = "range,block=channel,axis=1";
+    const char *by_column = "observer.range,block=channel,axis=1";
     start((qloom_observer){.rule = QLOOM_RUNNING_RANGE, .blocks = 2});
     SUCCEEDS(observe_rows(by_column, (const float[]){1, -5, 2, -6, 3, -7}, 3));
     SUCCEEDS(observe_rows(by_column, (const float[]){0, 9}, 1));
@@ -93,7 +93,7 @@ START_TEST(a_history_rotates_left) {
     const float after[] = {9, 3, 4, 1, 2, 7, 8, 5};
     start_history(2, 4, 0);
     memcpy(part(QLOOM_OBSERVED_HISTORY), before, sizeof before);
-    SUCCEEDS(observe_rows("range,block=token", (const float[]){-9, 1, 2, 0}, 2));
+    SUCCEEDS(observe_rows("observer.range,block=token", (const float[]){-9, 1, 2, 0}, 2));
     ck_assert_mem_eq(part(QLOOM_OBSERVED_HISTORY), after, sizeof after);
 }
 END_TEST
@@ -129,7 +129,7 @@ START_TEST(a_call_quantizes_with_what_was_observed) {
     ck_assert(result[0] == 4 && result[1] == -8);
 
     /* What the call now gives does not stand in for the next tensor's own range. */
-    const qloom_kernel range = kernel_of("range", QLOOM_CALIBRATE);
+    const qloom_kernel range = kernel_of("observer.range", QLOOM_CALIBRATE);
     SUCCEEDS(qloom_observe(&observer, &range, &call, NULL, &error));
     assert_range(0, -254, 5);
 
@@ -142,7 +142,7 @@ END_TEST
 START_TEST(a_tensor_or_kernel_that_does_not_fit_changes_nothing) {
     const float values[] = {1, 2, 3, 4};
     start((qloom_observer){.rule = QLOOM_RUNNING_RANGE, .blocks = 1});
-    REFUSES(observe_rows("range,block=token", values, 2), QLOOM_BAD_SHAPE, "has 2 blocks");
+    REFUSES(observe_rows("observer.range,block=token", values, 2), QLOOM_BAD_SHAPE, "has 2 blocks");
     REFUSES(observe_rows("bits=8", values, 2), QLOOM_BAD_ARGUMENT, "calibrate kernel");
     assert_range(0, INFINITY, -INFINITY);
 }
