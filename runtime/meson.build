@@ -5,8 +5,12 @@ core_sources = [
 ]
 
 runtime_sources = files(
+  'call.c',
   'loader.c',
+  'lookup.c',
+  'observer.c',
   'registry.c',
+  'self_test.c',
 )
 
 subdir('scheme')

@@ -14,13 +14,13 @@ support_dep = declare_dependency(
   link_with: support_library,
 )
 
+subdir('runtime')
+
 # One program for each area: its name, and its sources.
 suites = {
   # The language
 
   # The interpreter and the kernels
-
-  # The runtime
 
   # The generator and the command
 

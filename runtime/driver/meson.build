@@ -8,4 +8,5 @@ core_sources += files(
 
 # driver.h
 runtime_sources += files(
+  'absent.c',
 )

@@ -1,2 +1,8 @@
 runtime_sources += files(
+  'block.c',
+  'codebook.c',
+  'evaluate.c',
+  'interpreter.c',
+  'numbers.c',
+  'storage.c',
 )
