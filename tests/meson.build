@@ -2,6 +2,7 @@ support_deps = [files_dep, openmp, dependency('check')]
 support_library = static_library('test-support',
   files(
     'support/main.c',
+    'support/process.c',
   ),
   dependencies: support_deps,
 )
@@ -23,6 +24,9 @@ suites = {
   # The interpreter and the kernels
 
   # The generator and the command
+  'host': files('generator/host.c'),
+  'on_demand': files('generator/on_demand.c'),
+  'command': files('generator/command.c'),
 
   # Files
 

@@ -1,4 +1,5 @@
 /* qloom list: presets, built kernels and ISAs. The text is printed from the JSON report. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/cli.h"
@@ -6,8 +7,6 @@
 #include "cpu.h"
 #include "generate.h"
 #include "registry.h"
-
-enum { PAGE_WIDTH = 100 };
 
 static json_t *describe_presets(void) {
     json_t *presets = json_array();
@@ -65,19 +64,25 @@ static const char *yes_or_no(const json_t *item, const char *key) {
     return json_is_true(json_object_get(item, key)) ? "yes" : "no";
 }
 
+static int compare_names(const void *left, const void *right) {
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
+}
+
 static void print_kernels(json_t *kernels) {
-    printf("\nschemes with built-in kernels (%zu); others are compiled on demand\n",
-           json_object_size(kernels));
-    size_t column = 0;
-    for (void *at = json_object_iter(kernels); at; at = json_object_iter_next(kernels, at)) {
-        const char *name = json_object_iter_key(at);
-        if (column > 0 && column + 2 + strlen(name) > PAGE_WIDTH) {
-            putchar('\n');
-            column = 0;
-        }
-        column += (size_t)printf("  %s", name);
+    const char *names[QL_MAX_CATALOG_ENTRIES];
+    size_t count = 0;
+    for (void *at = json_object_iter(kernels); at; at = json_object_iter_next(kernels, at))
+        names[count++] = json_object_iter_key(at);
+    qsort(names, count, sizeof *names, compare_names);
+
+    printf("\nschemes with built-in kernels (%zu); others are compiled on demand\n", count);
+    const size_t rows = (count + 1) / 2;
+    for (size_t row = 0; row < rows; row++) {
+        if (row + rows < count)
+            printf("  %-44s %s\n", names[row], names[row + rows]);
+        else
+            printf("  %s\n", names[row]);
     }
-    if (column > 0) putchar('\n');
 }
 
 static void print_report(const json_t *report) {

@@ -9,6 +9,7 @@
 // clang-format off
 #define COMMANDS(X) \
     /* schemes and kernels */ \
+    X(list) X(show) X(gen) X(check) \
     \
     /* timing */ \
     \

@@ -1,0 +1,181 @@
+/* On-demand compilation and its cache. A loaded pack stays loaded, so each use is a process. */
+#include "on_demand.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "../support/process.h"
+#include "disk.h"
+
+#define UNBUILT "bits=5,block=24"
+
+static qloom_error error;
+
+/* Also asserts that lookups find generated kernels if, and only if, it says that they will. */
+static ql_ensured ensure(const char *text) {
+    qloom_scheme scheme;
+    qloom_kernel kernel;
+    ck_assert_int_eq(qloom_scheme_parse(&scheme, text, NULL), QLOOM_OK);
+    const ql_ensured result =
+        ql_ensure_kernels(&scheme, 1, 1 << QLOOM_DEQUANTIZE, 1 << QLOOM_F32, NULL, &error);
+    ck_assert(qloom_lookup(&kernel, &scheme, QLOOM_DEQUANTIZE, QLOOM_F32, NULL, NULL) == QLOOM_OK);
+    ck_assert_int_eq(strcmp(qloom_kernel_isa(&kernel), "interpreter") != 0, result == QL_ENSURED);
+    return result;
+}
+
+static pid_t start_ensuring(const char *text) {
+    const pid_t child = check_fork();
+    if (child != 0) return child;
+    ck_assert_msg(ensure(text) == QL_ENSURED, "%s", error.message);
+    _exit(0);
+}
+
+static void await(pid_t child) {
+    int status;
+    ck_assert_int_eq(waitpid(child, &status, 0), child);
+    ck_assert_int_eq(status, 0);
+}
+
+/* A compiler that leaves a file for each pack that it links. */
+static void use_counting_compiler(void) {
+    ql_write_text("counting-cc", "#!/bin/sh\n"
+                                 "case \"$*\" in *-shared*) : > linked.$$ ;; esac\n"
+                                 "exec cc \"$@\"\n");
+    setenv("QLOOM_CC", "./counting-cc", true);
+}
+
+static size_t packs_linked(void) {
+    return ql_count_paths("linked.*");
+}
+
+START_TEST(a_second_process_uses_the_private_cache) {
+    use_counting_compiler();
+    await(start_ensuring(UNBUILT));
+    await(start_ensuring(UNBUILT ",axis=0"));
+    ck_assert_uint_eq(packs_linked(), 1);
+    ck_assert_uint_eq(ql_count_paths("cache/*"), 1);
+    struct stat status;
+    ck_assert_int_eq(stat("cache", &status), 0);
+    ck_assert_int_eq(status.st_mode & 0777, 0700);
+}
+END_TEST
+
+START_TEST(another_scheme_or_flag_is_another_entry) {
+    await(start_ensuring(UNBUILT));
+    await(start_ensuring(UNBUILT ",scale=f16"));
+    setenv("QLOOM_CFLAGS", " -O1\t-DUNUSED ", true);
+    await(start_ensuring(UNBUILT));
+    ck_assert_uint_eq(ql_count_paths("cache/*.so"), 3);
+}
+END_TEST
+
+START_TEST(built_kernels_need_no_compiler) {
+    setenv("QLOOM_CC", "no-such-compiler", true);
+    ck_assert_int_eq(ensure("ggml.q4_0"), QL_ENSURED);
+    ck_assert_uint_eq(ql_count_paths("cache"), 0);
+}
+END_TEST
+
+enum { EMPTIED, TRUNCATED, ONE_BIT_FLIPPED, DAMAGES };
+
+START_TEST(a_damaged_entry_is_rebuilt) {
+    use_counting_compiler();
+    await(start_ensuring(UNBUILT));
+    glob_t entries;
+    size_t size;
+    ck_assert_int_eq(glob("cache/*.so", 0, NULL, &entries), 0);
+    char *bytes = ql_slurp(entries.gl_pathv[0], &size);
+    if (_i == EMPTIED) size = 0;
+    if (_i == TRUNCATED) size /= 2;
+    if (_i == ONE_BIT_FLIPPED) bytes[size / 2] ^= 1;
+    ck_assert(ql_replace_file(entries.gl_pathv[0], bytes, size, 0700, NULL));
+    ck_assert_int_eq(ensure(UNBUILT), QL_ENSURED);
+    ck_assert_uint_eq(packs_linked(), 2);
+}
+END_TEST
+
+START_TEST(processes_fill_one_cache_at_once) {
+    enum { PROCESSES = 4 };
+    pid_t children[PROCESSES];
+    for (int i = 0; i < PROCESSES; i++) children[i] = start_ensuring(UNBUILT);
+    for (int i = 0; i < PROCESSES; i++) await(children[i]);
+    ck_assert_uint_eq(ql_count_paths("cache/*"), 1);
+}
+END_TEST
+
+START_TEST(no_compiler_is_told_apart) {
+    setenv("QLOOM_CC", "no-such-compiler", true);
+    ck_assert_int_eq(ensure(UNBUILT), QL_NO_COMPILER);
+    ql_assert_contains(error.message, "no-such-compiler");
+    unsetenv("QLOOM_CC");
+    setenv("PATH", "/no/such/directory", true);
+    ck_assert_int_eq(ensure(UNBUILT), QL_NO_COMPILER);
+    ql_assert_contains(error.message, "install clang");
+}
+END_TEST
+
+static const struct {
+    const char *script, *message;
+} bad_compilers[] = {
+    {"#!/bin/sh\necho out of ideas >&2; exit 3\n", "status 3:\nout of ideas"},
+    {"#!/bin/sh\nkill -TERM $$\n", "killed by signal"},
+    {"#!/bin/sh\n", "wrote nothing"},
+    {"#!/bin/sh\nwhile [ $1 != -o ]; do shift; done; echo junk > \"$2\"\n", "cannot load"},
+};
+
+START_TEST(a_failing_compiler_leaves_nothing) {
+    ql_write_text("bad-cc", bad_compilers[_i].script);
+    setenv("QLOOM_CC", "./bad-cc", true);
+    ck_assert_int_eq(ensure(UNBUILT), QL_ENSURE_FAILED);
+    ql_assert_contains(error.message, bad_compilers[_i].message);
+    ck_assert_uint_eq(ql_count_paths("cache/*"), 0);
+}
+END_TEST
+
+START_TEST(a_cache_that_others_can_write_is_refused) {
+    ck_assert(mkdir("cache", 0700) == 0 && chmod("cache", 0777) == 0);
+    ck_assert_int_eq(ensure(UNBUILT), QL_ENSURE_FAILED);
+    ql_assert_contains(error.message, "chmod 700");
+}
+END_TEST
+
+START_TEST(an_odd_path_reaches_no_shell) {
+    setenv("QLOOM_CACHE", "-a b;$(touch oops)", true);
+    ck_assert_msg(ensure(UNBUILT) == QL_ENSURED, "%s", error.message);
+    ck_assert_uint_eq(ql_count_paths("-a b*/*.so"), 1);
+    ck_assert_uint_eq(ql_count_paths("oops"), 0);
+}
+END_TEST
+
+START_TEST(only_abandoned_workshops_are_swept) {
+    ck_assert(ql_make_directories("cache/qloom-workshop-old", 0700, NULL));
+    ck_assert(ql_make_directories("cache/qloom-workshop-busy", 0700, NULL));
+    ql_write_text("cache/qloom-workshop-old/log", "");
+    ck_assert_int_eq(utimes("cache/qloom-workshop-old", (struct timeval[2]){{0}}), 0);
+    ck_assert_int_eq(ensure(UNBUILT), QL_ENSURED);
+    ck_assert_uint_eq(ql_count_paths("cache/*-old"), 0);
+    ck_assert_uint_eq(ql_count_paths("cache/*-busy"), 1);
+}
+END_TEST
+
+Suite *ql_test_suite(void) {
+    Suite *suite = suite_create("on_demand");
+    TCase *tests = ql_test_case(suite, "on_demand");
+    ql_add_sandbox(tests);
+    tcase_add_test(tests, a_second_process_uses_the_private_cache);
+    tcase_add_test(tests, another_scheme_or_flag_is_another_entry);
+    tcase_add_test(tests, built_kernels_need_no_compiler);
+    tcase_add_loop_test(tests, a_damaged_entry_is_rebuilt, 0, DAMAGES);
+    tcase_add_test(tests, processes_fill_one_cache_at_once);
+    tcase_add_test(tests, no_compiler_is_told_apart);
+    tcase_add_loop_test(tests, a_failing_compiler_leaves_nothing, 0,
+                        sizeof bad_compilers / sizeof *bad_compilers);
+    tcase_add_test(tests, a_cache_that_others_can_write_is_refused);
+    tcase_add_test(tests, an_odd_path_reaches_no_shell);
+    tcase_add_test(tests, only_abandoned_workshops_are_swept);
+    return suite;
+}
