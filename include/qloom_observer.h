@@ -57,8 +57,7 @@ QLOOM_API size_t qloom_observer_floats(const qloom_observer *observer);
 QLOOM_API qloom_status qloom_observer_reset(const qloom_observer *observer, qloom_error *error);
 
 /* Observes the tensor in call->in. `kernel` calibrates the preset "observer.range" with the blocks
- * wanted, as in "observer.range,block=channel,axis=0". NaN, and an empty tensor, are passed over.
- */
+ * wanted, as in "observer.range,block=channel,axis=0". NaN and empty tensors are skipped. */
 QLOOM_API qloom_status qloom_observe(const qloom_observer *observer, const qloom_kernel *kernel,
                                      const qloom_call *call, const qloom_parallel *parallel,
                                      qloom_error *error);

@@ -23,7 +23,7 @@ endforeach
 strict = ['werror=true', 'warning_level=3', 'c_std=c99', 'cpp_std=c++11']
 header_users = {'c99': 'headers.c'}
 if add_languages('cpp', native: false, required: false)
-  header_users += {'cpp': configure_file(input: 'headers.c', output: 'headers.cpp', copy: true)}
+  header_users += {'cpp': import('fs').copyfile('headers.c', 'headers.cpp')}
 else
   warning('No C++ compiler: the public headers are NOT tested as C++')
 endif
