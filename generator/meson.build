@@ -1,5 +1,10 @@
 lua_names = ['lua5.4', 'lua-5.4', 'lua54', 'lua']
 lua_version = ['>=5.4', '<5.5']
+if not dependency(lua_names, version: lua_version, native: true, required: false).found()
+  error('qloom generates its kernels with Lua 5.4, and pkg-config does not find its headers.',
+        'Install liblua5.4-dev and pkg-config (Debian, Ubuntu) or lua-devel (Fedora).',
+        'A Python wheel needs no headers.')
+endif
 
 # From catalogs to C: all that the build itself runs.
 emitter_sources = files(

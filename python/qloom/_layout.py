@@ -81,7 +81,7 @@ class Layout:
         self._kernels: dict[tuple[str, DType, str | None], Kernel] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return find_layout, (self.scheme, self.dtype, self.shape, self.groups)
+        return Layout, (self.scheme, self.dtype, self.shape, self.groups)
 
     @functools.cached_property
     def stored_scheme(self) -> Scheme:

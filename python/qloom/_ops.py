@@ -264,8 +264,8 @@ def _quantized_dtype(dtype: Any, given: Given) -> DType:
     if dtype is not None:
         return as_float_dtype(dtype)
     scale = given.get("scale")
-    found = FLOAT32 if scale is None else as_array(scale, "scale").dtype
-    return found if found in FLOATS and not is_raw(scale) else FLOAT32
+    found = FLOAT32 if scale is None or is_raw(scale) else as_array(scale, "scale").dtype
+    return found if found in FLOATS else FLOAT32
 
 
 def _take_trailing_fields(layout: Layout, raw: Array, names: list[str], fields: Fields) -> Array:

@@ -54,7 +54,9 @@ class Observer:
         self.scheme = as_scheme(scheme)
         if self.scheme.block == "map":
             raise ValueError("observers cannot follow block=map: use calibrate on each tensor")
-        self._range_scheme = Scheme("observer.range", block=self.scheme.block, axis=self.scheme.axis)
+        self._range_scheme = Scheme(
+            "observer.range", block=self.scheme.block, axis=self.scheme.axis
+        )
         self._settings = settings
         self.reset()
 
