@@ -1,6 +1,8 @@
 support_deps = [files_dep, openmp, dependency('check')]
 support_library = static_library('test-support',
   files(
+    'support/answers.c',
+    'support/engines.c',
     'support/main.c',
     'support/process.c',
   ),
@@ -22,6 +24,10 @@ suites = {
   # The language
 
   # The interpreter and the kernels
+  'answers': files('interpreter/answers.c'),
+  'checker': files('interpreter/checker.c'),
+  'matrix': files('matrix/cells.c', 'matrix/matrix.c', 'matrix/pairs.c'),
+  'views': files('interpreter/views.c'),
 
   # The generator and the command
   'host': files('generator/host.c'),

@@ -1,6 +1,6 @@
 #include "interpreter/block.h"
 
-#include "interpreter/numbers.h"
+#include <string.h>
 
 ql_block ql_block_at(const ql_job *job, int64_t index) {
     const ql_geometry *geometry = &job->geometry;
@@ -25,7 +25,9 @@ ql_block ql_block_at(const ql_job *job, int64_t index) {
 
 static bool belongs(const ql_block *block, const ql_point *point) {
     if (block->map_axis < 0) return true;
-    return (int64_t)ql_item_bits(QLOOM_I32, block->map, point->on[block->map_axis]) == block->group;
+    int32_t group;
+    memcpy(&group, (const char *)block->map + point->on[block->map_axis] * 4, sizeof group);
+    return group == block->group;
 }
 
 bool ql_first_element(const ql_block *block, ql_point *point) {

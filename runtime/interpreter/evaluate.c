@@ -133,8 +133,6 @@ static double binary(const ql_evaluator *evaluator, const ql_node *node, double 
 
 /* ---- The graph ---- */
 
-// NOLINTBEGIN(misc-no-recursion): no deeper than the graph, which has at most QL_MAX_NODES
-
 static inline double operand(ql_evaluator *evaluator, int node) {
     bool known = evaluator->time[node] == evaluator->clock[evaluator->program.node[node].scope];
     return known ? evaluator->value[node] : ql_evaluate(evaluator, node);
@@ -198,5 +196,3 @@ double ql_evaluate(ql_evaluator *evaluator, int node) {
     evaluator->time[node] = evaluator->clock[self->scope];
     return value;
 }
-
-// NOLINTEND(misc-no-recursion)

@@ -1,0 +1,102 @@
+#include "cells.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "check/random.h"
+
+ql_cell *ql_add_cell(ql_cells *list, const char *scheme, qloom_type type) {
+    bool is_full = (list->count & (list->count - 1)) == 0; /* it doubles at each power of two */
+    if (is_full) {
+        ql_cell *grown = realloc(list->cells, (2 * list->count + 1) * sizeof *grown);
+        if (!grown) abort();
+        list->cells = grown;
+    }
+    ql_cell *cell = &list->cells[list->count++];
+    *cell = (ql_cell){.type = type};
+    snprintf(cell->scheme, sizeof cell->scheme, "%s", scheme);
+    return cell;
+}
+
+bool ql_is_scheme(const char *text) {
+    qloom_scheme scheme;
+    return qloom_scheme_parse(&scheme, text, NULL) == QLOOM_OK;
+}
+
+static void add_in_every_type(ql_cells *list, const char *scheme) {
+    for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) ql_add_cell(list, scheme, type);
+}
+
+void ql_add_presets(ql_cells *list) {
+    for (size_t i = 0; qloom_preset_name(i); i++) add_in_every_type(list, qloom_preset_name(i));
+}
+
+void ql_add_stores(ql_cells *list) {
+    static const char *const schemes[] = {
+        /* High nibble first; words with shuffled nibbles; gaps between codes. */
+        "element=nf4,block=64,axis=flat,store=(bytes=1;codes=4@0.4(2:-4))",
+        "bits=4,signed=false,block=16,zero=int,axis=0,pack_axis=-1,"
+        "store=(bytes=4;unit=u32;codes=4@0(4:4,2:16))",
+        "bits=3,block=10,scale=f16,store=(bytes=4;unit=u32;codes=3@0(10:3))",
+        /* Two slices and a scale at the end; runs of codes; several blocks to a record. */
+        "bits=6,block=32,scale=bf16,store=(bytes=26;codes=4@0(2:4,16:8)+2@16(4:2,8:8);scale=16@24)",
+        "bits=4,block=16,store=(bytes=12;codes=4@8(8:4)|4@0(2:4,4:8);scale=32@4)",
+        "element=e2m1,block=16,scale=e4m3,store=(bytes=36;codes=4@4(4:64,2:4,8:8);scale=8@0(4:8))",
+        /* Inline fields on a strided axis, an inline zero point, and one field of two inline. */
+        "bits=8,signed=false,block=8,zero=bias,scale=f16,axis=0,"
+        "store=(bytes=12;codes=8@4(8:8);scale=16@0;bias=16@2)",
+        "bits=4,signed=false,block=32,zero=int(u8),scale=e8m0,"
+        "store=(bytes=18;codes=4@2(32:4);scale=8@0;zero=8@1)",
+        "bits=2,block=64,zero=float,store=(bytes=20;codes=2@4(4:2,16:8);scale=32@0)",
+    };
+    for (size_t i = 0; i < QL_COUNT_OF(schemes); i++) add_in_every_type(list, schemes[i]);
+}
+
+/* ---- The products ---- */
+
+enum { VARIANTS = 8 };
+
+typedef struct place {
+    int bits;
+    const char *block, *store;
+} place;
+
+/* The three bits of `variant` choose the sign, the range and the zero point. */
+static bool add_variant(ql_cells *list, place at, size_t variant, ql_random *random) {
+    static const char *const scales[] = {"f32", "f16", "bf16"};
+    const char *scale = QL_PICK(random, scales);
+    qloom_type type = (qloom_type)ql_random_between(random, QLOOM_F32, QLOOM_BF16);
+    for (int strided = 0; strided < 2; strided++) {
+        /* A channel's axis is the one that its block does not run along. */
+        bool first_axis = strcmp(at.block, "channel") == 0 ? !strided : strided;
+        char text[sizeof list->cells->scheme];
+        snprintf(text, sizeof text,
+                 "bits=%d,signed=%s,range=%s,zero=%s,block=%s,store=%s,scale=%s,axis=%d", at.bits,
+                 variant & 1 ? "true" : "false", variant & 2 ? "narrow" : "full",
+                 variant & 4 ? "int" : "none", at.block, at.store, scale, first_axis ? 0 : -1);
+        if (!ql_is_scheme(text)) return false;
+        ql_cell *cell = ql_add_cell(list, text, type);
+        cell->block = at.block;
+        cell->strided = strided;
+    }
+    return true;
+}
+
+static void add_place(ql_cells *list, place at, bool whole, ql_random *random) {
+    size_t order[VARIANTS];
+    ql_shuffle(random, order, VARIANTS);
+    for (size_t i = 0; i < VARIANTS; i++)
+        if (add_variant(list, at, order[i], random) && !whole) return;
+}
+
+void ql_add_product(ql_cells *list, bool whole, uint64_t seed) {
+    static const char *const blocks[] = {"tensor", "token", "channel", "8",
+                                         "16",     "32",    "48",      "128"};
+    static const char *const stores[] = {"native", "u8", "u32"};
+    ql_random random = {seed};
+    for (int bits = 1; bits <= 8; bits++)
+        for (size_t block = 0; block < QL_COUNT_OF(blocks); block++)
+            for (size_t store = 0; store < QL_COUNT_OF(stores); store++)
+                add_place(list, (place){bits, blocks[block], stores[store]}, whole, &random);
+}

@@ -1,0 +1,25 @@
+/* The engines that a test can run on: the interpreter, then each ISA that this machine runs and
+ * the generator knows. Loop over them with tcase_add_loop_test. */
+#ifndef QL_TEST_ENGINES_H
+#define QL_TEST_ENGINES_H
+
+#include "qloom.h"
+
+int ql_engine_count(void);
+const char *ql_engine_name(int engine);
+
+/* Fails the test unless the text parses. */
+void ql_test_parse(qloom_scheme *scheme, const char *text);
+
+/* Compiles the schemes for every engine, in one pack each, for the types whose bits are set. Call
+ * it from an unchecked fixture to spare each test a run of the compiler. */
+void ql_test_compile(const char *const *texts, size_t count, unsigned types);
+
+/* The kernel of exactly that engine, compiled now if need be. It borrows the scheme. */
+qloom_kernel ql_test_kernel(int engine, const qloom_scheme *scheme, qloom_op op, qloom_type type);
+
+/* Fails the test unless the call succeeds. */
+void ql_test_run(int engine, const qloom_scheme *scheme, qloom_op op, qloom_type type,
+                 const qloom_call *call);
+
+#endif
