@@ -33,4 +33,5 @@ generator_sources = files(
 
 subdir('check')
 subdir('files')
+subdir('timing')
 subdir('cli')

@@ -12,6 +12,7 @@
     X(list) X(show) X(gen) X(check) \
     \
     /* timing */ \
+    X(bench) \
     \
     /* files */
 

@@ -1,4 +1,5 @@
 command_sources = files(
+  'bench.c',
   'check.c',
   'gen.c',
   'layout.c',
@@ -10,3 +11,6 @@ command_sources = files(
   'show.c',
   'threads.c',
 )
+if time_matmul
+  command_sources += files('bench_matmul.c')
+endif

@@ -9,7 +9,7 @@
 
 /* ---- Usage ---- */
 
-static const char *const commands[] = {"list", "show", "gen", "check"};
+static const char *const commands[] = {"list", "show", "gen", "check", "bench"};
 
 START_TEST(each_command_has_help) {
     ql_assert_contains(QL_QLOOM("--help").out, commands[_i]);
