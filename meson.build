@@ -96,5 +96,8 @@ if get_option('generator') and get_option('command')
 
   if get_option('tests') and not meson.is_subproject()
     subdir('tests')
+    if host_machine.system() == 'linux' and host_machine.cpu_family() == 'x86_64'
+      subdir('bench')
+    endif
   endif
 endif

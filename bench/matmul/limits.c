@@ -1,0 +1,95 @@
+/* What one AVX2 core can do at most: read from DRAM, and multiply and add. */
+#include <immintrin.h>
+
+#include "matmul/matmul.h"
+
+#define AVX2 __attribute__((target("avx2,fma")))
+
+enum { STREAMS = 4, CACHE_LINE = 64, PREFETCH_BYTES = 1024 };
+enum { CHAINS = 12, STEPS = 1 << 16 }; /* enough chains to hide every latency */
+
+/* X for each chain, unrolled in the text, so that the sums are sure to stay in registers. */
+#define EACH_CHAIN(X) X(0) X(1) X(2) X(3) X(4) X(5) X(6) X(7) X(8) X(9) X(10) X(11)
+
+/* Hides a value from the optimizer, which then can neither drop nor hoist what makes or uses it. */
+#define OPAQUE(vector) __asm__ volatile("" : "+x"(vector))
+
+typedef struct region {
+    const char *bytes;
+    size_t size;
+} region;
+
+/* One stream does not keep enough misses in flight. */
+AVX2 static void read_memory(void *context) {
+    const region *r = context;
+    const size_t stream_bytes = r->size / STREAMS;
+    __m256i seen = _mm256_setzero_si256();
+    for (size_t at = 0; at < stream_bytes; at += CACHE_LINE)
+        for (size_t stream = 0; stream < STREAMS; stream++) {
+            const char *line = r->bytes + stream * stream_bytes + at;
+            __builtin_prefetch(line + PREFETCH_BYTES);
+            seen |= _mm256_load_si256((const __m256i *)line) |
+                    _mm256_load_si256((const __m256i *)line + 1);
+        }
+    OPAQUE(seen);
+}
+
+#define START_CHAIN(i) sums[i] = x;
+#define STEP_CHAIN(i)                                                                              \
+    OPAQUE(x);                                                                                     \
+    sums[i] = step(sums[i], x);                                                                    \
+    OPAQUE(sums[i]);
+
+/* Applies `step` to every chain, over and over. */
+AVX2 __attribute__((always_inline)) static inline void repeat(__m256i (*step)(__m256i, __m256i)) {
+    __m256i x = _mm256_setzero_si256();
+    __m256i sums[CHAINS];
+    EACH_CHAIN(START_CHAIN)
+    for (int i = 0; i < STEPS; i++) {
+        EACH_CHAIN(STEP_CHAIN)
+    }
+}
+
+AVX2 static inline __m256i step_f32(__m256i sum, __m256i x) {
+    return (__m256i)_mm256_fmadd_ps((__m256)x, (__m256)x, (__m256)sum);
+}
+
+AVX2 static inline __m256i step_int32(__m256i sum, __m256i x) {
+    return _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, x), x));
+}
+
+AVX2 static inline __m256i step_int16(__m256i sum, __m256i x) {
+    return _mm256_add_epi16(sum, _mm256_maddubs_epi16(x, x));
+}
+
+#define PEAK(name)                                                                                 \
+    AVX2 static void peak_##name(void *context) {                                                  \
+        (void)context;                                                                             \
+        repeat(step_##name);                                                                       \
+    }
+PEAK(f32)
+PEAK(int32)
+PEAK(int16)
+
+static void enter_peak(ql_heat *heat, void (*run)(void *), int lanes, const char *name) {
+    ql_enter(&heat->race, (ql_timed){.run = run}, 2.0 * lanes * CHAINS * STEPS, "GOP/s", "limit %s",
+             name);
+}
+
+void ql_enter_limits(ql_heat *heat) {
+    const ql_problem *problem = &heat->problem;
+    if (problem->threads > 1 || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return;
+    if (problem->cold_bytes) {
+        region *r = ql_need(&heat->buffers, sizeof *r);
+        *r = (region){ql_need(&heat->buffers, problem->cold_bytes + PREFETCH_BYTES),
+                      problem->cold_bytes};
+        ql_enter(&heat->race, (ql_timed){.run = read_memory, .context = r}, (double)r->size, "GB/s",
+                 "limit dram");
+    } else if (problem->path == QL_PATH_FLOAT) {
+        enter_peak(heat, peak_f32, 8, "fma");
+    } else {
+        enter_peak(heat, peak_int32, 32, "maddubs, int32 sums");
+        enter_peak(heat, peak_int16, 32, "maddubs, int16 sums");
+    }
+}

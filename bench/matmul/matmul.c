@@ -1,0 +1,237 @@
+/* The matmul benchmark: its cases, and the targets of each. */
+#include "matmul/matmul.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { SIDE = 4096, LARGE_M = 512, COLD_BYTES = 288 << 20 };
+
+static const int64_t HEIGHTS[] = {1, 8, LARGE_M};
+static const int64_t ODD_LENGTHS[] = {576, 2880, 4304};
+static const int64_t HEAD_LENGTHS[] = {64, 128};
+static const char *const PATH_NAMES[] = {"repacked", "stored", "float"};
+
+static const double TWO_THREAD_GAIN = 1.8, SHARE_OF_ALIGNED = 0.85, REPACK_GB_PER_SECOND = 2;
+static const double OVER_STORED_GGML = 1.5, OVER_FLOAT_ONNX = 1.5, SHARE_OF_FMA = 0.75;
+
+/* The errors of two equally good roundings differ by about 1% from one sample to the next. */
+static const double SAME_ERROR = 0.98;
+
+/* Least ratios for the repacked int8 path; 0 for no target. Only `dram` applies at M = 1. */
+typedef struct targets {
+    double dram, ggml, onnx, library, program, q8_0;
+} targets;
+
+/* The cases that a format has besides the three heights at K = 4096. */
+enum { OTHER_PATHS = 1, TWO_THREADS = 2, ODD_ROWS = 4, HEAD_ROWS = 8 };
+
+typedef struct subject {
+    ql_matmul_format format;
+    targets least;
+    unsigned extras;
+} subject;
+
+/* Where ggml lacks the format, its Q4_0 stands in. */
+#define GGML(type, onnx_bits)                                                                      \
+    { #type, "ggml." #type, #type, onnx_bits, 32 }
+#define PLAIN(bits, block, onnx_bits)                                                              \
+    {                                                                                              \
+        "int" #bits "_b" #block, "bits=" #bits ",block=" #block ",scale=f16", "q4_0", onnx_bits,   \
+            block                                                                                  \
+    }
+
+static const ql_matmul_format Q8_0 = GGML(q8_0, 8);
+
+static const subject SUBJECTS[] = {
+    {GGML(q4_0, 4), {0.9, 2.3, 2, 1.3, 0.9, 0}, OTHER_PATHS | TWO_THREADS | HEAD_ROWS},
+    {PLAIN(4, 128, 4), {0.75, 2.3, 2, 1.3, 0.9, 0}, ODD_ROWS},
+    {PLAIN(4, 32, 4), {.dram = 0}, ODD_ROWS},
+    {GGML(q4_1, 0), {.dram = 0.8, .ggml = 1.5, .library = 1}, 0},
+    {GGML(q5_0, 0), {.dram = 0.8, .ggml = 1.5, .library = 1}, 0},
+    {GGML(q5_1, 0), {.dram = 0.8, .ggml = 1.5, .library = 1}, 0},
+    {GGML(q8_0, 8), {.dram = 0.8, .ggml = 1.5, .library = 1}, HEAD_ROWS},
+    {PLAIN(2, 32, 2), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(2, 128, 2), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(3, 32, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(3, 128, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(6, 32, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(6, 128, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(7, 32, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+    {PLAIN(7, 128, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+};
+
+typedef struct session {
+    const ql_bench_options *options;
+    ql_ggml pinned[QL_GGML_BUILDS], given[QL_MAX_PATHS];
+    const ql_onnx *onnx; /* NULL to go without the pinned peers */
+} session;
+
+/* Whether the problem is one that `targets` speaks of. */
+static bool is_headline(const ql_problem *p) {
+    return p->path == QL_PATH_REPACKED && p->shape.k == SIDE && p->threads == 1;
+}
+
+static bool has_odd_rows(const ql_problem *p) {
+    return p->path == QL_PATH_REPACKED && p->shape.k != SIDE;
+}
+
+#if QL_TIME_MATMUL
+/* qloom, and qloom again on whatever problem its target is measured against. */
+static void enter_own(ql_heat *heat, const targets *least) {
+    const ql_problem *p = &heat->problem;
+    ql_problem baseline = *p;
+    ql_enter_qloom(heat, p, NULL);
+    if (p->threads > 1) {
+        baseline.threads = 1;
+        ql_enter_qloom(heat, &baseline, "own on one thread");
+    } else if (has_odd_rows(p)) {
+        baseline.shape.k = SIDE;
+        ql_enter_qloom(heat, &baseline, "own at k=4096");
+    } else if (least->q8_0 && p->shape.m > 1) {
+        baseline.format = &Q8_0;
+        ql_enter_qloom(heat, &baseline, "own q8_0");
+    }
+}
+#else
+#define enter_own(heat, least) (void)Q8_0
+#define ql_enter_qloom_repack(heat) (void)0
+#endif
+
+static void enter_peers(ql_heat *heat, const session *s) {
+    const ql_named_paths *libraries = &s->options->libraries;
+    for (int i = 0; s->onnx && i < QL_GGML_BUILDS; i++)
+        ql_enter_ggml(heat, &s->pinned[i], "ggml", ql_ggml_compilers[i]);
+    if (s->onnx) ql_enter_onnx(heat, s->onnx);
+    for (size_t i = 0; i < libraries->count; i++)
+        ql_enter_ggml(heat, &s->given[i], "library", libraries->item[i].name);
+}
+
+static void enter_programs(ql_heat *heat, const ql_named_paths *programs) {
+    char key[QL_MAX_NAME];
+    snprintf(key, sizeof key, "m%d%s_gops", (int)heat->problem.shape.m,
+             heat->problem.cold_bytes ? "_cold" : "");
+    for (size_t i = 0; i < programs->count; i++)
+        ql_enter_program(&heat->race, programs->item[i].name, programs->item[i].path, key);
+}
+
+static void report_error(const ql_race *race, const char *rival) {
+    char text[QL_MAX_NAME];
+    const ql_contender *own = ql_fastest(race, "qloom");
+    const ql_contender *peer = ql_fastest(race, rival);
+    snprintf(text, sizeof text, "error of %s over ours", rival);
+    ql_report_target(text, own && peer ? peer->error / own->error : NAN, SAME_ERROR, true);
+}
+
+static void report_bandwidth(const ql_race *race, double least) {
+    const ql_contender *own = ql_fastest(race, "qloom");
+    const double rate = own ? 1e-9 * own->bytes / own->timed.seconds : NAN;
+    ql_report_target("share of the DRAM limit", rate / ql_rate(ql_fastest(race, "limit dram")),
+                     least, true);
+}
+
+static void report_headline(const ql_heat *heat, const targets *least) {
+    const ql_race *race = &heat->race;
+    const ql_matmul_format *format = heat->problem.format;
+    const int64_t m = heat->problem.shape.m;
+    if (m == 1) {
+        if (least->dram) report_bandwidth(race, least->dram);
+    } else {
+        if (least->ggml) ql_report_lead(race, "ggml", least->ggml);
+        if (least->onnx) ql_report_lead(race, "onnxruntime", least->onnx);
+        if (least->library) ql_report_lead(race, "library", least->library);
+        if (least->program && m == LARGE_M) ql_report_lead(race, "program", least->program);
+        if (least->q8_0) ql_report_lead(race, "own q8_0", least->q8_0);
+    }
+    /* Errors compare only with a peer that has the same format. */
+    if (strcmp(format->name, format->ggml_type) == 0)
+        report_error(race, "ggml");
+    else if (format->onnx_bits)
+        report_error(race, "onnxruntime");
+}
+
+static void report_targets(const ql_heat *heat, const targets *least) {
+    const ql_race *race = &heat->race;
+    const ql_problem *p = &heat->problem;
+    if (is_headline(p)) report_headline(heat, least);
+    if (p->threads > 1) ql_report_lead(race, "own on one thread", TWO_THREAD_GAIN);
+    if (has_odd_rows(p)) ql_report_lead(race, "own at k=4096", SHARE_OF_ALIGNED);
+    if (p->path == QL_PATH_STORED && p->shape.k == SIDE) {
+        ql_report_lead(race, "ggml", OVER_STORED_GGML);
+        report_error(race, "ggml");
+    }
+    if (p->path == QL_PATH_FLOAT) {
+        if (p->shape.m == 1) ql_report_lead(race, "onnxruntime", OVER_FLOAT_ONNX);
+        if (p->shape.m == LARGE_M) ql_report_lead(race, "limit fma", SHARE_OF_FMA);
+        report_error(race, "onnxruntime");
+    }
+}
+
+static void run_case(const session *s, const subject *subject, ql_problem problem) {
+    ql_heat heat = {.problem = problem};
+    snprintf(heat.race.name, sizeof heat.race.name, "%s %s m=%d k=%d threads=%d%s",
+             problem.format->name, PATH_NAMES[problem.path], (int)problem.shape.m,
+             (int)problem.shape.k, problem.threads, problem.cold_bytes ? " cold" : "");
+    if (!ql_selected(s->options, heat.race.name)) return;
+
+    ql_heat_open(&heat);
+    enter_own(&heat, &subject->least);
+    enter_peers(&heat, s);
+    ql_enter_limits(&heat);
+    ql_run_race(&heat.race, (ql_effort){s->options->rounds, 20e-3});
+    if (is_headline(&problem) && subject->least.program)
+        enter_programs(&heat, &s->options->programs);
+    ql_report_race(&heat.race, true);
+    report_targets(&heat, &subject->least);
+    ql_heat_close(&heat);
+}
+
+/* At M = 1 a model's weights come from DRAM. Rows as short as a head's are a KV cache's. */
+static void run_heights(const session *s, const subject *subject, ql_path path, int64_t k) {
+    const bool is_cache = k <= HEAD_LENGTHS[QL_COUNT(HEAD_LENGTHS) - 1];
+    for (size_t i = 0; i < QL_COUNT(HEIGHTS); i++) {
+        const size_t cold_bytes = HEIGHTS[i] == 1 && !is_cache ? COLD_BYTES : 0;
+        run_case(s, subject,
+                 (ql_problem){&subject->format, path, {HEIGHTS[i], SIDE, k}, 1, cold_bytes});
+    }
+}
+
+static void run_repack(const session *s, const subject *subject) {
+    ql_heat heat = {
+        .problem = {&subject->format, QL_PATH_REPACKED, {1, SIDE, SIDE}, 1, COLD_BYTES}};
+    snprintf(heat.race.name, sizeof heat.race.name, "%s repack", subject->format.name);
+    if (!ql_selected(s->options, heat.race.name)) return;
+
+    ql_enter_qloom_repack(&heat);
+    ql_run_race(&heat.race, (ql_effort){s->options->rounds, 0});
+    ql_report_race(&heat.race, true);
+    ql_report_target("GB/s", ql_rate(ql_fastest(&heat.race, "qloom")), REPACK_GB_PER_SECOND, true);
+    ql_heat_close(&heat);
+}
+
+static void run_subject(const session *s, const subject *subject) {
+    run_heights(s, subject, QL_PATH_REPACKED, SIDE);
+    if (subject->extras & OTHER_PATHS) {
+        run_heights(s, subject, QL_PATH_STORED, SIDE);
+        run_heights(s, subject, QL_PATH_FLOAT, SIDE);
+    }
+    if (subject->extras & TWO_THREADS)
+        run_case(s, subject,
+                 (ql_problem){&subject->format, QL_PATH_REPACKED, {LARGE_M, SIDE, SIDE}, 2, 0});
+    for (size_t i = 0; subject->extras & ODD_ROWS && i < QL_COUNT(ODD_LENGTHS); i++)
+        run_heights(s, subject, QL_PATH_REPACKED, ODD_LENGTHS[i]);
+    for (size_t i = 0; subject->extras & HEAD_ROWS && i < QL_COUNT(HEAD_LENGTHS); i++)
+        run_heights(s, subject, QL_PATH_STORED, HEAD_LENGTHS[i]);
+    run_repack(s, subject);
+}
+
+void ql_bench_matmul(const ql_bench_options *options) {
+    session s = {.options = options};
+    if (options->peers) {
+        for (int i = 0; i < QL_GGML_BUILDS; i++)
+            s.pinned[i] = ql_ggml_open_pinned(options->peers, ql_ggml_compilers[i]);
+        s.onnx = ql_onnx_open(options->peers);
+    }
+    for (size_t i = 0; i < options->libraries.count; i++)
+        s.given[i] = ql_ggml_open(NULL, options->libraries.item[i].path);
+    for (size_t i = 0; i < QL_COUNT(SUBJECTS); i++) run_subject(&s, &SUBJECTS[i]);
+}
