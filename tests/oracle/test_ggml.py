@@ -1,0 +1,104 @@
+"""The ggml presets, through the command, against ggml's reference quantizers built without FMA."""
+
+import ctypes
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"]
+BLOCK = 32
+SHAPE = (67, 13 * BLOCK)  # no whole number of any kernel's tiles
+BLOCKS = SHAPE[0] * SHAPE[1] // BLOCK
+
+
+def output_of(*command, **environment):
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def reference():
+    """Calls one of ggml's row functions."""
+    peers = output_of(ROOT / "bench/peers", "reference").strip()
+    library = ctypes.CDLL(f"{peers}/reference.so")
+
+    def call(name, source, target):
+        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (source, target))
+        library[name](*pointers, ctypes.c_int64(BLOCKS * BLOCK))
+        return target
+
+    return call
+
+
+@pytest.fixture(params=["native", "portable", "interpreter"])
+def qloom(request):
+    cap = {} if request.param == "native" else {"QLOOM_ISA": request.param}
+    return lambda *arguments: output_of(ROOT / "build/qloom", *arguments, **cap)
+
+
+def random_values(rng):
+    """From scales that are subnormal in f16 to ones near its top."""
+    return rng.standard_normal((BLOCKS, BLOCK)) * 10 ** rng.uniform(-7, 4, (BLOCKS, 1))
+
+
+def ties(rng):
+    """Multiples of half a step, in blocks whose ends give that step in one type or another."""
+    ends = np.array([(-8, 7), (-7, 8), (-16, 15), (-15, 16), (-8, 8), (-127, 127), (0, 15)])
+    low, high = rng.choice(ends, BLOCKS).T[:, :, None]
+    halves = rng.integers(2 * low, 2 * high, (BLOCKS, BLOCK), endpoint=True)
+    halves[:, :1], halves[:, 1:2] = 2 * low, 2 * high
+    step = rng.choice([1, 0.125, 0.1, 3, 0.007], (BLOCKS, 1))
+    return rng.permuted(halves, axis=1) * step / 2
+
+
+def beside_ties(rng):
+    values = ties(rng).astype(np.float32)
+    nudged = np.nextafter(values, rng.choice(np.float32([-np.inf, np.inf]), values.shape))
+    return np.where(rng.random(values.shape) < 0.5, values, nudged)
+
+
+def bf16_values(rng):
+    """With so few digits, equal extremes and exact ties come by themselves."""
+    bits = rng.standard_normal((BLOCKS, BLOCK), np.float32).view(np.uint32)
+    return (bits & np.uint32(0xFFFF0000)).view(np.float32)
+
+
+def signed_zeros(rng):
+    """Blocks of zeros alone, and blocks whose minimum or maximum is a zero of either sign."""
+    zeros = rng.choice([0.0, -0.0], (BLOCKS, BLOCK))
+    others = np.abs(random_values(rng)) * rng.choice([-1, 1], (BLOCKS, 1))
+    return np.where(rng.random(zeros.shape) < rng.choice([0, 0.1, 0.9], (BLOCKS, 1)), others, zeros)
+
+
+def tensor_bytes(path, name):
+    contents = path.read_bytes()
+    start = 8 + int.from_bytes(contents[:8], "little")
+    begin, end = json.loads(contents[8:start])[name]["data_offsets"]
+    return np.frombuffer(contents[start + begin : start + end], np.uint8)
+
+
+@pytest.mark.parametrize("make", [random_values, ties, beside_ties, bf16_values, signed_zeros])
+@pytest.mark.parametrize("kind", TYPES)
+def test_same_bytes_and_values(qloom, reference, tmp_path, kind, make):
+    x = make(np.random.default_rng(1618)).astype(np.float32).reshape(SHAPE)
+    source, quantized, restored = (tmp_path / name for name in ("x.npy", "q.safetensors", "y.npy"))
+    np.save(source, x)
+    qloom("quantize", source, "-s", f"ggml.{kind}", "-o", quantized)
+    qloom("dequantize", quantized, "-o", restored)
+
+    data = tensor_bytes(quantized, "x.data")
+    filler = np.full(x.nbytes, 0xA5, np.uint8)
+    expected, beyond = np.split(reference(f"quantize_row_{kind}_ref", x, filler), [data.size])
+    assert (beyond == 0xA5).all(), "ggml writes more bytes"
+    np.testing.assert_array_equal(data.reshape(BLOCKS, -1), expected.reshape(BLOCKS, -1))
+
+    values = reference(f"dequantize_row_{kind}", expected, np.empty_like(x))
+    np.testing.assert_array_equal(np.load(restored).view(np.uint32), values.view(np.uint32))
