@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -165,10 +166,13 @@ def as_bytes(value: Any, name: str) -> Array:
 
 def as_shape(shape: Any) -> Shape:
     """A sequence of extents, or one, as a tuple of ints."""
-    extents = np.atleast_1d(as_array(shape, "shape"))
-    if extents.ndim > 1 or (extents.size and (extents.dtype.kind not in "iu" or extents.min() < 0)):
-        raise ValueError(f"shape must be a sequence of integers, none negative, not {shape!r}")
-    return tuple(extents.tolist())
+    try:
+        extents = tuple(map(operator.index, (shape,) if isinstance(shape, int) else shape))
+        if all(0 <= extent <= sys.maxsize for extent in extents):
+            return extents
+    except TypeError:
+        pass
+    raise ValueError(f"shape must be a sequence of integers, none negative, not {shape!r}")
 
 
 def dense(array: Array) -> Array:

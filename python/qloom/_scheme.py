@@ -64,6 +64,7 @@ class Scheme:
             raise ValueError("this scheme's levels are given at run time: use Quantized.levels")
         by_code = np.empty(_core.levels(self._handle, bytearray()), np.float32)
         _core.levels(self._handle, by_code)
+        codes: Array
         if traits["is_integer"]:
             codes = np.arange(traits["lo"], traits["hi"] + 1)
         else:
