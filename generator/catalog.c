@@ -101,16 +101,16 @@ static qloom_status add_scheme(ql_catalog *catalog, const char *name, const char
     return find_entry(catalog, label) ? QLOOM_OK : append(catalog, &entry, error);
 }
 
-/* In "a = b", a is a preset's name unless it is a key, or b is a value and so a misspelt key. */
+/* "a = b" defines a preset if b starts as a scheme does. Otherwise a is a key, maybe misspelt. */
 static bool is_definition(const ql_catalog *catalog, ql_span name, ql_span body) {
-    if (!body.at || ql_find_word(name, ql_key_names) >= 0) return false;
+    if (ql_find_word(name, ql_key_names) >= 0) return false;
     ql_span first = ql_split(&body, ',');
     const ql_span word = ql_split(&first, '=');
-    if (first.at || ql_find_preset(word) || find_entry(catalog, ql_lowered(word).text)) return true;
-    ql_guess guess = {.word = name};
-    ql_offer_words(&guess, ql_key_names);
-    return !guess.best.at && !ql_is_blank(word) && !ql_is_digit(*word.at) && !ql_is(word, "true") &&
-           !ql_is(word, "false");
+    if (first.at || memchr(name.at, '.', (size_t)(name.end - name.at))) return true;
+    if (ql_find_preset(word) || find_entry(catalog, ql_lowered(word).text)) return true;
+    ql_guess key = {.word = name};
+    ql_offer_words(&key, ql_key_names);
+    return !key.best.at && ql_guess_preset(word).best.at;
 }
 
 static bool is_preset_name(ql_span name) {

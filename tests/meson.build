@@ -22,6 +22,10 @@ subdir('runtime')
 # One program for each area: its name, and its sources.
 suites = {
   # The language
+  'scheme': files('language/scheme.c'),
+  'formulas': files('language/formulas.c'),
+  'default_recipe': files('language/default_recipe.c'),
+  'catalog': files('language/catalog.c'),
 
   # The interpreter and the kernels
   'answers': files('interpreter/answers.c'),

@@ -3,6 +3,8 @@
 
 #include "scheme/formula.h"
 
+enum { MAX_CHOICES = 16 };
+
 static const char *const flag_words[] = {"false", "true", NULL};
 
 int ql_find_option(const ql_settings *settings, ql_span name) {
@@ -37,7 +39,8 @@ bool ql_set_option(ql_option *option, ql_span value, qloom_error *error) {
 }
 
 static bool are_distinct_words(ql_span choices) {
-    while (choices.at) {
+    for (int count = 0; choices.at; count++) {
+        if (count == MAX_CHOICES) return false;
         ql_span choice = ql_split(&choices, '|');
         const ql_span word = ql_take_word(&choice);
         if (ql_is_blank(word) || word.end - word.at > QL_MAX_NAME || !ql_is_blank(choice) ||
@@ -58,7 +61,7 @@ static bool declare(ql_settings *settings, ql_span value) {
              ql_find_option(settings, name) >= 0)
         problem = "the name is taken; choose another";
     else if (others.at && !are_distinct_words(value))
-        problem = "choices are different words with | between them";
+        problem = "choices are up to 16 different words with | between them";
     if (problem)
         return ql_refuse(settings->error, "option '%s': %s", ql_quote(declaration).text, problem);
     if (settings->option_count == QL_MAX_OPTIONS)

@@ -47,10 +47,7 @@ static bool refuse_key(const ql_settings *settings, ql_span name) {
 }
 
 static bool refuse_preset(const ql_settings *settings, ql_span name) {
-    ql_guess guess = {.word = name};
-    for (const ql_preset *preset = ql_presets; preset->name; preset++)
-        ql_offer(&guess, ql_span_of(preset->name));
-
+    const ql_guess guess = ql_guess_preset(name);
     ql_writer out = ql_message(settings->error);
     ql_print(&out, "unknown preset '%s'", ql_quote(name).text);
     ql_print_guess(&out, &guess);
@@ -86,6 +83,13 @@ static bool read_item(reader *from, ql_span item) {
     if (ql_is_blank(item))
         return ql_refuse(settings->error, "'%s' needs a value: write %s=VALUE", ql_quote(name).text,
                          ql_quote(name).text);
+
+    ql_span beyond = item;
+    ql_split(&beyond, '=');
+    if (beyond.at)
+        return ql_refuse(settings->error,
+                         "%s=%s: put commas between keys, and parentheses around formulas",
+                         ql_quote(name).text, ql_quote(item).text);
 
     ql_skip_blanks(&item);
     if (key < 0) return ql_set_option(&settings->option[option], item, settings->error);

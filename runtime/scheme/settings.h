@@ -92,6 +92,7 @@ extern const ql_preset ql_presets[];
 
 /* The text of a built-in preset, or NULL. */
 const char *ql_find_preset(ql_span name);
+ql_guess ql_guess_preset(ql_span name);
 
 /* ---- The parts, each of which may look at those before it, and prints its canonical keys ---- */
 

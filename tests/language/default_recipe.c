@@ -1,0 +1,136 @@
+/* The default recipe's promises, for every kind of element, zero and scale, on the interpreter. */
+#include <float.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "language.h"
+
+enum { LENGTH = 8 };
+
+static void run(const char *text, qloom_op op, qloom_call call) {
+    static const float table[] = {-3, -0.5F, 0, 2};
+    const qloom_lookup_options options = {.size = sizeof options, .isa = "interpreter"};
+    qloom_kernel kernel;
+    call.size = sizeof call;
+    call.shape = (qloom_shape){1, {LENGTH}};
+    if (parsed(text)->format.table_size > 0) call.field[QLOOM_TABLE] = (void *)table;
+    SUCCEEDS(qloom_lookup(&kernel, scheme_of(text), op, QLOOM_F32, &options, &error));
+    SUCCEEDS(qloom_run(&kernel, &call, NULL, &error));
+}
+
+static const char *const kinds[] = {"bits=8",
+                                    "bits=2,range=full",
+                                    "bits=4,signed=false",
+                                    "bits=16",
+                                    "bits=1",
+                                    "bits=1,zero=int",
+                                    "bits=4,zero=int",
+                                    "bits=16,signed=false,zero=int(i32)",
+                                    "element=e4m3",
+                                    "element=e5m2",
+                                    "element=e2m1",
+                                    "element=nf4",
+                                    "element=table,bits=2",
+                                    "element=apot(4:2)",
+                                    "bits=4,zero=float",
+                                    "bits=16,signed=false,zero=float",
+                                    "bits=4,signed=false,zero=bias",
+                                    "bits=8,zero=bias",
+                                    "element=nf4,zero=bias",
+                                    "element=table,bits=2,zero=bias"};
+
+static const float hard_blocks[][LENGTH] = {
+    {0},
+    {FLT_MAX, -FLT_MAX, 1},
+    {FLT_MAX, FLT_MAX, FLT_MAX, FLT_MAX, FLT_MAX, FLT_MAX, FLT_MAX, 3e38F},
+    {-FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX, -FLT_MAX, -3e38F},
+    {65504, -65504},
+    {65504, 65504, 65504, 65504, 65504, 65504, 65504, 60000},
+    {1e-38F, -1e-38F, 1e-45F},
+    {NAN, INFINITY, -INFINITY, 1},
+    {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN},
+};
+
+/* Derives the parameters from one block, then decodes the lowest and highest codes with them. */
+static void check_extremes(const char *text, const float *block, float limit) {
+    static const float extremes[LENGTH] = {-INFINITY, INFINITY};
+    uint64_t scale = 0, zero = 0;
+    uint8_t data[2 * LENGTH];
+    float decoded[LENGTH];
+    char unscaled[128];
+    const qloom_call calibration = {.in = block, .field = {&scale, &zero}};
+    run(text, QLOOM_CALIBRATE, calibration);
+
+    uint64_t unused[2];
+    (void)snprintf(unscaled, sizeof unscaled, "%s,recipe=(scale = 1; q = x)", text);
+    run(unscaled, QLOOM_QUANTIZE,
+        (qloom_call){.in = extremes, .out = data, .field = {unused, unused + 1}});
+    run(text, QLOOM_DEQUANTIZE, (qloom_call){.in = data, .out = decoded, .field = {&scale, &zero}});
+    ck_assert_msg(fabsf(decoded[0]) <= limit && fabsf(decoded[1]) <= limit,
+                  "%s on [%g, %g, ...] decodes to %g and %g", text, block[0], block[1], decoded[0],
+                  decoded[1]);
+}
+
+START_TEST(every_code_decodes_finite) {
+    static const char *const scales[] = {"f32", "f16", "bf16", "f64", "e4m3", "e8m0"};
+    static const float limits[] = {FLT_MAX, 65519.996F, 0x1.FEFFFEp127F};
+    const bool shares_type = strstr(kinds[_i], "float") || strstr(kinds[_i], "bias");
+    for (int scale = 0; scale < COUNT(scales) - 2 * shares_type; scale++) {
+        for (int input = QLOOM_F32; input <= QLOOM_BF16; input++) {
+            char text[96];
+            (void)snprintf(text, sizeof text, "%s,scale=%s,input=%s", kinds[_i], scales[scale],
+                           qloom_type_name((qloom_type)input));
+            for (int i = 0; i < COUNT(hard_blocks); i++)
+                check_extremes(text, hard_blocks[i], limits[input]);
+        }
+    }
+}
+END_TEST
+
+START_TEST(zeros_stay_zeros_and_can_learn) {
+    const float zeros[LENGTH] = {0, -0.0F}, gradient[LENGTH] = {1, 2, 3, 4, 5, 6, 7, 8};
+    float out[LENGTH];
+    run(kinds[_i], QLOOM_FAKE_QUANT, (qloom_call){.in = zeros, .out = out});
+    for (int i = 0; i < LENGTH; i++) ck_assert_float_eq(out[i], 0);
+    run(kinds[_i], QLOOM_FAKE_QUANT_GRAD, (qloom_call){.in = zeros, .grad = gradient, .out = out});
+    ck_assert_mem_eq(out, gradient, sizeof out);
+}
+END_TEST
+
+static const struct {
+    const char *text;
+    float in[LENGTH], out[LENGTH];
+} answers[] = {
+    {"bits=4", {7, 0.5F, 1.5F, -2.5F, NAN, INFINITY, -INFINITY}, {7, 0, 2, -2, 0, 7, -7}},
+    {"bits=4,signed=false", {7, 0.5F, 1.5F, -2.5F, NAN, -INFINITY}, {7, 0, 2, -2, 0, -8}},
+    {"bits=4,zero=int", {-1, 14, 0.5F, 1.5F, 2.5F, NAN, INFINITY}, {-1, 14, 0, 2, 2, 0, 14}},
+    {"bits=2,zero=int", {6, 3, 3, 3, 3, 3, 3, 5}, {6, 4, 4, 4, 4, 4, 4, 4}},
+    {"bits=2,signed=false,zero=float",
+     {-0.25F, 2.75F, 0.4F},
+     {-0.25F, 2.75F, 0.75F, -0.25F, -0.25F, -0.25F, -0.25F, -0.25F}},
+    {"bits=2,zero=bias",
+     {10, 16, 12.5F, 13.5F, 10, 10, 10, INFINITY},
+     {10, 16, 12, 14, 10, 10, 10, 16}},
+    {"bits=2,zero=bias", {5, 5, 5, 5, 5, 5, 5, 5}, {5, 5, 5, 5, 5, 5, 5, 5}},
+    {"bits=1", {1, -2, 3, -6, 0, -0.0F, NAN, -INFINITY}, {2, -2, 2, -2, 2, 2, 2, -2}},
+    {"bits=4,scale=e8m0", {7.5F, 3}, {8, 4}},
+    {"element=e2m1", {12, 5, -7, 0.5F, INFINITY}, {12, 4, -8, 0, 12}},
+    {"element=table(-4:0:1:2)", {4, -4, 1.1F, -INFINITY, NAN}, {4, -8, 2, -8, 0}},
+    {"element=apot(4:2),signed=false", {48, 5, 13, -1, 34.6F}, {48, 4, 12, 0, 36}},
+};
+
+START_TEST(known_answer) {
+    float out[LENGTH];
+    run(answers[_i].text, QLOOM_FAKE_QUANT, (qloom_call){.in = answers[_i].in, .out = out});
+    for (int i = 0; i < LENGTH; i++) ck_assert_float_eq(out[i], answers[_i].out[i]);
+}
+END_TEST
+
+Suite *ql_test_suite(void) {
+    Suite *suite = suite_create("default_recipe");
+    TCase *promises = ql_test_case(suite, "promises");
+    tcase_add_loop_test(promises, every_code_decodes_finite, 0, COUNT(kinds));
+    tcase_add_loop_test(promises, zeros_stay_zeros_and_can_learn, 0, COUNT(kinds));
+    tcase_add_loop_test(promises, known_answer, 0, COUNT(answers));
+    return suite;
+}
