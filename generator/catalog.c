@@ -106,11 +106,11 @@ static bool is_definition(const ql_catalog *catalog, ql_span name, ql_span body)
     if (ql_find_word(name, ql_key_names) >= 0) return false;
     ql_span first = ql_split(&body, ',');
     const ql_span word = ql_split(&first, '=');
-    if (first.at || memchr(name.at, '.', (size_t)(name.end - name.at))) return true;
+    if (first.at || strchr(ql_lowered(name).text, '.')) return true;
     if (ql_find_preset(word) || find_entry(catalog, ql_lowered(word).text)) return true;
     ql_guess key = {.word = name};
     ql_offer_words(&key, ql_key_names);
-    return !key.best.at && ql_guess_preset(word).best.at;
+    return !key.best.at && strpbrk(ql_lowered(word).text, "._") && ql_guess_preset(word).best.at;
 }
 
 static bool is_preset_name(ql_span name) {

@@ -13,6 +13,7 @@ static void run(const char *text, qloom_op op, qloom_call call) {
     qloom_kernel kernel;
     call.size = sizeof call;
     call.shape = (qloom_shape){1, {LENGTH}};
+    if (parsed(text)->zero == QL_ZERO_NONE) call.field[QLOOM_ZERO] = NULL;
     if (parsed(text)->format.table_size > 0) call.field[QLOOM_TABLE] = (void *)table;
     SUCCEEDS(qloom_lookup(&kernel, scheme_of(text), op, QLOOM_F32, &options, &error));
     SUCCEEDS(qloom_run(&kernel, &call, NULL, &error));
