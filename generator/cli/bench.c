@@ -124,17 +124,10 @@ static qloom_status time_scheme(ql_bench *bench, const ql_catalog_entry *entry, 
     return status;
 }
 
-/* All at once, as the compiler takes longer to start than to compile a kernel. */
 static int compile_kernels(const ql_bench *bench, const ql_catalog *catalog) {
-    qloom_scheme *schemes = calloc(catalog->count, sizeof *schemes);
-    if (!schemes) return ql_complain("out of memory");
-    for (size_t i = 0; i < catalog->count; i++) schemes[i] = catalog->entries[i].scheme;
     qloom_error error;
-    ql_ensured result = QL_ENSURED;
-    for (size_t i = 0; i < bench->isa_count && result == QL_ENSURED; i++)
-        result = ql_ensure_kernels(schemes, catalog->count, bench->ops, bench->types,
-                                   bench->isas[i], &error);
-    free(schemes);
+    const ql_ensured result =
+        ql_ensure_catalog(catalog, bench->ops, bench->types, bench->isas, bench->isa_count, &error);
     if (result == QL_NO_COMPILER) ql_warn("%s", error.message);
     return result == QL_ENSURE_FAILED ? ql_complain("%s", error.message) : QL_EXIT_OK;
 }

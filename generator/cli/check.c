@@ -42,17 +42,9 @@ static int select_isas(const ql_arguments *arguments, campaign *campaign) {
 }
 
 static int ensure_kernels(const campaign *campaign) {
-    const size_t count = campaign->catalog.count;
-    qloom_scheme *schemes = calloc(count, sizeof *schemes);
-    if (!schemes) return ql_complain("out of memory");
-    for (size_t i = 0; i < count; i++) schemes[i] = campaign->catalog.entries[i].scheme;
     qloom_error error;
-    ql_ensured result = QL_ENSURED;
-    for (size_t i = 0; i < campaign->isa_count && result == QL_ENSURED; i++) {
-        result = ql_ensure_kernels(schemes, count, campaign->ops, campaign->types,
-                                   campaign->isas[i], &error);
-    }
-    free(schemes);
+    const ql_ensured result = ql_ensure_catalog(&campaign->catalog, campaign->ops, campaign->types,
+                                                campaign->isas, campaign->isa_count, &error);
     return result == QL_ENSURED ? QL_EXIT_OK : ql_complain("%s", error.message);
 }
 

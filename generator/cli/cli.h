@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "catalog.h"
+#include "on_demand.h"
 
 enum { QL_EXIT_OK, QL_EXIT_FAILURE /* bad input, or a failed check */, QL_EXIT_USAGE };
 
@@ -97,6 +98,10 @@ int ql_select_schemes(const ql_arguments *arguments, ql_catalog *catalog);
 
 /* --op and --type as sets of bits; everything if absent. */
 int ql_select_kernels(const ql_arguments *arguments, unsigned *ops, unsigned *types);
+
+/* ql_ensure_kernels for a whole catalog, on each of the ISAs. It reports nothing. */
+ql_ensured ql_ensure_catalog(const ql_catalog *catalog, unsigned ops, unsigned types,
+                             const char *const *isas, size_t isa_count, qloom_error *error);
 
 /* ---- threads.c ---- */
 

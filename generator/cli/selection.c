@@ -1,4 +1,5 @@
 /* The schemes, operations and float types that a command line asks for. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/cli.h"
@@ -73,4 +74,19 @@ int ql_select_kernels(const ql_arguments *arguments, unsigned *ops, unsigned *ty
     *types = QL_ALL_TYPES;
     const int status = read_set(arguments, "op", op_name, ops);
     return status == QL_EXIT_OK ? read_set(arguments, "type", float_type_name, types) : status;
+}
+
+ql_ensured ql_ensure_catalog(const ql_catalog *catalog, unsigned ops, unsigned types,
+                             const char *const *isas, size_t isa_count, qloom_error *error) {
+    qloom_scheme *schemes = calloc(catalog->count, sizeof *schemes);
+    if (!schemes) {
+        *error = (qloom_error){"out of memory"};
+        return QL_ENSURE_FAILED;
+    }
+    for (size_t i = 0; i < catalog->count; i++) schemes[i] = catalog->entries[i].scheme;
+    ql_ensured result = QL_ENSURED;
+    for (size_t i = 0; i < isa_count && result == QL_ENSURED; i++)
+        result = ql_ensure_kernels(schemes, catalog->count, ops, types, isas[i], error);
+    free(schemes);
+    return result;
 }
