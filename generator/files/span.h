@@ -1,0 +1,23 @@
+/* Moves parts of tensors between files and memory, where they are row-major and little-endian. */
+#ifndef QL_SPAN_H
+#define QL_SPAN_H
+
+#include "files/tensor_file.h"
+
+/* Bytes [first, first + bytes) of a tensor, in whole elements; all of one that is column-major. */
+typedef struct ql_span {
+    const ql_tensor *tensor;
+    int64_t first, bytes;
+    bool f64_as_f32; /* the tensor is f64, and memory holds f32, in half as many bytes */
+} ql_span;
+
+bool ql_read_span(const ql_span *span, void *memory, const qloom_parallel *parallel,
+                  qloom_error *error);
+bool ql_write_span(const ql_span *span, const void *memory, const qloom_parallel *parallel,
+                   qloom_error *error);
+
+/* The index of the first NaN or infinity among aligned floats, or -1. */
+int64_t ql_find_nonfinite(const void *floats, qloom_type type, int64_t count,
+                          const qloom_parallel *parallel);
+
+#endif
