@@ -40,6 +40,10 @@ suites = {
   'bench': files('generator/bench.c'),
 
   # Files
+  'containers': files('files/containers.c', 'files/fixture.c'),
+  'slabs': files('files/slabs.c', 'files/fixture.c'),
+  'gguf': files('files/gguf.c', 'files/fixture.c'),
+  'file_commands': files('files/commands.c', 'files/fixture.c'),
 
   # Frameworks
 

@@ -14,7 +14,8 @@
     /* timing */ \
     X(bench) \
     \
-    /* files */
+    /* files */ \
+    X(quantize) X(dequantize)
 
 // clang-format on
 

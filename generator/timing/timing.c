@@ -6,7 +6,7 @@
 /* Below this a reading says more about the clock than about the run. */
 static const double CLOCK_RESOLUTION = 1e-7;
 
-static double now(void) {
+double ql_now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
@@ -15,9 +15,9 @@ static double now(void) {
 static void take_turn(ql_timed *timed, double batch_seconds) {
     const long runs = 1 + (long)(batch_seconds / fmax(timed->seconds, CLOCK_RESOLUTION));
     if (runs > 1) timed->run(timed->context); /* wins the cache back from the previous turn */
-    const double start = now();
+    const double start = ql_now();
     for (long i = 0; i < runs; i++) timed->run(timed->context);
-    timed->seconds = fmin(timed->seconds, (now() - start) / (double)runs);
+    timed->seconds = fmin(timed->seconds, (ql_now() - start) / (double)runs);
 }
 
 void ql_time(ql_timed *timed, size_t count, ql_effort effort) {

@@ -15,6 +15,9 @@ typedef struct ql_effort {
     double batch_seconds; /* runs shorter than this are timed in batches that fill it */
 } ql_effort;
 
+/* Seconds on a clock that never goes back. */
+double ql_now(void);
+
 /* In each round they all take a turn, so that a machine whose speed drifts treats them alike. */
 void ql_time(ql_timed *timed, size_t count, ql_effort effort);
 

@@ -1,0 +1,166 @@
+/* GGUF, from a file made byte by byte, through the real command. */
+#include "files/gguf.h"
+
+#include <stdlib.h>
+
+#include "files/containers.h"
+#include "files/memory.h"
+#include "fixture.h"
+
+/* What the tests vary. All zeros is a sound file. */
+typedef struct variant {
+    uint64_t version, more_tensors, more_words, word_type, alignment;
+    uint64_t more_rank, more_columns, type, more_offset;
+    const char *second_key, *cause;
+} variant;
+
+static uint64_t either(uint64_t chosen, uint64_t usual) {
+    return chosen ? chosen : usual;
+}
+
+static void put_string(FILE *file, const char *text) {
+    ql_put_integer(file, strlen(text), 8);
+    fputs(text, file);
+}
+
+static void put_key(FILE *file, const char *key, ql_gguf_type type, uint64_t value, size_t width) {
+    put_string(file, key);
+    ql_put_integer(file, type, 4);
+    ql_put_integer(file, value, width);
+}
+
+/* One Q4_0 tensor of 1 x 256, whose blocks have scale 2 and codes 9 (first half) and 5. */
+static void put_gguf(const variant *with) {
+    FILE *file = ql_need(fopen("in.gguf", "wb"));
+    fputs("GGUF", file);
+    ql_put_integer(file, either(with->version, 3), 4);
+    ql_put_integer(file, 1 + with->more_tensors, 8);
+    ql_put_integer(file, 3, 8);
+    put_key(file, "general.alignment", QL_GGUF_U32, either(with->alignment, 64), 4);
+    put_key(file, with->second_key ? with->second_key : "bias", QL_GGUF_I16, (uint64_t)-7, 2);
+    put_key(file, "words", QL_GGUF_ARRAY, either(with->word_type, QL_GGUF_STRING), 4);
+    ql_put_integer(file, 2 + with->more_words, 8);
+    put_string(file, "warp");
+    put_string(file, "weft");
+
+    put_string(file, "w.weight");
+    ql_put_integer(file, 2 + with->more_rank, 4);
+    ql_put_integer(file, 256 + with->more_columns, 8);
+    ql_put_integer(file, 1, 8);
+    ql_put_integer(file, either(with->type, 2), 4);
+    ql_put_integer(file, with->more_offset, 8);
+    while (ftell(file) % 64) fputc(0, file);
+    for (int i = 0; i < 8 * 18; i++) fputc(i % 18 == 0 ? 0 : i % 18 == 1 ? 0x40 : 0x59, file);
+    ck_assert_int_eq(fclose(file), 0);
+}
+
+static void assert_decoded(const char *path) {
+    float expected[256];
+    for (int i = 0; i < 256; i++) expected[i] = i % 32 < 16 ? 2 : -6;
+    const ql_tensor *tensor = open_model(path)->file.tensors[0];
+    ck_assert(tensor->shape.rank == 2 && tensor->shape.extent[1] == 256);
+    assert_same_bytes(tensor, expected, sizeof expected);
+}
+
+START_TEST(ggml_types_are_decoded_directly_or_by_way_of_safetensors) {
+    put_gguf(&(variant){.version = (uint64_t)_i});
+    QLOOM(0, "dequantize", "in.gguf", "-o", "w.npy");
+    assert_decoded("w.npy");
+
+    const char *said = QLOOM(0, "quantize", "in.gguf", "-s", "bits=8", "-o", "q");
+    ql_assert_contains(said, "copied, already quantized");
+    ql_assert_contains(said, "kept only in .gguf");
+    QLOOM(0, "dequantize", "q", "-o", "back");
+    assert_decoded("back");
+    ck_assert_str_eq(json_string_value(json_object_get(open_model("back")->file.metadata, "bias")),
+                     "-7");
+}
+
+START_TEST(every_key_survives_in_gguf) {
+    put_gguf(&(variant){0});
+    QLOOM(0, "dequantize", "in.gguf", "-o", "out.gguf");
+    assert_decoded("out.gguf");
+    const ql_tensor_file *in = &open_model("in.gguf")->file, *out = &open_model("out.gguf")->file;
+    ck_assert(json_object_size(out->gguf_keys) == 3 && json_equal(in->gguf_keys, out->gguf_keys));
+    ck_assert_int_eq(out->tensors[0]->offset % 64, 0);
+}
+
+static const variant malformed[] = {
+    {.version = 1, .cause = "version 1"},
+    {.version = 0x03000000, .cause = "big-endian"},
+    {.more_tensors = UINT64_C(1) << 60, .cause = "damaged"},
+    {.more_words = UINT64_C(1) << 60, .cause = "past the end"},
+    {.more_words = UINT64_C(1) << 61, .word_type = QL_GGUF_F64, .cause = "past the end"},
+    {.word_type = QL_GGUF_ARRAY, .cause = "'words' has nested arrays"},
+    {.word_type = 13, .cause = "unknown type"},
+    {.second_key = "words", .cause = "repeated"},
+    {.alignment = 48, .cause = "power of two"},
+    {.more_rank = 3, .cause = "rank is 5"},
+    {.more_columns = 1, .cause = "not whole Q4_0 blocks"},
+    {.more_columns = UINT64_C(1) << 40, .cause = "'w.weight': the file is truncated"},
+    {.more_columns = UINT64_C(1) << 63, .cause = "impossibly large"},
+    {.more_offset = UINT64_MAX, .cause = "its offset"},
+    {.type = 4, .cause = "retired or unknown"},
+    {.type = 19, .cause = "no preset for its ggml type IQ1_S"},
+};
+
+START_TEST(malformed_gguf_is_refused) {
+    put_gguf(&malformed[_i]);
+    assert_refused("in.gguf", malformed[_i].cause);
+}
+
+START_TEST(quantizing_leaves_what_llama_cpp_needs) {
+    static const char *const names[] = {"blk.0.attn_norm.weight",
+                                        "position_embd.weight",
+                                        "blk.0.ffn_gate_inp.weight",
+                                        "blk.0.ssm_a",
+                                        "row.weight",
+                                        "odd.weight"};
+    sample samples[COUNT(names) + 3] = {{"up.weight", "F16", SHAPE(4, 64)},
+                                        {"down.weight", "F32", SHAPE(4, 64)}};
+    for (int i = 0; i < COUNT(names); i++)
+        samples[i + 2] = (sample){names[i], "F32", SHAPE(i == 4 ? 1 : 4, i == 5 ? 40 : 32)};
+    put_samples("in.gguf", samples);
+    ql_expect(QL_QLOOM("quantize", "in.gguf", "-s", "bits=4", "-o", "q.gguf"), 1, "ggml's own");
+    const char *said = QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q5_0", "-o", "q.gguf",
+                             "--tensor", "down*=ggml.q8_0");
+    ql_assert_contains(said, "[4, 40] are not whole Q5_0 blocks of 32; using F32");
+
+    const ql_model *in = open_model("in.gguf"), *out = open_model("q.gguf");
+    ck_assert_str_eq(out->file.tensors[0]->dtype->name, "Q5_0");
+    ck_assert_str_eq(out->file.tensors[1]->dtype->name, "Q8_0");
+    ck_assert_str_eq(json_string_value(json_object_get(out->file.metadata, "general.file_type")),
+                     "8");
+    for (size_t i = 0; i < 2; i++) assert_converted(&in->weights[i], &out->weights[i]);
+    for (size_t i = 2; i < in->count; i++)
+        assert_same_tensors(in->file.tensors[i], out->file.tensors[i]);
+}
+
+START_TEST(the_table_of_types_agrees_with_the_presets) {
+    const ql_dtype *dtype;
+    int compared = 0;
+    for (size_t i = 0; (dtype = ql_ggml_quantized(i)); i++) {
+        if (dtype->fallback)
+            ck_assert_int_lt(ql_ggml_fallback(dtype)->item_elements, dtype->item_elements);
+        qloom_scheme scheme;
+        if (!dtype->preset || qloom_scheme_parse(&scheme, dtype->preset, NULL) != QLOOM_OK)
+            continue;
+        qloom_sizes sizes = {.size = sizeof sizes};
+        ck_assert(qloom_get_sizes(&scheme, QLOOM_F32, &SHAPE(1, dtype->item_elements), 0, &sizes,
+                                  NULL) == QLOOM_OK);
+        ck_assert_uint_eq(sizes.data.bytes, (size_t)dtype->item_bytes);
+        compared++;
+    }
+    ck_assert_int_ge(compared, 5);
+}
+
+Suite *ql_test_suite(void) {
+    Suite *suite = suite_create("gguf");
+    TCase *tests = case_in_directory(suite, "gguf");
+    tcase_add_loop_test(tests, ggml_types_are_decoded_directly_or_by_way_of_safetensors, 2, 4);
+    tcase_add_test(tests, every_key_survives_in_gguf);
+    tcase_add_loop_test(tests, malformed_gguf_is_refused, 0, COUNT(malformed));
+    tcase_add_test(tests, quantizing_leaves_what_llama_cpp_needs);
+    tcase_add_test(tests, the_table_of_types_agrees_with_the_presets);
+    return suite;
+}
