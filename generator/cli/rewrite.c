@@ -46,8 +46,7 @@ bool ql_rewrite_add(ql_rewrite *rewrite, const ql_weight *source, const ql_dtype
     const size_t index = rewrite->output.count;
     rewrite->steps = ql_grow(rewrite->steps, index, sizeof(ql_step));
     rewrite->steps[index] = (ql_step){.source = source, .note = note};
-    const ql_weight weight = {source->name, source->shape, dtype, scheme, {0}};
-    return ql_model_add(&rewrite->output, &weight, &rewrite->error);
+    return ql_model_add(&rewrite->output, source, dtype, scheme, &rewrite->error);
 }
 
 static bool open_input(ql_rewrite *rewrite) {

@@ -165,21 +165,23 @@ static bool add_whole(ql_model *model, ql_weight *weight, const ql_dtype *dtype,
     return weight->part[QL_DATA] != NULL;
 }
 
-static bool add_quantized(ql_model *model, ql_weight *weight, qloom_error *error) {
+static bool add_quantized(ql_model *model, ql_weight *weight, const char *origin,
+                          qloom_error *error) {
     qloom_array arrays[QL_PARTS];
     qloom_error cause;
     if (!ql_weight_arrays(weight, &weight->shape, arrays, &cause))
-        return QL_TENSOR_FAULT(error, model->file.path, weight->name,
+        return QL_TENSOR_FAULT(error, origin, weight->name,
                                "%s does not fit the scheme: %s; use --tensor or --exclude for it",
                                ql_shape_label(&weight->shape).text, cause.message);
     return model->file.container == QL_GGUF ? add_whole(model, weight, weight->scheme->ggml, error)
                                             : add_parts(model, weight, arrays, error);
 }
 
-bool ql_model_add(ql_model *model, const ql_weight *weight, qloom_error *error) {
-    ql_weight added = {weight->name, weight->shape, weight->dtype, weight->scheme, {0}};
-    const bool ok = added.scheme ? add_quantized(model, &added, error)
-                                 : add_whole(model, &added, added.dtype, error);
+bool ql_model_add(ql_model *model, const ql_weight *source, const ql_dtype *dtype,
+                  const ql_file_scheme *scheme, qloom_error *error) {
+    ql_weight added = {source->name, source->shape, dtype, scheme, {0}};
+    const bool ok = scheme ? add_quantized(model, &added, source->part[QL_DATA]->home->path, error)
+                           : add_whole(model, &added, dtype, error);
     if (ok) ql_model_append(model, &added);
     return ok;
 }

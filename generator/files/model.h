@@ -41,8 +41,9 @@ void ql_model_start(ql_model *model, const char *path);
 bool ql_model_create(ql_model *model, qloom_error *error);
 void ql_model_close(ql_model *model);
 
-/* Adds a weight with that name, shape, dtype and scheme, and the tensors that will hold it. */
-bool ql_model_add(ql_model *model, const ql_weight *weight, qloom_error *error);
+/* Adds the tensors that will hold another model's weight in that dtype and scheme (or NULL). */
+bool ql_model_add(ql_model *model, const ql_weight *source, const ql_dtype *dtype,
+                  const ql_file_scheme *scheme, qloom_error *error);
 
 /* Parses a scheme for a weight, once for each text, and fixes its `input` to the weight's type if
  * decoding needs that. The model owns the result; NULL on failure. */

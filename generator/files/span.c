@@ -42,8 +42,9 @@ static void report(transfer *job, const qloom_error *fault) {
 /* ---- Conversions ---- */
 
 #define SWAP_ALL(bits)                                                                             \
-    for (uint##bits##_t *at = values, *end = at + bytes / sizeof *at; at < end; at++)              \
-    *at = __builtin_bswap##bits(*at)
+    for (uint##bits##_t *at = values, *end = at + bytes / sizeof *at; at < end; at++) {            \
+        *at = __builtin_bswap##bits(*at);                                                          \
+    }
 
 static void swap_bytes(void *values, size_t bytes, const ql_dtype *dtype) {
     switch (dtype->npy_kind == 'c' ? dtype->item_bytes / 2 : dtype->item_bytes) {

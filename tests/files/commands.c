@@ -173,7 +173,7 @@ static const struct {
     {1, "bits", {"quantize", "in", "-s", "bits=99", "-o", "q"}},
     {1, "block=map", {"quantize", "in", "-s", "block=map", "-o", "q"}},
     {1,
-     "'attn.weight': [64, 96] does not fit",
+     "in: tensor 'attn.weight': [64, 96] does not fit",
      {"quantize", "in", "-s", "block=64,tail=refuse", "-o", "q"}},
     {1, "is the input", {"quantize", "in", "-s", "bits=8", "-o", "./in"}},
     {1, "is the input", {"quantize", "in", "-s", "bits=8", "-o", "link"}},

@@ -1,5 +1,6 @@
 /* The readers and writers, against files made byte by byte. */
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -243,6 +244,25 @@ START_TEST(every_truncation_is_refused_and_no_damage_is_fatal) {
     free(bytes);
 }
 
+START_TEST(a_write_that_fails_midway_is_reported_and_leaves_nothing) {
+    ql_tensor_file file;
+    ql_file_start(&file, "out");
+    const ql_tensor *tensor = ql_file_add(&file, "w", ql_dtype_named("F64"), &SHAPE(8192), NULL);
+    ck_assert(ql_file_create(&file, NULL));
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){32768, limit.rlim_max});
+    static const double zeros[8192];
+    qloom_error error;
+    const bool written =
+        ql_write_span(&(ql_span){tensor, 0, tensor->bytes, _i}, zeros, NULL, &error);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    ck_assert(!written);
+    ql_assert_contains(error.message, "out: cannot write it");
+    ql_file_close(&file);
+    ck_assert_int_eq(count_files(), 0);
+}
+
 START_TEST(names_are_made_safe_to_print) {
     const ql_label label = ql_printable("caf\xC3\xA9 \n\x1B\xC2\x9B\xFF\xE2\x80\xA8\xE2");
     ck_assert_str_eq(label.text, "caf\xC3\xA9 \\x0A\\x1B\\xC2\\x9B\\xFF\\xE2\\x80\\xA8\\xE2");
@@ -296,6 +316,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, a_wrong_file_is_named_for_what_it_is, 0, COUNT(mistakes));
     tcase_add_test(tests, only_regular_files_are_read);
     tcase_add_loop_test(tests, every_truncation_is_refused_and_no_damage_is_fatal, 0, 3);
+    tcase_add_loop_test(tests, a_write_that_fails_midway_is_reported_and_leaves_nothing, 0, 2);
     tcase_add_test(tests, names_are_made_safe_to_print);
     tcase_add_loop_test(tests, the_first_nonfinite_value_is_found, 0, 4);
     return suite;

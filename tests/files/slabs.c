@@ -35,12 +35,11 @@ static int convert_file(const char *in, const char *scheme, const char *out) {
     ql_model_start(&output, out);
     output.is_versioned = scheme != NULL;
     qloom_error error;
-    ql_weight to = *from;
-    to.scheme = scheme ? ql_model_scheme(&output, scheme, from, &error) : NULL;
+    const ql_file_scheme *parsed = scheme ? ql_model_scheme(&output, scheme, from, &error) : NULL;
     int slabs = 0;
     const ql_converter converter = {.slab_bytes = 2000, .progress = count_slab, .context = &slabs};
     ql_conversion outcome;
-    ck_assert_msg(!to.scheme == !scheme && ql_model_add(&output, &to, &error) &&
+    ck_assert_msg(!parsed == !scheme && ql_model_add(&output, from, from->dtype, parsed, &error) &&
                       ql_model_create(&output, &error) &&
                       ql_convert_weight(&converter, from, output.weights, &outcome, &error) &&
                       ql_file_commit(&output.file, &error),
