@@ -18,6 +18,7 @@ support_dep = declare_dependency(
 )
 
 subdir('runtime')
+trial = files('frameworks/trial.c', 'frameworks/values.c')
 
 # One program for each area: its name, and its sources.
 suites = {
@@ -46,6 +47,12 @@ suites = {
   'file_commands': files('files/commands.c', 'files/fixture.c'),
 
   # Frameworks
+  'apot': trial + files('frameworks/apot.c'),
+  'burn': trial + files('frameworks/burn.c'),
+  'keras': trial + files('frameworks/keras.c'),
+  'keras_gptq': trial + files('frameworks/keras_gptq.c'),
+  'paddle': trial + files('frameworks/paddle.c'),
+  'torch': trial + files('frameworks/torch.c'),
 
 }
 
