@@ -134,10 +134,6 @@ static bool build_entry(const ql_cache_entry *entry, ql_request request,
 static ql_ensured fulfil(const order *order, qloom_error *error) {
     ql_compiler compiler;
     ql_cache_entry entry;
-    if (!order->request.isa) { /* until templates/ exists */
-        ql_fail(error, QLOOM_NO_KERNEL, "this build has no templates");
-        return QL_NO_COMPILER;
-    }
     if (!can_run(order->request.isa, error)) return QL_ENSURE_FAILED;
     if (!ql_find_compiler(&compiler, error)) return QL_NO_COMPILER;
     if (!ql_set_flags(&compiler, error) ||

@@ -8,5 +8,13 @@ core_sources += files(
 
 # driver.h
 runtime_sources += files(
-  'absent.c',
+  'codebook.c',
+  'driver.c',
+  'edges.c',
+  'fields.c',
+  'loops.c',
+  'passes.c',
+  'reduce.c',
+  'slabs.c',
+  'sweep.c',
 )

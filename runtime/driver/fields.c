@@ -1,0 +1,234 @@
+/* Moves a slab's parameters between the caller's arrays and the slots. */
+#include <string.h>
+
+#include "driver/worker.h"
+
+/* A slab's blocks, as runs that are consecutive both in the grid and in the slots. */
+typedef struct block_runs {
+    size_t count, length, pitch;
+    int64_t first, stride;
+    const int64_t *index;
+} block_runs;
+
+static block_runs runs_of(const ql_worker *worker) {
+    const ql_slab *slab = &worker->slab;
+    const int64_t stride = worker->nest->loop[worker->nest->row].block_stride;
+    if (worker->nest->cut == QL_CUT_INDEXED)
+        return (block_runs){ql_slab_slots(slab), 1, 1, 0, 0, worker->index};
+    if (slab->pitch == slab->block_cols && stride == (int64_t)slab->pitch)
+        return (block_runs){1, ql_slab_slots(slab), 0, slab->first_block, 0, NULL};
+    return (block_runs){slab->block_rows,  slab->block_cols, slab->pitch,
+                        slab->first_block, stride,           NULL};
+}
+
+static int64_t run_start(const block_runs *runs, size_t run) {
+    return runs->index ? runs->index[run] : runs->first + (int64_t)run * runs->stride;
+}
+
+static inline void copy_runs(const block_runs *runs, char *slot, const char *array, size_t size,
+                             size_t length) {
+    for (size_t run = 0; run < runs->count; run++)
+        memcpy(slot + run * runs->pitch * size, array + (size_t)run_start(runs, run) * size,
+               length * size);
+}
+
+QL_INTERNAL void ql_load_array(const ql_worker *worker, void *slot, const void *array,
+                               size_t size) {
+    const block_runs runs = runs_of(worker);
+    /* Constant sizes turn a gather's copies into moves. */
+    if (runs.length == 1 && size == 4)
+        copy_runs(&runs, slot, array, 4, 1);
+    else if (runs.length == 1 && size == 2)
+        copy_runs(&runs, slot, array, 2, 1);
+    else if (runs.length == 1 && size == 1)
+        copy_runs(&runs, slot, array, 1, 1);
+    else
+        copy_runs(&runs, slot, array, size, runs.length);
+}
+
+QL_INTERNAL void ql_store_array(const ql_worker *worker, const void *slot, void *array,
+                                size_t size) {
+    const block_runs runs = runs_of(worker);
+    for (size_t run = 0; run < runs.count; run++)
+        memcpy((char *)array + (size_t)run_start(&runs, run) * size,
+               (const char *)slot + run * runs.pitch * size, runs.length * size);
+}
+
+/* ---- Given parameters ---- */
+
+/* Converts in one step, since an int64 would round twice on its way through a double. */
+#define CONVERT_ITEMS(From, To)                                                                    \
+    for (size_t i = 0; i < count; i++) {                                                           \
+        From item;                                                                                 \
+        memcpy(&item, from + i * step * sizeof item, sizeof item);                                 \
+        const To converted = (To)item;                                                             \
+        memcpy(to + i * sizeof converted, &converted, sizeof converted);                           \
+    }
+#define CONVERT_FROM(From)                                                                         \
+    do {                                                                                           \
+        if (to_f64) {                                                                              \
+            CONVERT_ITEMS(From, double)                                                            \
+        } else {                                                                                   \
+            CONVERT_ITEMS(From, float)                                                             \
+        }                                                                                          \
+    } while (0)
+
+static inline void convert_items(char *to, bool to_f64, const char *from, qloom_type type,
+                                 size_t count, size_t step) {
+    switch (type) {
+    case QLOOM_F32: CONVERT_FROM(float); break;
+    case QLOOM_F64: CONVERT_FROM(double); break;
+    case QLOOM_I32: CONVERT_FROM(int32_t); break;
+    default: CONVERT_FROM(int64_t); break;
+    }
+}
+
+QL_INTERNAL void ql_load_given(ql_worker *worker) {
+    const size_t slots = ql_slab_slots(&worker->slab);
+    for (int f = 0; f < QL_GIVEN_FIELDS; f++) {
+        if (!((worker->job->given & worker->codelets->given_read) >> f & 1)) continue;
+        const qloom_given *given = &worker->job->call.given[f];
+        const bool to_f64 = worker->codelets->given_f64 >> f & 1;
+        char *slot = (char *)worker->blocks.given[f];
+        if (given->count == 1) {
+            convert_items(slot, to_f64, given->values, given->type, slots, 0);
+        } else if (given->type == (to_f64 ? QLOOM_F64 : QLOOM_F32)) {
+            ql_load_array(worker, slot, given->values, to_f64 ? 8 : 4);
+        } else {
+            ql_load_array(worker, worker->edge[0], given->values, ql_type_size(given->type));
+            convert_items(slot, to_f64, worker->edge[0], given->type, slots, 1);
+        }
+    }
+}
+
+/* ---- Packed fields ---- */
+
+typedef struct packed_lines {
+    int64_t length, bytes;
+    unsigned bits;
+    size_t item_size;
+    bool is_signed;
+} packed_lines;
+
+static packed_lines lines_of(const ql_job *job, const ql_field_format *field) {
+    const ql_geometry *geometry = &job->geometry;
+    const int64_t unit_bits = 8 * (int64_t)job->format->unit_bytes;
+    int64_t length = geometry->grid[geometry->rank - 1];
+    if (geometry->pack_axis == QL_FLAT || length * field->bits % unit_bits == 0)
+        length = geometry->blocks;
+    return (packed_lines){length, ql_round_up(length * field->bits, unit_bits) / 8,
+                          (unsigned)field->bits, ql_type_size(field->type),
+                          field->type == QLOOM_I8 || field->type == QLOOM_I16};
+}
+
+static void read_bits(const packed_lines *lines, const uint8_t *line, int64_t at, char *slot,
+                      int64_t count) {
+    const unsigned bits = lines->bits;
+    const uint32_t mask = (1U << bits) - 1;
+    const uint32_t sign = lines->is_signed ? 1U << (bits - 1) : 0;
+    const bool is_wide = lines->item_size == 2;
+    uint64_t bit = (uint64_t)at * bits;
+    /* Whole words while they stay inside this run's bytes. */
+    const uint64_t end = (bit + (uint64_t)count * bits + 7) / 8;
+    for (int64_t i = 0; i < count; i++, bit += bits) {
+        uint32_t word = 0;
+        if (bit / 8 + sizeof word <= end)
+            memcpy(&word, line + bit / 8, sizeof word);
+        else
+            for (uint64_t byte = end; byte > bit / 8; byte--) word = word << 8 | line[byte - 1];
+        const uint16_t value = (uint16_t)(((word >> bit % 8 & mask) ^ sign) - sign);
+        if (is_wide)
+            memcpy(slot + 2 * i, &value, 2);
+        else
+            slot[i] = (char)value;
+    }
+}
+
+static void write_bits(const packed_lines *lines, uint8_t *line, int64_t at, const char *slot,
+                       int64_t count) {
+    const unsigned bits = lines->bits;
+    const bool is_wide = lines->item_size == 2;
+    uint8_t *next = line + at * bits / 8;
+    unsigned held = (unsigned)(at * bits % 8);
+    uint64_t pending = held ? *next & ((1U << held) - 1) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t value = (uint8_t)slot[i];
+        if (is_wide) memcpy(&value, slot + 2 * i, 2);
+        pending |= (uint64_t)(value & ((1U << bits) - 1)) << held;
+        held += bits;
+        if (held < 32) continue;
+        memcpy(next, &pending, 4);
+        next += 4;
+        pending >>= 32;
+        held -= 32;
+    }
+    for (; held >= 8; held -= 8, pending >>= 8) *next++ = (uint8_t)pending;
+    if (at + count == lines->length)
+        for (; next < line + lines->bytes; pending = 0) *next++ = (uint8_t)pending;
+    else if (held)
+        *next = (uint8_t)(*next >> held << held | pending);
+}
+
+static void move_packed(const ql_worker *worker, int field, char *slot, bool store) {
+    const packed_lines lines = lines_of(worker->job, &worker->job->format->field[field]);
+    const block_runs runs = runs_of(worker);
+    for (size_t run = 0; run < runs.count; run++) {
+        const int64_t start = run_start(&runs, run);
+        uint8_t *line =
+            (uint8_t *)worker->job->call.field[field] + start / lines.length * lines.bytes;
+        int64_t at = start % lines.length;
+        for (int64_t done = 0; done < (int64_t)runs.length; at = 0, line += lines.bytes) {
+            const int64_t count = ql_min((int64_t)runs.length - done, lines.length - at);
+            char *items = slot + (run * runs.pitch + (size_t)done) * lines.item_size;
+            if (store)
+                write_bits(&lines, line, at, items, count);
+            else
+                read_bits(&lines, line, at, items, count);
+            done += count;
+        }
+    }
+}
+
+/* ---- Stored fields ---- */
+
+QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones) {
+    for (int f = 0; f < QL_STORED_FIELDS; f++) {
+        const ql_field_format *field = &worker->job->format->field[f];
+        if (field->placement == QL_PACKED && !inline_ones)
+            move_packed(worker, f, (char *)worker->blocks.field[f], false);
+        else if (field->placement == (inline_ones ? QL_INLINE : QL_ARRAY))
+            ql_load_array(worker, worker->blocks.field[f], worker->job->call.field[f],
+                          ql_type_size(field->type));
+    }
+}
+
+QL_INTERNAL void ql_store_fields(const ql_worker *worker) {
+    for (int f = 0; f < QL_STORED_FIELDS; f++) {
+        const ql_field_format *field = &worker->job->format->field[f];
+        void *array = worker->job->call.field[f];
+        if (!array || field->placement == QL_ABSENT) continue;
+        if (worker->job->op == QLOOM_UNPACK && field->placement != QL_INLINE) continue;
+        if (field->placement == QL_PACKED)
+            move_packed(worker, f, (char *)worker->blocks.field[f], true);
+        else
+            ql_store_array(worker, worker->blocks.field[f], array, ql_type_size(field->type));
+    }
+}
+
+/* A short last record has room for blocks that do not exist. Their fields are zero. */
+QL_INTERNAL void ql_clear_missing_blocks(ql_worker *worker) {
+    const ql_format *format = worker->job->format;
+    const ql_slab *slab = &worker->slab;
+    const int64_t per_record = worker->nest->across ? format->record_codes / format->block : 1;
+    const size_t rows = (size_t)ql_round_up((int64_t)slab->block_rows, per_record);
+    if (rows == slab->block_rows && slab->pitch == slab->block_cols) return;
+    for (int f = 0; f < QL_STORED_FIELDS; f++) {
+        if (format->field[f].placement != QL_INLINE) continue;
+        const size_t size = ql_type_size(format->field[f].type);
+        for (size_t row = 0; row < rows; row++) {
+            const size_t kept = row < slab->block_rows ? slab->block_cols : 0;
+            memset((char *)worker->blocks.field[f] + (row * slab->pitch + kept) * size, 0,
+                   (slab->pitch - kept) * size);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+/* One thread's share of a job: everything that it keeps on its stack. */
+#ifndef QL_WORKER_H
+#define QL_WORKER_H
+
+#include "driver/nest.h"
+
+enum { QL_MAX_TABLE = 256 };
+
+typedef struct ql_table_codebook {
+    ql_codebook book;
+    float levels[QL_MAX_TABLE], sorted[QL_MAX_TABLE];
+    float level_tree[QL_MAX_TABLE], midpoint_tree[QL_MAX_TABLE];
+    int32_t codes[QL_MAX_TABLE];
+} ql_table_codebook;
+
+typedef struct ql_worker {
+    ql_blocks blocks;
+    _Alignas(64) char codes[QL_TILE_BYTES];
+    _Alignas(64) char edge[3][QL_EDGE_BYTES]; /* padded copies of a tile's ragged edge */
+    const ql_codelets *codelets;
+    const ql_job *job;
+    const ql_nest *nest;
+    ql_slab slab;
+    int64_t index[QL_SLAB_BLOCKS]; /* QL_CUT_INDEXED: the block of each element */
+    ql_table_codebook table;
+} ql_worker;
+
+static inline size_t ql_slab_slots(const ql_slab *slab) {
+    return slab->block_rows * slab->pitch;
+}
+
+static inline size_t ql_stat_size(const ql_stat *stat) {
+    return stat->kind >= QL_STAT_TOTAL ? 8 : 4;
+}
+
+/* codebook.c */
+QL_INTERNAL void ql_build_codebook(ql_table_codebook *table, const void *levels, int count);
+
+/* fields.c: the slab's values, between the caller's arrays and the slots. */
+QL_INTERNAL void ql_load_array(const ql_worker *worker, void *slot, const void *array, size_t size);
+QL_INTERNAL void ql_store_array(const ql_worker *worker, const void *slot, void *array,
+                                size_t size);
+QL_INTERNAL void ql_load_given(ql_worker *worker);
+QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones);
+QL_INTERNAL void ql_store_fields(const ql_worker *worker);
+QL_INTERNAL void ql_clear_missing_blocks(ql_worker *worker);
+
+/* reduce.c */
+QL_INTERNAL int64_t ql_group_of(const ql_job *job, int64_t index);
+QL_INTERNAL void ql_reset_stats(ql_worker *worker);
+QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const ql_box *box);
+QL_INTERNAL void ql_reduce_slab(ql_worker *worker, const ql_sweep *sweep);
+QL_INTERNAL void ql_fold_stat(const ql_stat *stat, void *state, const void *next);
+
+/* edges.c: codelets on tiles of any size. */
+typedef struct ql_items {
+    size_t in, out; /* bytes an element */
+} ql_items;
+QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
+                               size_t width, size_t span);
+QL_INTERNAL void ql_run_packer(ql_worker *worker, const ql_packer *packer, ql_tile tile);
+
+/* sweep.c: the job's own work on every element of the slab, whose slots are loaded. */
+QL_INTERNAL const ql_sweep *ql_sweep_of(const ql_codelets *codelets, qloom_op op);
+QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients);
+
+#endif

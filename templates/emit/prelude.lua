@@ -1,0 +1,62 @@
+-- What comes before the codelets in a file: the few macros that they are written in.
+local simd = require "dsl.simd"
+local types = require "dsl.types"
+
+local prelude = {}
+
+prelude.constants = [[
+#define NOT_A_NUMBER __builtin_nanf("")
+#define UNBOUNDED __builtin_inff()
+]]
+
+local macros = [[
+#if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#error "these kernels promise exact bits: compile them without -ffast-math"
+#endif
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "these kernels are for little-endian CPUs"
+#endif
+
+#define VECTOR(T, lane, lanes) typedef lane T __attribute__((vector_size(sizeof(lane) * (lanes))))
+#define SPLAT(T, x) ((__typeof__(((T){0})[0]))(x) - (T){0})
+#define CONVERT __builtin_convertvector
+#define SHUFFLE __builtin_shufflevector
+
+/* Memory is bytes at any alignment. */
+#define ANYWHERE(T) struct __attribute__((packed, may_alias)) { T item; }
+#define LOAD(T, address) (((const ANYWHERE(T) *)(address))->item)
+#define STORE(T, address, ...) (((ANYWHERE(T) *)(address))->item = (__VA_ARGS__))
+#define SCALAR LOAD
+#define PUT(T, address, x) STORE(T, address, (T)(x))
+#define COPY __builtin_memcpy
+#define PREFETCH(address, ahead) __builtin_prefetch((const void *)((uintptr_t)(address) + (ahead)))
+#define ROW(name, row) (name##_rows + (ptrdiff_t)(row) * in_stride)
+#define OUT_ROW(row) (out_rows + (ptrdiff_t)(row) * out_stride)
+#define SLOT(slot, size, block) ((char *)blocks->slot + (size) * (block))
+
+/* A product that feeds an addition is rounded first, whatever -ffp-contract says. */
+#if defined(__x86_64__)
+#define UNFUSED(v) __asm__("" : "+v"(v))
+#elif defined(__aarch64__)
+#define UNFUSED(v) __asm__("" : "+w"(v))
+#else
+#define UNFUSED(v) __asm__("" : "+m"(v))
+#endif
+#define ROLLED _Pragma("GCC unroll 1")
+#define RARELY(condition) __builtin_expect((condition) != 0, 0)
+]]
+
+--- The codelets' text, with everything that it needs before it.
+---@param text string
+---@param linkage string
+---@return string
+function prelude.around(text, linkage)
+    local target = simd.features and ('__attribute__((target("%s")))'):format(simd.features) or ""
+    return table.concat({
+        simd.header and ("#include <%s>\n"):format(simd.header) or "",
+        prelude.constants .. ("#define CODELET %s %s\n"):format(linkage, target):gsub(" +\n", "\n"),
+        macros, types.declare(text), text,
+    }, "\n")
+end
+
+return prelude

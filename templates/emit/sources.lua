@@ -1,0 +1,30 @@
+-- The runtime's own sources, for output that has to stand alone.
+local sources = {}
+
+--- The text of some files, each local header pasted where it is first included.
+---@param request table
+---@param paths string[] as an #include names them
+---@param seen? table<string, boolean> files to leave out; gains those that are pasted
+---@return string
+function sources.paste(request, paths, seen)
+    seen = seen or {}
+    local function paste(path)
+        if seen[path] then return "" end
+        seen[path] = true
+        local text = request.source((path:find("/") and "runtime/" or "include/") .. path)
+        return (text:gsub('#include "([^"]+)"\n', paste))
+    end
+    local texts = {}
+    for i, path in ipairs(paths) do texts[i] = paste(path) end
+    return table.concat(texts, "\n")
+end
+
+--- Text that is safe inside a C comment or string, whoever wrote it.
+---@param text string
+---@return string
+function sources.escape(text)
+    return (text:gsub('[%c"\\\128-\255]', function(c) return ("\\%03o"):format(c:byte()) end)
+        :gsub("%*/", "*\\057"):gsub("/%*", "\\057*"):gsub("%?%?", "?\\077"))
+end
+
+return sources

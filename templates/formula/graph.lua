@@ -1,0 +1,121 @@
+-- Questions about a program's graph: what is computed per block, in which stage, and for whom.
+local list = require "dsl.list"
+
+local graph = {}
+
+---@class Node
+---@field id integer
+---@field op string
+---@field type "f32"|"f64"|"bool"
+---@field scope "constant"|"block"|"element"
+---@field value number
+---@field index string a field or a type
+---@field name? string
+
+-- As in runtime/driver/codelet.h. The last two stat slots are the gradient sums'.
+local STAT_SLOTS, COEF_SLOTS = 10, 12
+graph.GRADIENT_SLOT = STAT_SLOTS - 2
+
+--- qloom_field, by name.
+graph.field_number = { scale = 0, zero = 1, min = 2, max = 3 }
+
+local statistics = { least = 1, greatest = 1, extreme = 1, total = 2, count = 2 } -- and their slots
+
+--- The nodes under the roots, operands first. `operands` says where to go on from a node.
+---@param roots Node[]
+---@param operands? fun(node: Node): Node[]
+---@return Node[]
+function graph.under(roots, operands)
+    local seen, found = {}, {}
+    local function visit(node)
+        if seen[node] then return end
+        seen[node] = true
+        for _, operand in ipairs(operands and operands(node) or node) do visit(operand) end
+        found[#found + 1] = node
+    end
+    for _, root in ipairs(roots) do visit(root) end
+    return found
+end
+
+local function assign_slots(nodes, size_of, available, what)
+    local slots, used = {}, 0
+    for _, node in ipairs(nodes) do
+        slots[node], used = used, used + size_of(node)
+    end
+    if used > available then
+        error(("the formulas need %d %s for each block, and at most %d fit (an f64 counts twice)")
+            :format(used, what, available), 0)
+    end
+    return slots
+end
+
+---@class Slots
+---@field nodes Node[]
+---@field slot table<Node, integer>
+
+--- The per-block values that the roots' per-element arithmetic reads.
+---@param roots Node[]
+---@return Slots
+function graph.coefficients(roots)
+    local nodes = list.filter(
+        graph.under(roots, function(node) return node.scope == "block" and {} or node end),
+        function(node) return node.scope == "block" end)
+    local function size_of(node) return node.type == "f64" and 2 or 1 end
+    return { nodes = nodes, slot = assign_slots(nodes, size_of, COEF_SLOTS, "values") }
+end
+
+--- The statistics under the roots, each with the stage that gathers it, from 0.
+---@param roots Node[]
+---@return Slots|{stage: table<Node, integer>}
+function graph.statistics(roots)
+    local nodes, stage, stages_before = {}, {}, {}
+    for _, node in ipairs(graph.under(roots)) do
+        local before = 0
+        for _, operand in ipairs(node) do before = math.max(before, stages_before[operand]) end
+        if statistics[node.op] then nodes[#nodes + 1], stage[node] = node, before end
+        stages_before[node] = statistics[node.op] and node.op ~= "count" and before + 1 or before
+    end
+    local function size_of(node) return statistics[node.op] end
+    return { nodes = nodes, stage = stage, slot = assign_slots(nodes, size_of, graph.GRADIENT_SLOT, "statistics") }
+end
+
+--- The nodes that matter when the fields in the mask are given.
+---@param roots Node[]
+---@param given integer
+---@return Node[]
+function graph.live(roots, given)
+    return graph.under(roots, function(node)
+        if node.op ~= "if_given" then return node end
+        return { node[given >> graph.field_number[node.index] & 1 == 1 and 1 or 2] }
+    end)
+end
+
+--- Whether a value can be -0, which makes the order of a minimum or maximum visible.
+---@param node Node
+---@return boolean
+function graph.may_be_negative_zero(node)
+    if node.op == "abs" or node.op == "binade" then return false end
+    if node.op == "sub" then return node[1] ~= node[2] and graph.may_be_negative_zero(node[1]) end
+    if node.op == "add" then return node[1] == node[2] or list.all(node, graph.may_be_negative_zero) end
+    return true
+end
+
+local numbers, count = {}, 0
+
+--- Text that is equal for roots that give the same C, where `slots` stand in for their nodes.
+---@param roots Node[]
+---@param slots table<Node, integer>
+---@return string
+function graph.signature(roots, slots)
+    local number = {}
+    for _, node in ipairs(graph.under(roots, function(node) return slots[node] and {} or node end)) do
+        local key = slots[node] and ("slot %d %s %s"):format(slots[node], node.type, node.op == "total")
+            or ("%s %s %s %a %s %s %s"):format(node.op, node.type, node.index, node.value or 0,
+                number[node[1]], number[node[2]], number[node[3]])
+        if not numbers[key] then count, numbers[key] = count + 1, count end
+        number[node] = numbers[key]
+    end
+    return table.concat(list.map(roots, function(root) return number[root] end), " ")
+end
+
+return graph

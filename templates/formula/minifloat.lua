@@ -1,0 +1,76 @@
+-- Floats of 8 bits and fewer, in integer and f32 arithmetic that meets no subnormal.
+local simd = require "dsl.simd"
+local value = require "dsl.value"
+
+local minifloat = {}
+
+---@class Minifloat
+---@field mantissa integer bits
+---@field sign integer the sign's bit
+---@field bias integer
+---@field largest number
+---@field nan? integer the code of NaN
+---@field special? integer the first magnitude that is not finite
+
+---@param exponent integer
+---@param mantissa integer
+---@return Minifloat
+function minifloat.format(exponent, mantissa)
+    local format = { mantissa = mantissa, sign = exponent + mantissa, bias = (1 << exponent - 1) - 1 }
+    if format.sign == 7 then
+        -- e5m2 gives up its top binade as IEEE does, e4m3 only its top code.
+        format.special, format.nan = exponent == 5 and 0x7C or 0x7F, exponent == 5 and 0x7E or 0x7F
+    end
+    local top = (format.special or 1 << format.sign) - 1
+    format.largest = (1 + (top & (1 << mantissa) - 1) / 2 ^ mantissa) * 2.0 ^ ((top >> mantissa) - format.bias)
+    return format
+end
+
+minifloat.e4m3 = minifloat.format(4, 3)
+
+--- Adding `magic` to `size` rounds it to the format, and leaves its significand in the low bits.
+local function align(format, v)
+    local size = simd.min(simd.abs(v), value.splat(v.type, format.largest)):let("size")
+    local binade = simd.max((size:as("u32") & 0x7F800000):as("f32"), value.splat(v.type, 2.0 ^ (1 - format.bias)))
+    local magic = (binade:as("u32") + (23 - format.mantissa << 23)):let("magic")
+    return (size + magic:as("f32")):let("aligned"), magic
+end
+
+--- The nearest code, as i32.
+---@param format Minifloat
+---@param v Value
+---@return Value
+function minifloat.encode(format, v)
+    v = v:let("v")
+    local aligned, magic = align(format, v)
+    local shift = 23 - format.mantissa
+    local magnitude = aligned:as("u32") - magic + (magic >> shift) - (128 - format.bias + shift << format.mantissa)
+    local signed = magnitude | v:as("u32") >> 31 - format.sign & 1 << format.sign
+    return simd.select(v:eq(v), signed, value.splat(signed.type, format.nan or 0)):as("i32")
+end
+
+--- The level of the nearest code.
+---@param format Minifloat
+---@param v Value
+---@return Value
+function minifloat.round(format, v)
+    v = v:let("v")
+    local aligned, magic = align(format, v)
+    local level = simd.add_sign(simd.abs(aligned - magic:as("f32")), v)
+    return format.nan and level or (level:as("i32") & v:eq(v)):as("f32")
+end
+
+---@param format Minifloat
+---@param codes Value
+---@return Value
+function minifloat.decode(format, codes)
+    codes = codes:as("u32"):let("code")
+    local magnitude = (codes & (1 << format.sign) - 1):let("magnitude")
+    -- Read as normal, a subnormal is half the least normal plus half its own value.
+    local as_normal = ((magnitude << 23 - format.mantissa) + (127 - format.bias << 23)):as("f32"):let("as_normal")
+    local level = simd.min(as_normal, as_normal + as_normal - 2.0 ^ (1 - format.bias)):as("u32")
+    if format.special then level = level | magnitude:as("i32"):gt(format.special - 1):as("u32") & 0x7F800000 end
+    return (level | codes >> format.sign << 31):as("f32")
+end
+
+return minifloat

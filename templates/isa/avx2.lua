@@ -1,0 +1,114 @@
+-- x86-64 with AVX2, FMA and F16C.
+local list = require "dsl.list"
+local simd = require "dsl.simd"
+local types = require "dsl.types"
+local value = require "dsl.value"
+local x86 = require "isa.support.x86"
+
+local call, suffix = x86.call, x86.suffix
+
+local isa = {
+    parent = "portable",
+    bytes = 32,
+    registers = 16,
+    header = "immintrin.h",
+    features = "avx2,fma,f16c",
+}
+
+local function is_register(v)
+    return v.type.bytes == 16 or v.type.bytes == 32
+end
+
+function isa.select(mask, a, b)
+    if not is_register(a) then return nil end
+    if a.type.float then return call(a.type, "blendv_" .. suffix(a.type), b, a, mask:as(a.type.kind)) end
+    return call(a.type, "blendv_epi8", b, a, mask)
+end
+
+for _, name in ipairs { "min", "max" } do
+    isa[name] = function(a, b)
+        if not is_register(a) or a.type.bits == 64 and not a.type.float then return nil end
+        return call(a.type, name .. "_" .. suffix(a.type), b, a)
+    end
+end
+
+function isa.any(mask)
+    return call(nil, "movemask_ps", mask:as("f32"))
+end
+
+function isa.sqrt(v)
+    return call(v.type, "sqrt_" .. suffix(v.type), v)
+end
+
+function isa.round(v, mode)
+    return x86.rounding[mode] and call(v.type, "round_" .. suffix(v.type), v, x86.rounding[mode])
+end
+
+-- A float that is out of range converts to the lowest integer.
+function isa.to_int(v, mode)
+    local name = ({ even = "cvtps_epi32", trunc = "cvttps_epi32" })[mode]
+    return name and call(types.recut(v.type, "i32"), name, v)
+end
+
+function isa.from_f16(halves)
+    if halves.type.lanes == 8 then return call(types.vector("f32", 8), "cvtph_ps", halves) end
+end
+
+function isa.to_f16(v)
+    if v.type.lanes == 8 then return call(types.vector("u16", 8), "cvtps_ph", v, "_MM_FROUND_TO_NEAREST_INT") end
+end
+
+function isa.widen(v, kind)
+    local type = types.vector(kind, v.type.lanes)
+    if type.bytes ~= 32 or type.bits == v.type.bits then return nil end
+    return call(type, ("cvt%s_epi%d"):format(suffix(v.type), type.bits), x86.at_least_16_bytes(v))
+end
+
+-- The packs saturate, and work within each half of a register.
+function isa.narrow(values, kind, floor)
+    if values[1].type.bytes ~= 32 then return nil end
+    local type = types.recut(values[1].type, kind)
+    local packed = list.fold(values, function(a, b)
+        local is_last = a.type.bits == 2 * type.bits
+        local name = (is_last and not type.signed and "packus_epi%d" or "packs_epi%d"):format(a.type.bits)
+        return call(is_last and type or types.recut(a.type, "i16"), name, a, b):let("packed")
+    end)
+    if floor and floor > (type.signed and -(1 << type.bits - 1) or 0) then
+        packed = simd.max(packed, value.splat(type, floor))
+    end
+    if type.bits == 16 then return call(type, "permute4x64_epi64", packed, "0xD8") end
+    return call(type, "permutevar8x32_epi32", packed, value.lanes(types.vector("i32", 8), { 0, 4, 1, 5, 2, 6, 3, 7 }))
+end
+
+function isa.merge_pairs(v, width)
+    if not is_register(v) or v.type.bits > 16 or width > (v.type.bits == 8 and 7 or 14) then return nil end
+    local type = types.recut(v.type, "u" .. 2 * v.type.bits)
+    local weights = value.splat(type, 1 | 1 << width + v.type.bits)
+    return call(type, v.type.bits == 8 and "maddubs_epi16" or "madd_epi16", weights, v)
+end
+
+function isa.collect_bits(bytes, bit)
+    if is_register(bytes) then return "(uint32_t)" .. call(nil, "movemask_epi8", bytes:as("u16") << 7 - bit) end
+end
+
+function isa.pick_bytes(bytes, indexes)
+    if not is_register(bytes) then return nil end
+    local control = value.lanes(types.recut(bytes.type, "i8"), list.map(indexes, function(i) return i or -1 end))
+    return call(bytes.type, "shuffle_epi8", bytes, control)
+end
+
+function isa.look_up(array, size, index, kind)
+    if size == 1 or index.type.lanes ~= 8 then return nil end
+    local type = types.vector("f32", 8)
+    local function among_eight(first)
+        return call(type, "permutevar8x32_ps", value.load(type, ("%s + %d"):format(array, first)), index)
+    end
+    index = index:let("index")
+    if size <= 8 then return among_eight(0):as(kind) end
+    if size == 16 then
+        return call(type, "blendv_ps", among_eight(0), among_eight(8), (index:as("u32") << 28):as("f32")):as(kind)
+    end
+    return call(type, "i32gather_ps", ("(const float *)(%s)"):format(array), index, 4):as(kind)
+end
+
+return isa

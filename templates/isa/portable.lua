@@ -1,0 +1,224 @@
+-- Any CPU: every primitive in terms of the vector extensions of clang and gcc.
+local list = require "dsl.list"
+local simd = require "dsl.simd"
+local types = require "dsl.types"
+local value = require "dsl.value"
+
+local isa = {
+    bytes = 16,
+    registers = 16,
+}
+
+local function bits_of(v)
+    return v:as("u" .. v.type.bits)
+end
+
+local function sign_bit(v)
+    return 1 << v.type.bits - 1
+end
+
+-- Choices ----------------------------------------------------------------------------------------
+
+--- mask ? a : b, for a mask of all-ones or zero lanes.
+---@param mask Value
+---@param a Value
+---@param b Value
+function isa.select(mask, a, b)
+    mask = bits_of(mask:let("mask"))
+    return (mask & bits_of(a) | ~mask & bits_of(b)):as(a.type.kind)
+end
+
+--- b < a ? b : a
+---@param a Value
+---@param b Value
+function isa.min(a, b)
+    a, b = a:let("a"), b:let("b")
+    return simd.select(b:lt(a), b, a)
+end
+
+--- b > a ? b : a
+---@param a Value
+---@param b Value
+function isa.max(a, b)
+    a, b = a:let("a"), b:let("b")
+    return simd.select(b:gt(a), b, a)
+end
+
+--- A C condition: some lane of the mask is set.
+---@param mask Value
+function isa.any(mask)
+    local words = mask:let("mask"):as("u64")
+    return table.concat(list.of(words.type.lanes, function(lane) return words:lane(lane) end), " | ")
+end
+
+-- Floats -----------------------------------------------------------------------------------------
+
+---@param v Value
+function isa.abs(v)
+    return (bits_of(v) & sign_bit(v) - 1):as(v.type.kind)
+end
+
+--- `magnitude`, whose sign bit is clear, with the sign of `signed`.
+---@param magnitude Value
+---@param signed Value
+function isa.add_sign(magnitude, signed)
+    return (bits_of(magnitude) | bits_of(signed) & sign_bit(signed)):as(signed.type.kind)
+end
+
+---@param v Value
+function isa.sqrt(v)
+    local name = v.type.bits == 32 and "__builtin_sqrtf" or "__builtin_sqrt"
+    v = v:let("square")
+    return value.lanes(v.type, list.of(v.type.lanes, function(lane) return ("%s(%s)"):format(name, v:lane(lane)) end))
+end
+
+--- With this added, truncation rounds halves away from zero. 0.5 itself would carry its neighbour.
+local function nudge_away(v)
+    v = v:let("unrounded")
+    local almost_half = 0.5 - 2.0 ^ (v.type.bits == 32 and -25 or -54)
+    return v + simd.add_sign(value.splat(v.type, almost_half), v)
+end
+
+--- To a whole number.
+---@param v Value
+---@param mode "even"|"away"|"trunc"|"floor"|"ceil"
+function isa.round(v, mode)
+    if mode == "away" then return simd.round(nudge_away(v), "trunc") end
+    v = v:let("unrounded")
+    local all_whole = 2.0 ^ (v.type.bits == 32 and 23 or 52)
+    local size = simd.abs(v):let("size")
+    local nearest = simd.select(size:lt(all_whole), size + all_whole - all_whole, size):let("nearest")
+    local function one_where(mask)
+        return (bits_of(mask) & bits_of(value.splat(v.type, 1))):as(v.type.kind)
+    end
+    if mode == "even" then return simd.add_sign(nearest, v) end
+    if mode == "trunc" then return simd.add_sign(nearest - one_where(nearest:gt(size)), v) end
+    nearest = simd.add_sign(nearest, v):let("nearest")
+    local moved = mode == "floor" and nearest - one_where(nearest:gt(v)) or nearest + one_where(nearest:lt(v))
+    return simd.add_sign(simd.abs(moved), v)
+end
+
+--- f32 to i32. No lane is NaN or above 2^30; those below -2^30 give at most -2^30.
+---@param v Value
+---@param mode "even"|"away"|"trunc"|"floor"|"ceil"
+function isa.to_int(v, mode)
+    if mode == "away" then return simd.to_int(nudge_away(v), "trunc") end
+    if mode ~= "trunc" then return simd.to_int(simd.round(v, mode), "trunc") end
+    return simd.max(v, value.splat(v.type, -2.0 ^ 30)):convert("i32")
+end
+
+--- The floats that u16 lanes hold as f16.
+---@param halves Value
+function isa.from_f16(halves)
+    local bits = simd.widen(halves, "u32"):let("half")
+    local size = ((bits & 0x7FFF) << 13):let("size")
+    -- Read as normal, a subnormal is 2^-15 + half its value. No step here has a subnormal operand.
+    local as_normal = (size + (112 << 23)):as("f32"):let("as_normal")
+    local finite = simd.min(as_normal, as_normal + as_normal - 2.0 ^ -14)
+    local special = size:as("i32"):ge(0x7C00 << 13):as("u32") & 0x7F800000
+    return (finite:as("u32") | special | (bits & 0x8000) << 16):as("f32")
+end
+
+--- To nearest even, in u16 lanes.
+---@param v Value
+function isa.to_f16(v)
+    v = v:let("full")
+    local size = simd.min(simd.abs(v), value.splat(v.type, 65536)):let("size")
+    -- Adding this leaves the f16's significand, rounded, in the sum's low bits.
+    local binade = simd.max((size:as("u32") & 0x7F800000):as("f32"), value.splat(v.type, 2.0 ^ -14))
+    local magic = (binade:as("u32") + (13 << 23)):let("magic")
+    local finite = (size + magic:as("f32")):as("u32") - magic + (magic >> 13) - (126 << 10)
+    local half = simd.select(v:eq(v), finite, value.splat(finite.type, 0x7E00))
+    return (half | v:as("u32") >> 16 & 0x8000):convert("u16")
+end
+
+-- Integers ---------------------------------------------------------------------------------------
+
+--- The same numbers in wider lanes.
+---@param v Value
+---@param kind string
+function isa.widen(v, kind)
+    return v:convert(kind)
+end
+
+--- Registers of i32 as one register of narrower lanes, raised to `floor`. None is too large.
+---@param values Value[]
+---@param kind string
+---@param floor? integer nil if none is too small either
+function isa.narrow(values, kind, floor)
+    values = list.map(values, function(v) return floor and simd.max(v, value.splat(v.type, floor)) or v end)
+    return list.fold(values, function(a, b)
+        local half = "u" .. a.type.bits // 2
+        return (simd.unzip(a:as(half), b:as(half), "even"))
+    end):as(kind)
+end
+
+--- In lanes twice as wide, each pair of `width`-bit numbers side by side.
+---@param v Value
+---@param width integer
+function isa.merge_pairs(v, width)
+    local pairs = v:as("u" .. 2 * v.type.bits):let("pairs")
+    local low = (1 << width) - 1
+    return pairs & low | pairs >> v.type.bits - width & low << width
+end
+
+--- C for an integer that has bit `bit` of each byte, lowest lane first.
+---@param bytes Value
+---@param bit integer
+function isa.collect_bits(bytes, bit)
+    local words = (bytes:as("u64") >> bit & 0x0101010101010101):let("bits")
+    return table.concat(list.of(words.type.lanes, function(lane)
+        return ("%s * 0x0102040810204080 >> 56 << %d"):format(words:lane(lane), 8 * lane)
+    end), " | ")
+end
+
+-- Moving lanes -----------------------------------------------------------------------------------
+
+--- Bytes picked within each 16; a false index gives 0.
+---@param bytes Value
+---@param indexes (integer|false)[]
+function isa.pick_bytes(bytes, indexes)
+    local count = bytes.type.lanes
+    return value.shuffle(bytes, value.splat(bytes.type, 0), count, function(lane)
+        return indexes[lane + 1] and lane // 16 * 16 + indexes[lane + 1] or count
+    end)
+end
+
+--- a0 b0 a1 b1 ..., as two vectors.
+---@param a Value
+---@param b Value
+function isa.zip(a, b)
+    local count = a.type.lanes
+    a, b = a:let("even"), b:let("odd")
+    local function from(first)
+        return value.shuffle(a, b, count, function(lane) return (first + lane) // 2 + (first + lane) % 2 * count end)
+    end
+    return from(0), from(count)
+end
+
+--- The even lanes of a and b, and the odd ones.
+---@param a Value
+---@param b Value
+---@param only? "even"
+function isa.unzip(a, b, only)
+    local function from(first)
+        return value.shuffle(a, b, a.type.lanes, function(lane) return first + 2 * lane end)
+    end
+    if only then return from(0) end
+    a, b = a:let("first"), b:let("second")
+    return from(0), from(1)
+end
+
+--- Entries of an array of 32-bit items, which is padded to at least a register.
+---@param array string
+---@param size integer a power of two that every index is below
+---@param index Value
+---@param kind "f32"|"i32"
+function isa.look_up(array, size, index, kind)
+    local type = types.vector(kind, index.type.lanes)
+    if size == 1 then return value.splat(type, ("(%s)[0]"):format(array)) end
+    index = index:let("index")
+    return value.lanes(type, list.of(type.lanes, function(lane) return ("(%s)[%s]"):format(array, index:lane(lane)) end))
+end
+
+return isa

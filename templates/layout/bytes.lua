@@ -1,0 +1,76 @@
+-- Bit fields in vectors of bytes.
+local list = require "dsl.list"
+local simd = require "dsl.simd"
+local types = require "dsl.types"
+local value = require "dsl.value"
+
+local bytes = {}
+
+--- Shifts left, or right if negative. Neighbours' bits come in, since few ISAs shift bytes.
+---@param v Value
+---@param count integer
+---@return Value
+function bytes.shift(v, count)
+    local words = v.type.lanes > 1 and v:as("u16") or v
+    return (count > 0 and words << count or words >> -count):as("u8")
+end
+
+--- `width` bits of each byte, moved from one position to another; the rest are zero.
+---@param v Value
+---@param from integer
+---@param width integer
+---@param to integer
+---@return Value
+function bytes.move(v, from, width, to)
+    if width == 8 then return v end
+    return bytes.shift(v, to - from) & (1 << width) - 1 << to
+end
+
+--- All their bits together.
+---@param type Type
+---@param values Value[]
+---@return Value
+function bytes.union(type, values)
+    return list.fold(values, function(a, b) return a | b end) or value.splat(type, 0)
+end
+
+--- Extends the sign of a value's top plane, whose other bits are zero.
+---@param plane Value
+---@param target Target
+---@return Value
+function bytes.extend_sign(plane, target)
+    if not target.signed or target.bits % 8 == 0 then return plane end
+    local sign = 1 << target.bits % 8 - 1
+    return (plane ~ sign) - sign
+end
+
+--- Values of `size` bytes at an address, as a vector of their first bytes, their second, and so on.
+---@param address fun(offset: integer): string
+---@param size integer
+---@param lanes integer
+---@return Value[]
+function bytes.load_planes(address, size, lanes)
+    local type = types.vector("u8", lanes)
+    local vectors = list.of(size, function(i) return value.load(type, address(i * lanes)) end)
+    for _ = 1, math.log(size, 2) do
+        local level = vectors
+        vectors = {}
+        for i = 1, size // 2 do vectors[i], vectors[size // 2 + i] = simd.unzip(level[2 * i - 1], level[2 * i]) end
+    end
+    return list.map(vectors, function(v) return v:let("bytes") end)
+end
+
+--- The reverse, as vectors to store in a row.
+---@param planes Value[]
+---@return Value[]
+function bytes.interleave(planes)
+    local size = #planes
+    for _ = 1, math.log(size, 2) do
+        local level = planes
+        planes = {}
+        for i = 1, size // 2 do planes[2 * i - 1], planes[2 * i] = simd.zip(level[i], level[size // 2 + i]) end
+    end
+    return planes
+end
+
+return bytes

@@ -1,0 +1,167 @@
+-- Codes and inline fields, into records and out of them.
+local across = require "layout.across"
+local bytes = require "layout.bytes"
+local code = require "dsl.code"
+local list = require "dsl.list"
+local read = require "layout.read"
+local record = require "layout.record"
+local simd = require "dsl.simd"
+local slots = require "ops.slots"
+local storage = require "formula.storage"
+local value = require "dsl.value"
+local write_record = require "layout.write"
+
+local pack = {}
+
+-- As in runtime/driver/codelet.h.
+local EDGE_BYTES, SLAB_BLOCKS = 4096, 256
+local FEWEST_CODES, FEWEST_BYTES, MOST_CODES = 64, 16, 256
+
+--- Whether a line's data is its codes, but for their unused bits.
+local function is_unpacked(scheme, format)
+    return scheme.store == "native" or scheme.store == "dense" and format.bits == 8 * storage.size(format.code_type)
+end
+
+--- The records to take at once along a line: whole registers of codes, if that is not too many.
+local function records_along(format)
+    local codes = format.record_codes
+    local step = list.lcm(codes, simd.bytes) <= MOST_CODES and list.lcm(codes, simd.bytes) // codes or 1
+    local copies = step
+    while copies * codes < FEWEST_CODES or copies * format.record_bytes < FEWEST_BYTES do copies = copies + step end
+    return copies
+end
+
+local function lines_across(format)
+    local has_inline = not list.all(list.keys(format.field), function(f) return format.field[f].placement ~= "inline" end)
+    local line_bytes = math.max(format.record_bytes, format.record_codes * storage.size(format.code_type))
+    local lanes = simd.bytes
+    while lanes * line_bytes > EDGE_BYTES or has_inline and lanes * format.record_codes // format.block > SLAB_BLOCKS do
+        lanes = lanes // 2
+    end
+    return lanes
+end
+
+local function field_address(target, block)
+    return slots.address(target.slot, target.size, block)
+end
+
+--- Runs `body` on each record of each row, with `codes` and `data` pointing at it.
+local function along(r, packing, format, body)
+    local source, sink = "codes", "data"
+    if not packing then source, sink = sink, source end
+    code.loop("row", "rows", 1, function()
+        code.line("const char *%s = ROW(in, row);", source)
+        code.line("char *%s = OUT_ROW(row);", sink)
+        if #r.targets > 1 then code.line("size_t block = first + row * pitch;") end
+        code.loop("col", "cols", r.codes, function()
+            body()
+            code.line("codes += %d;", r.codes * r.targets[1].size)
+            code.line("data += %d;", r.bytes)
+            if #r.targets > 1 then code.line("block += %d;", r.codes // format.block) end
+        end)
+    end)
+end
+
+--- In either direction, unpacked codes only need their unused bits set.
+local function copy_codes(r, format, from, to)
+    local type = simd.register("u" .. 8 * r.targets[1].size)
+    for offset = 0, r.bytes - 1, simd.bytes do
+        local v = value.load(type, code.plus(from, offset))
+        if format.bits < type.bits then
+            local sign = 1 << format.bits - 1
+            v = v & 2 * sign - 1
+            if r.targets[1].signed then v = (v ~ sign) - sign end
+        end
+        v:store(code.plus(to, offset))
+    end
+end
+
+local function pack_record(r)
+    write_record(r, "data", function(name, index)
+        local target = r.target[name]
+        return target.slot and field_address(target, code.plus("block", index)) or code.plus("codes", index * target.size)
+    end)
+end
+
+local function unpack_record(r)
+    local source, codes = read.source(r, "data"), r.targets[1]
+    for first = 0, r.codes - 1, simd.bytes do
+        local planes = read.planes(source, first, simd.bytes)
+        planes[#planes] = bytes.extend_sign(planes[#planes], codes)
+        for i, v in ipairs(bytes.interleave(planes)) do
+            local offset = first * codes.size + (i - 1) * simd.bytes
+            local length = math.min(simd.bytes, r.codes * codes.size - offset)
+            if length > 0 then v:store_part(code.plus("codes", offset), length) end
+        end
+    end
+    for t = 2, #r.targets do
+        local target = r.targets[t]
+        local parts = record.by_value(r, target)
+        for index = 0, target.count - 1 do
+            read.field(source, target, parts[index], field_address(target, code.plus("block", index)))
+        end
+    end
+end
+
+local function write_along(scheme, format, packing)
+    local r = record.new(scheme, format, records_along(format))
+    along(r, packing, format, function()
+        if is_unpacked(scheme, format) then
+            copy_codes(r, format, packing and "codes" or "data", packing and "data" or "codes")
+        else
+            (packing and pack_record or unpack_record)(r)
+        end
+    end)
+end
+
+local function write_across(scheme, format, packing)
+    local r, lanes = record.new(scheme, format, 1), lines_across(format)
+    local code_rows, unit_rows = "ROW(in, %s)", "OUT_ROW(%s)"
+    if not packing then code_rows, unit_rows = unit_rows, code_rows end
+    local function unit_row(row)
+        return ("%s + %d * col"):format(unit_rows:format(code.plus(("line * %d"):format(r.bytes // r.unit), row)), r.unit)
+    end
+    local function value_row(name, index)
+        local target = r.target[name]
+        local row = code.plus(("line * %d"):format(target.count), index)
+        if target.slot then return field_address(target, ("first + (%s) * pitch + col"):format(row)) end
+        return ("%s + %d * col"):format(code_rows:format(row), target.size)
+    end
+    code.loop("line", "rows / " .. r.codes, 1, function()
+        code.loop("col", "cols", lanes, function() (packing and across.write or across.read)(r, lanes, unit_row, value_row) end)
+    end)
+end
+
+--- The members of ql_packer.
+---@param unit Unit
+---@param direction "pack"|"unpack"
+---@param scheme Scheme
+---@param format Format
+---@return {along: string, across: string?}
+function pack.codelets(unit, direction, scheme, format)
+    local key = record.signature(scheme, format)
+    local function codelet(way, write)
+        return unit:codelet {
+            shape = "ql_codelet", key = key, name = ("%s_%dbit_%s"):format(direction, format.bits, way),
+            about = ("Records of %d codes in %d bytes, %s."):format(format.record_codes, format.record_bytes,
+                way == "along" and "along each row" or "down each column"),
+            write = function() write(scheme, format, direction == "pack") end,
+        }
+    end
+    local is_one_unit = format.record_codes == 1 and format.record_bytes == format.unit_bytes
+    return { along = codelet("along", write_along), across = not is_one_unit and codelet("across", write_across) or nil }
+end
+
+--- What the driver must know of the packers.
+---@param scheme Scheme
+---@param format Format
+---@return {along: integer, across: integer, encodes_data: boolean, data_is_codes: boolean}
+function pack.describe(scheme, format)
+    local is_direct = is_unpacked(scheme, format) and format.record_codes == 1
+    return {
+        along = records_along(format) * format.record_codes, across = lines_across(format),
+        encodes_data = is_direct, data_is_codes = is_direct and format.bits == 8 * storage.size(format.code_type),
+    }
+end
+
+return pack

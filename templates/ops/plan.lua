@@ -1,0 +1,121 @@
+-- Takes a scheme apart into codelets, and describes them to the driver as a ql_codelets.
+local codebook = require "formula.codebook"
+local derive = require "ops.derive"
+local graph = require "formula.graph"
+local list = require "dsl.list"
+local pack = require "ops.pack"
+local reduce = require "ops.reduce"
+local transform = require "ops.transform"
+
+---@class Variant a scheme for one float type
+---@field type string
+---@field input string
+---@field format Format ql_format
+---@field program table ql_program
+---@field decode_only? boolean
+
+---@class Scheme ql_scheme, and:
+---@field name string
+---@field text string
+---@field key string
+---@field variants Variant[]
+
+local STAGES, GIVEN_COMBINATIONS = 3, 8
+
+--- Everything that the operations on floats compute.
+local function recipe_roots(program)
+    local roots = list.map(list.keys(program.field), function(name) return program.field[name] end)
+    for _, name in ipairs { "code", "fake_quant", "input_grad", "min_grad", "max_grad" } do
+        roots[#roots + 1] = program[name]
+    end
+    return roots
+end
+
+local function describe_inputs(plan, roots, stats)
+    plan.stat_count = #stats.nodes
+    plan.stat = list.map(stats.nodes, function(node)
+        return { kind = "QL_STAT_" .. node.op:upper(), slot = stats.slot[node], stage = stats.stage[node] }
+    end)
+    plan.given_read, plan.given_f64 = 0, 0
+    for _, node in ipairs(graph.under(roots)) do
+        local bit = node.op == "given" and 1 << graph.field_number[node.index] or 0
+        plan.given_read, plan.given_f64 = plan.given_read | bit, plan.given_f64 | (node.type == "f64" and bit or 0)
+    end
+    plan.stage_needed = list.of(STAGES, function() return 0 end)
+    for given = 0, GIVEN_COMBINATIONS - 1 do
+        for _, node in ipairs(graph.live(roots, given | (given & 4) << 1)) do -- max comes with min
+            local stage = node.op ~= "count" and stats.stage[node]
+            if stage then plan.stage_needed[stage + 1] = plan.stage_needed[stage + 1] | 1 << given end
+        end
+    end
+end
+
+local function terms_of(statistics)
+    return list.map(statistics, function(statistic) return statistic.term end)
+end
+
+local function plan_stages(unit, scheme, variant, stats)
+    local stages = {}
+    for stage = 0, STAGES - 1 do
+        local nodes = list.filter(stats.nodes, function(node) return node.op ~= "count" and stats.stage[node] == stage end)
+        if #nodes == 0 then break end
+        local statistics = list.map(nodes, function(node) return { op = node.op, term = node[1], slot = stats.slot[node] } end)
+        local coefficients = graph.coefficients(terms_of(statistics))
+        local sweep = reduce.codelets(unit, scheme, variant, statistics, coefficients)
+        sweep.derive = #coefficients.nodes > 0 and derive(unit, scheme, variant, coefficients, stats, false) or nil
+        stages[stage + 1] = sweep
+    end
+    return stages
+end
+
+local function gradient_sums(program)
+    local sums = {}
+    for i, name in ipairs { "min_grad", "max_grad" } do
+        if program[name] then sums[#sums + 1] = { op = "sum", term = program[name], slot = graph.GRADIENT_SLOT + i - 1 } end
+    end
+    return sums
+end
+
+--- The members of a ql_codelets, for the operations in the set.
+---@param unit Unit
+---@param scheme Scheme
+---@param variant Variant
+---@param ops table<string, boolean>
+---@return table
+return function(unit, scheme, variant, ops)
+    local format, program = variant.format, variant.program
+    local packers = pack.describe(scheme, format)
+    local plan = {
+        width = { blocks = transform.block_width(format), elements = transform.width(), along = packers.along, across = packers.across },
+        encodes_data = packers.encodes_data, data_is_codes = packers.data_is_codes,
+        book = scheme.levels and #scheme.levels > 0 and codebook.size(scheme) and unit:codebook(scheme.levels, codebook.size(scheme)) or nil,
+    }
+    local roots = recipe_roots(program)
+    local stats = graph.statistics(roots)
+
+    --- `others` are more roots that read the same coefficients.
+    local function sweep(name, root, only_derive, others)
+        local coefficients = graph.coefficients({ root, table.unpack(others or {}) })
+        local codelets = only_derive and {} or transform.codelets(unit, name, scheme, variant, root, coefficients)
+        codelets.derive = derive(unit, scheme, variant, coefficients, stats, name == "encode" or name == "fake_quant")
+        return codelets, coefficients
+    end
+
+    if ops.calibrate or ops.quantize or ops["fake-quant"] or ops["fake-quant-grad"] then
+        describe_inputs(plan, roots, stats)
+        plan.stage = plan_stages(unit, scheme, variant, stats)
+    end
+    if ops.calibrate or ops.quantize then plan.encode = sweep("encode", program.code, not ops.quantize) end
+    if ops.dequantize then plan.decode = sweep("decode", program.decode) end
+    if ops["fake-quant"] then plan.fake_quant = sweep("fake_quant", program.fake_quant) end
+    if ops["fake-quant-grad"] then
+        local sums = gradient_sums(program)
+        local shared
+        plan.grad, shared = sweep("grad", program.input_grad, false, terms_of(sums))
+        local own = { nodes = graph.coefficients(terms_of(sums)).nodes, slot = shared.slot }
+        plan.grad_sums = #sums > 0 and reduce.codelets(unit, scheme, variant, sums, own) or nil
+    end
+    if ops.pack or ops.quantize then plan.pack = pack.codelets(unit, "pack", scheme, format) end
+    if ops.unpack or ops.dequantize then plan.unpack = pack.codelets(unit, "unpack", scheme, format) end
+    return plan
+end

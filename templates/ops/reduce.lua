@@ -1,0 +1,262 @@
+-- Statistics of blocks, folded into what the slots already hold.
+--
+-- Where a block runs along a row, each of a register's worth of blocks is reduced to a vector, and
+-- those are transposed as they are folded, which leaves a block in each lane.
+local code = require "dsl.code"
+local list = require "dsl.list"
+local lower = require "formula.lower"
+local reductions = require "ops.reductions"
+local simd = require "dsl.simd"
+local slots = require "ops.slots"
+local storage = require "formula.storage"
+local transform = require "ops.transform"
+local types = require "dsl.types"
+local value = require "dsl.value"
+
+local reduce = {}
+
+local CHAINS = 4 -- independent accumulators on a long run
+
+---@class Statistic
+---@field op string a key of ops/reductions.lua
+---@field term Node
+---@field slot integer
+
+local function lanes_below(count)
+    return value.lanes(simd.register("i32"), list.of(simd.lanes, function(lane) return lane end))
+        :lt(math.type(count) and count or value.splat(simd.register("i32"), ("(int32_t)(%s)"):format(count)))
+end
+
+--- Each statistic's term for the elements at `offset`: a register of them, or `count`.
+local function terms_at(r, coefficients, offset, count)
+    local size = storage.size(r.type)
+    local lowering = lower.new(r.scheme, function(node)
+        local pointer = ({ element = "in", gradient = "grad" })[node.op]
+        if not pointer then return coefficients[node] end
+        local type = simd.beside_floats(storage.kind(r.type))
+        local bytes = not count and type.bytes or math.type(count) and count * size or ("%d * (%s)"):format(size, count)
+        return storage.to_f32(r.type, value.load_part(type, ("%s + %d * (%s)"):format(pointer, size, offset), bytes))
+    end)
+    return list.map(r.statistics, function(statistic)
+        local term = lowering:value(statistic.term)
+        if not count or count == 1 and r.rescanning then return term end
+        return simd.select(lanes_below(count), term, value.splat(term.type, reductions[statistic.op].nothing)):let("term")
+    end)
+end
+
+local function point_at_row(r, row)
+    code.line("const char *const in = ROW(in, %s);", row)
+    if r.has_gradient then code.line("const char *const grad = ROW(grad, %s);", row) end
+    code.line("(void)in%s;", r.has_gradient and ", (void)grad" or "")
+end
+
+--- Calls visit(accumulator, its statistic's position, its own position in all of them).
+local function each_accumulator(r, order, visit)
+    local results = {}
+    for s, statistic in ipairs(r.statistics) do
+        for _, accumulator in ipairs(reductions[statistic.op][order]) do
+            results[#results + 1] = visit(accumulator, s, #results + 1) or false
+        end
+    end
+    return results
+end
+
+local function start_of(accumulator)
+    return value.splat(simd.register(accumulator.kind), accumulator.start)
+end
+
+local function start_chain(r, order)
+    return each_accumulator(r, order, function(accumulator) return start_of(accumulator):var(accumulator.name) end)
+end
+
+local function accumulate(r, order, chain, terms)
+    for s, statistic in ipairs(r.statistics) do
+        local prepare = reductions[statistic.op].prepare
+        if prepare then terms[s] = prepare(terms[s]):let("term") end
+    end
+    each_accumulator(r, order, function(accumulator, s, a)
+        chain[a]:set(accumulator.merge(chain[a], accumulator.part and accumulator.part(terms[s]) or terms[s]))
+    end)
+end
+
+--- The accumulators of each statistic.
+local function by_statistic(r, order, chain)
+    local grouped = list.map(r.statistics, function() return {} end)
+    each_accumulator(r, order, function(_, s, a) table.insert(grouped[s], chain[a]) end)
+    return grouped
+end
+
+--- Reduces one row to a vector for each accumulator. `length` is nil if only the tile knows it.
+local function reduce_run(r, length)
+    local coefficients = slots.splat(r.coefficients, "first + row + i")
+    local count = length and length <= 8 * simd.lanes and 1 or math.max(1, CHAINS // #r.statistics)
+    local chains = list.of(count, function() return start_chain(r, "any_order") end)
+    local function take(chain, offset, elements)
+        accumulate(r, "any_order", chains[chain % count + 1], terms_at(r, coefficients, offset, elements))
+    end
+
+    local step = CHAINS * simd.lanes
+    local looped = not length and "cols - cols % " .. step or length > 2 * step and length - length % step or 0
+    if looped ~= 0 then
+        code.loop("col", looped, step, function()
+            for i = 0, CHAINS - 1 do take(i, code.plus("col", i * simd.lanes)) end
+        end)
+    end
+    if length then
+        for offset = looped, length - 1, simd.lanes do
+            take(offset // simd.lanes, offset, length - offset < simd.lanes and length - offset or nil)
+        end
+    else
+        local whole = "cols - cols % " .. simd.lanes
+        code.loop("col", whole, simd.lanes, function() take(0, "col") end, looped)
+        code.block(("if (cols %% %d)"):format(simd.lanes), function() take(0, whole, "cols % " .. simd.lanes) end)
+    end
+    return each_accumulator(r, "any_order", function(accumulator, _, a)
+        return list.fold(list.map(chains, function(chain) return chain[a] end), accumulator.merge)
+    end)
+end
+
+--- Lane i of the result is all the lanes of vectors[i], merged.
+local function fold_transposed(vectors, merge)
+    local lanes, merged = #vectors, 1
+    while #vectors > 1 do
+        -- First within each group of four lanes, where shuffles are cheap, and then whole groups.
+        local function picker(parity)
+            return function(lane)
+                local group, within = lane // 4, lane % 4
+                if merged < 4 then return 4 * group + within // 2 * lanes + within % 2 * 2 + parity end
+                return 4 * (2 * group + parity) + within
+            end
+        end
+        local level = vectors
+        vectors = list.of(#level // 2, function(i)
+            local a, b = level[2 * i + 1], level[2 * i + 2]
+            return merge(value.shuffle(a, b, lanes, picker(0)), value.shuffle(a, b, lanes, picker(1))):let("folded")
+        end)
+        merged = 2 * merged
+    end
+    return vectors[1]
+end
+
+--- Where equals differ in sign, the first of them must win: look for it.
+local function settle_ties(r, statistic, result, tied)
+    code.block(("if (RARELY(%s))"):format(simd.any(tied)), function()
+        local items = { "float results[%d];", "int32_t ties[%d];" }
+        for _, declaration in ipairs(items) do code.line(declaration, simd.lanes) end
+        result:store("results")
+        tied:store("ties")
+        code.loop("i", "filled", 1, function()
+            code.line("if (!ties[i]) continue;")
+            point_at_row(r, "row + i")
+            local coefficients = slots.splat(r.coefficients, "first + row + i")
+            code.loop("col", "cols", 1, function()
+                local alone = setmetatable({ statistics = { statistic }, rescanning = true }, { __index = r })
+                local term = terms_at(alone, coefficients, "col", 1)[1]:lane(0)
+                code.line("if (__builtin_fabsf(%s) != __builtin_fabsf(results[i])) continue;", term)
+                code.line("results[i] = %s;", term)
+                code.line("break;")
+            end)
+        end)
+        result:set(value.load(result.type, "results"))
+    end)
+end
+
+local function state_address(statistic, block)
+    return slots.address(("stat[%d]"):format(statistic.slot), reductions[statistic.op].size or 4, block)
+end
+
+local function write_runs(r, length)
+    code.loop("row", "rows", simd.lanes, function()
+        code.line("const size_t filled = rows - row < %d ? rows - row : %d;", simd.lanes, simd.lanes)
+        local arrays = each_accumulator(r, "any_order", function(accumulator)
+            local name = code.fresh(accumulator.name .. "_of_block")
+            code.line("%s %s[%d];", simd.register(accumulator.kind).name, name, simd.lanes)
+            return name
+        end)
+        code.loop("i", "filled", 1, function()
+            point_at_row(r, "row + i")
+            for a, reduced in ipairs(reduce_run(r, length)) do code.line("%s[i] = %s;", arrays[a], reduced) end
+        end)
+        code.loop("i", simd.lanes, 1, function()
+            each_accumulator(r, "any_order", function(accumulator, _, a)
+                code.line("%s[i] = %s;", arrays[a], start_of(accumulator))
+            end)
+        end, "filled")
+
+        local folded = each_accumulator(r, "any_order", function(accumulator, _, a)
+            local type = types.vector(accumulator.kind, simd.lanes)
+            local vectors = list.of(simd.lanes, function(i) return value.new(type, ("%s[%d]"):format(arrays[a], i), true) end)
+            return fold_transposed(vectors, accumulator.merge)
+        end)
+        for s, parts in ipairs(by_statistic(r, "any_order", folded)) do
+            local statistic = r.statistics[s]
+            local reduction = reductions[statistic.op]
+            if reduction.resolve then
+                local result, tied = reduction.resolve(statistic.term, table.unpack(parts))
+                if tied then
+                    result = result:var("result")
+                    settle_ties(r, statistic, result, tied:let("tied"))
+                end
+                parts = { result }
+            end
+            reduction.deposit(state_address(statistic, "first + row"), table.unpack(parts))
+        end
+    end)
+end
+
+local function write_lanes(r)
+    local registers = #r.statistics > 2 and 2 or transform.width() // simd.lanes
+    code.loop("col", "cols", registers * simd.lanes, function()
+        local chains = list.of(registers, function() return start_chain(r, "in_order") end)
+        code.loop("row", "rows", 1, function()
+            point_at_row(r, "row")
+            for i, chain in ipairs(chains) do
+                local offset = (i - 1) * simd.lanes
+                local coefficients = slots.load(r.coefficients, "first + col", function(lane) return offset + lane end)
+                accumulate(r, "in_order", chain, terms_at(r, coefficients, code.plus("col", offset)))
+            end
+        end)
+        for i, chain in ipairs(chains) do
+            local offset = (i - 1) * simd.lanes
+            local real = lanes_below(("(int32_t)(cols - col) - %d"):format(offset)):let("real")
+            local kept = each_accumulator(r, "in_order", function(accumulator, _, a)
+                return simd.select(real, chain[a], start_of(accumulator)):let(accumulator.name)
+            end)
+            for s, parts in ipairs(by_statistic(r, "in_order", kept)) do
+                local address = state_address(r.statistics[s], code.plus("first + col", offset))
+                reductions[r.statistics[s].op].deposit(address, table.unpack(parts))
+            end
+        end
+    end)
+end
+
+--- The codelets that gather some statistics in one sweep.
+---@param unit Unit
+---@param scheme Scheme
+---@param variant Variant
+---@param statistics Statistic[]
+---@param coefficients Slots
+---@return table<string, string>
+function reduce.codelets(unit, scheme, variant, statistics, coefficients)
+    local r = {
+        scheme = scheme, type = variant.type, statistics = statistics, coefficients = coefficients,
+        has_gradient = statistics[1].op == "sum",
+    }
+    local names = table.concat(list.map(statistics, function(statistic) return statistic.op end), "_")
+    local key = table.concat(list.map(statistics, function(statistic) return statistic.slot end), " ")
+        .. "/" .. lower.signature(scheme, list.map(statistics, function(s) return s.term end), coefficients.slot)
+    local function codelet(shape, about, write)
+        return unit:codelet {
+            shape = "ql_codelet", name = ("%s_%s_%s"):format(names, variant.type, shape), key = key,
+            about = ("Statistics of %s, %s."):format(variant.type, about), write = write,
+        }
+    end
+    local length = transform.block_width(variant.format) and variant.format.block
+    return {
+        blocks = length and codelet("by" .. length, ("in blocks of %d"):format(length), function() write_runs(r, length) end),
+        rows = codelet("rows", "each row a block", function() write_runs(r) end),
+        lanes = codelet("lanes", "each column a block", function() write_lanes(r) end),
+    }
+end
+
+return reduce

@@ -1,0 +1,166 @@
+-- The formulas on elements: floats to codes, codes to floats, and floats to floats.
+local code = require "dsl.code"
+local graph = require "formula.graph"
+local list = require "dsl.list"
+local lower = require "formula.lower"
+local simd = require "dsl.simd"
+local slots = require "ops.slots"
+local storage = require "formula.storage"
+local value = require "dsl.value"
+
+local transform = {}
+
+local REGISTERS_A_STEP = 4 -- their codes fill one register of bytes
+local LONGEST_UNROLLED = 256
+local CACHE_LINE = 64
+
+--- The elements that a codelet takes at a time.
+---@return integer
+function transform.width()
+    return REGISTERS_A_STEP * simd.lanes
+end
+
+--- The same where blocks of the format's length are unrolled; nil if they are not.
+---@param format Format
+---@return integer?
+function transform.block_width(format)
+    if format.blocking ~= "run" and format.blocking ~= "tile" or format.block == 1 then return nil end
+    if format.block > LONGEST_UNROLLED then return nil end
+    local width = list.lcm(format.block, transform.width())
+    return width <= LONGEST_UNROLLED and width or nil
+end
+
+---@class Transform
+---@field scheme Scheme
+---@field root Node
+---@field coefficients Slots
+---@field from string the type that it reads
+---@field to string the type that it writes
+---@field reads_codes boolean
+---@field writes_codes boolean
+
+--- One step of elements from `column`. coefficients_of(i) gives those of its register i.
+local function step(t, column, coefficients_of)
+    local function address(pointer, type, register)
+        local size = storage.size(type)
+        return code.plus(("%s + %d * (%s)"):format(pointer, size, column), register * simd.lanes * size)
+    end
+    local function load(node, register)
+        if node.op == "code" then
+            return simd.widen(value.load(simd.beside_floats(t.from), address("in", t.from, register)), "i32")
+        end
+        local pointer = ({ element = "in", gradient = "grad" })[node.op]
+        return pointer and storage.load(t.from, address(pointer, t.from, register))
+    end
+
+    if not t.reads_codes then
+        for line = 0, transform.width() * storage.size(t.from) - 1, CACHE_LINE do
+            code.line("PREFETCH(%s, ahead);", code.plus(address("in", t.from, 0), line))
+        end
+    end
+    local floor
+    local results = list.of(REGISTERS_A_STEP, function(register)
+        local coefficients = coefficients_of(register)
+        local lowering = lower.new(t.scheme, function(node) return coefficients[node] or load(node, register) end)
+        if not t.writes_codes then return lowering:value(t.root) end
+        local codes
+        codes, floor = lowering:unraised_code(t.root)
+        return codes:let("q")
+    end)
+    if t.writes_codes then
+        storage.store_narrowed(t.to, address("out", t.to, 0), results, floor)
+    else
+        storage.store_floats(t.to, address("out", t.to, 0), results)
+    end
+end
+
+--- How each variant of a codelet goes along one row, whose blocks begin at `block`.
+local along_row = {}
+
+function along_row.rows(t)
+    local coefficients = slots.splat(t.coefficients, "block")
+    code.loop("col", "cols", transform.width(), function()
+        step(t, "col", function() return coefficients end)
+    end)
+end
+
+function along_row.lanes(t)
+    code.loop("col", "cols", transform.width(), function()
+        step(t, "col", function(register)
+            return slots.load(t.coefficients, "block + col", function(lane) return register * simd.lanes + lane end)
+        end)
+    end)
+end
+
+function along_row.blocks(t, format)
+    local length, width = format.block, transform.block_width(format)
+    code.loop("col", "cols", width, function()
+        if width == length and length > 2 * transform.width() then
+            local coefficients = slots.splat(t.coefficients, "block")
+            code.loop("at", "col + " .. length, transform.width(), function()
+                step(t, "at", function() return coefficients end)
+            end, "col")
+        else
+            local loaded = {}
+            for first = 0, width - 1, transform.width() do
+                step(t, code.plus("col", first), function(register)
+                    local function block_of(lane) return (first + register * simd.lanes + lane) // length end
+                    local pattern = table.concat(list.of(simd.lanes, block_of), " ")
+                    loaded[pattern] = loaded[pattern] or slots.load(t.coefficients, "block", block_of)
+                    return loaded[pattern]
+                end)
+            end
+        end
+        code.line("block += %d;", width // length)
+    end)
+end
+
+local abouts = {
+    rows = "each row in one block",
+    lanes = "each column in a block of its own",
+    blocks = "in blocks of %d",
+}
+
+--- The codelets that compute one root of a program, and the coefficients that they read.
+---@param unit Unit
+---@param name "encode"|"decode"|"fake_quant"|"grad"
+---@param scheme Scheme
+---@param variant Variant
+---@param root Node
+---@param coefficients Slots
+---@return table<string, string>
+function transform.codelets(unit, name, scheme, variant, root, coefficients)
+    local format = variant.format
+    local t = {
+        scheme = scheme, root = root, coefficients = coefficients,
+        reads_codes = name == "decode", writes_codes = name == "encode",
+    }
+    t.from = t.reads_codes and format.code_type or variant.type
+    t.to = t.writes_codes and format.code_type or variant.type
+    local key = lower.signature(scheme, { root }, coefficients.slot)
+    -- The gradient's sums share its slots, and have coefficients that it does not read.
+    t.coefficients = { nodes = graph.coefficients({ root }).nodes, slot = coefficients.slot }
+
+    local codelets = {}
+    for _, shape in ipairs { "blocks", "rows", "lanes" } do
+        codelets[shape] = (shape ~= "blocks" or transform.block_width(format)) and unit:codelet {
+            shape = "ql_codelet",
+            name = ("%s_%s_%s_%s"):format(name, t.from, t.to, shape == "blocks" and "by" .. format.block or shape),
+            key = key,
+            about = ("%s to %s, %s."):format(t.from, t.to, abouts[shape]:format(format.block)),
+            write = function()
+                code.loop("row", "rows", 1, function()
+                    code.line("const char *const in = ROW(in, row);")
+                    if name == "grad" then code.line("const char *const grad = ROW(grad, row);") end
+                    code.line("char *const out = OUT_ROW(row);")
+                    code.line("size_t block = first + row * pitch;")
+                    code.line("(void)in, %s(void)block;", name == "grad" and "(void)grad, " or "")
+                    along_row[shape](t, format)
+                end)
+            end,
+        } or nil
+    end
+    return codelets
+end
+
+return transform
