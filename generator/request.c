@@ -64,6 +64,8 @@ static void set_fields(lua_State *lua, const ql_field_format *fields) {
         NAMED(&fields[f], placement, placements);
         TYPE(&fields[f], type);
         INTEGER(&fields[f], bits);
+        INTEGER(&fields[f], shared_by);
+        BOOLEAN(&fields[f], per_tensor);
         lua_setfield(lua, -2, qloom_field_name(f));
     }
     lua_setfield(lua, -2, "field");

@@ -87,8 +87,9 @@ static void print_verdict(const campaign *campaign, const char *name, const verd
     }
     printf("ok      %s: %zu calls, %zu elements, identical on", name, verdict->tally.calls,
            verdict->tally.elements);
-    for (size_t i = 0; i < campaign->isa_count; i++) printf(" %s,", campaign->isas[i]);
-    puts(" interpreter");
+    for (size_t i = 0; i < campaign->isa_count; i++)
+        printf("%s %s", i ? "," : "", campaign->isas[i]);
+    puts(" and the interpreter");
 }
 
 static json_t *describe_verdict(const char *name, const verdict *verdict) {

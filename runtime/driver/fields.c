@@ -101,95 +101,17 @@ QL_INTERNAL void ql_load_given(ql_worker *worker) {
     }
 }
 
-/* ---- Packed fields ---- */
-
-typedef struct packed_lines {
-    int64_t length, bytes;
-    unsigned bits;
-    size_t item_size;
-    bool is_signed;
-} packed_lines;
-
-static packed_lines lines_of(const ql_job *job, const ql_field_format *field) {
-    const ql_geometry *geometry = &job->geometry;
-    const int64_t unit_bits = 8 * (int64_t)job->format->unit_bytes;
-    int64_t length = geometry->grid[geometry->rank - 1];
-    if (geometry->pack_axis == QL_FLAT || length * field->bits % unit_bits == 0)
-        length = geometry->blocks;
-    return (packed_lines){length, ql_round_up(length * field->bits, unit_bits) / 8,
-                          (unsigned)field->bits, ql_type_size(field->type),
-                          field->type == QLOOM_I8 || field->type == QLOOM_I16};
-}
-
-static void read_bits(const packed_lines *lines, const uint8_t *line, int64_t at, char *slot,
-                      int64_t count) {
-    const unsigned bits = lines->bits;
-    const uint32_t mask = (1U << bits) - 1;
-    const uint32_t sign = lines->is_signed ? 1U << (bits - 1) : 0;
-    const bool is_wide = lines->item_size == 2;
-    uint64_t bit = (uint64_t)at * bits;
-    /* Whole words while they stay inside this run's bytes. */
-    const uint64_t end = (bit + (uint64_t)count * bits + 7) / 8;
-    for (int64_t i = 0; i < count; i++, bit += bits) {
-        uint32_t word = 0;
-        if (bit / 8 + sizeof word <= end)
-            memcpy(&word, line + bit / 8, sizeof word);
-        else
-            for (uint64_t byte = end; byte > bit / 8; byte--) word = word << 8 | line[byte - 1];
-        const uint16_t value = (uint16_t)(((word >> bit % 8 & mask) ^ sign) - sign);
-        if (is_wide)
-            memcpy(slot + 2 * i, &value, 2);
-        else
-            slot[i] = (char)value;
-    }
-}
-
-static void write_bits(const packed_lines *lines, uint8_t *line, int64_t at, const char *slot,
-                       int64_t count) {
-    const unsigned bits = lines->bits;
-    const bool is_wide = lines->item_size == 2;
-    uint8_t *next = line + at * bits / 8;
-    unsigned held = (unsigned)(at * bits % 8);
-    uint64_t pending = held ? *next & ((1U << held) - 1) : 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint16_t value = (uint8_t)slot[i];
-        if (is_wide) memcpy(&value, slot + 2 * i, 2);
-        pending |= (uint64_t)(value & ((1U << bits) - 1)) << held;
-        held += bits;
-        if (held < 32) continue;
-        memcpy(next, &pending, 4);
-        next += 4;
-        pending >>= 32;
-        held -= 32;
-    }
-    for (; held >= 8; held -= 8, pending >>= 8) *next++ = (uint8_t)pending;
-    if (at + count == lines->length)
-        for (; next < line + lines->bytes; pending = 0) *next++ = (uint8_t)pending;
-    else if (held)
-        *next = (uint8_t)(*next >> held << held | pending);
-}
+/* ---- Stored fields ---- */
 
 static void move_packed(const ql_worker *worker, int field, char *slot, bool store) {
-    const packed_lines lines = lines_of(worker->job, &worker->job->format->field[field]);
+    const ql_job *job = worker->job;
     const block_runs runs = runs_of(worker);
-    for (size_t run = 0; run < runs.count; run++) {
-        const int64_t start = run_start(&runs, run);
-        uint8_t *line =
-            (uint8_t *)worker->job->call.field[field] + start / lines.length * lines.bytes;
-        int64_t at = start % lines.length;
-        for (int64_t done = 0; done < (int64_t)runs.length; at = 0, line += lines.bytes) {
-            const int64_t count = ql_min((int64_t)runs.length - done, lines.length - at);
-            char *items = slot + (run * runs.pitch + (size_t)done) * lines.item_size;
-            if (store)
-                write_bits(&lines, line, at, items, count);
-            else
-                read_bits(&lines, line, at, items, count);
-            done += count;
-        }
-    }
+    const size_t size = ql_type_size(job->format->field[field].type);
+    for (size_t run = 0; run < runs.count; run++)
+        ql_move_packed(job->format, &job->geometry, field, job->call.field[field],
+                       run_start(&runs, run), (int64_t)runs.length, slot + run * runs.pitch * size,
+                       store);
 }
-
-/* ---- Stored fields ---- */
 
 QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones) {
     for (int f = 0; f < QL_STORED_FIELDS; f++) {

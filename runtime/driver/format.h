@@ -35,6 +35,9 @@ typedef struct ql_field_format {
     ql_placement placement;
     qloom_type type;
     int bits;
+    /* Neighbouring blocks along the axis that share a value, if more than one do; or all. */
+    int shared_by;
+    bool per_tensor;
 } ql_field_format;
 
 typedef struct ql_format {

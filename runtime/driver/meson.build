@@ -13,6 +13,7 @@ runtime_sources += files(
   'edges.c',
   'fields.c',
   'loops.c',
+  'packed.c',
   'passes.c',
   'reduce.c',
   'slabs.c',

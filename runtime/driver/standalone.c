@@ -1,4 +1,5 @@
-/* The entry points of stand-alone output, which has no lookup table. The library leaves this out. */
+/* The entry points of stand-alone output, which has no lookup table. The library leaves this out.
+ */
 #include "driver/driver.h"
 
 typedef struct ql_standalone {

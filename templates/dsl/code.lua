@@ -3,14 +3,30 @@ local code = {}
 
 local body
 
+--- The lines, less the definitions that nothing reads: templates may compute freely.
+local function live_lines()
+    local read, kept = {}, {}
+    for i = #body.lines, 1, -1 do
+        local line, name = body.lines[i], body.defines[i]
+        if not name or read[name] then
+            for word in line:gmatch("%f[%w_>.]%l[%w_]*") do read[word] = true end
+            if name then read[name] = nil end
+            kept[i] = line
+        end
+    end
+    local lines = {}
+    for i = 1, #body.lines do lines[#lines + 1] = kept[i] end
+    return lines
+end
+
 --- Runs `write`, and returns the lines that it wrote.
 ---@param write fun()
 ---@return string
 function code.capture(write)
     local outer = body
-    body = { lines = {}, indent = "    ", names = {} }
+    body = { lines = {}, indent = "    ", names = {}, defines = {} }
     write()
-    local text = table.concat(body.lines, "\n")
+    local text = table.concat(live_lines(), "\n")
     body = outer
     return text
 end
@@ -19,6 +35,24 @@ end
 ---@param ... any
 function code.line(format, ...)
     body.lines[#body.lines + 1] = body.indent .. format:format(...)
+end
+
+--- Defines a variable, unless nothing comes to read it.
+---@param type string
+---@param name string
+---@param format string its value
+---@param ... any
+function code.define(type, name, format, ...)
+    code.line("%s%s%s = %s;", type, type:find("%*$") and "" or " ", name, format:format(...))
+    body.defines[#body.lines] = name
+end
+
+--- C for a row of the tile's `in`, `grad` or `out`.
+---@param array string
+---@param row string
+---@return string
+function code.row(array, row)
+    return ("ROW(%s_rows, %s_stride, %s)"):format(array, array == "out" and "out" or "in", row)
 end
 
 ---@param text string
@@ -56,6 +90,17 @@ end
 function code.loop(counter, limit, step, write, start)
     local advance = step == 1 and counter .. "++" or ("%s += %d"):format(counter, step)
     code.block(("ROLLED for (size_t %s = %s; %s < %s; %s)"):format(counter, start or 0, counter, limit, advance), write)
+end
+
+--- C for the address of an item in an array of bytes.
+---@param array string
+---@param size integer
+---@param index string|integer
+---@return string
+function code.item(array, size, index)
+    if math.type(index) then return code.plus(array, size * index) end
+    if size == 1 then return array .. " + " .. index end
+    return (index:find(" ") and "%s + %d * (%s)" or "%s + %d * %s"):format(array, size, index)
 end
 
 --- C for `base + offset`.

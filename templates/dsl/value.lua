@@ -133,7 +133,7 @@ end
 function Value:let(name)
     if self.named then return self end
     name = code.fresh(name)
-    code.line("const %s %s = %s;", self.type.name, name, self.text)
+    code.define("const " .. self.type.name, name, "%s", self.text)
     return value.new(self.type, name)
 end
 

@@ -30,8 +30,7 @@ local macros = [[
 #define PUT(T, address, x) STORE(T, address, (T)(x))
 #define COPY __builtin_memcpy
 #define PREFETCH(address, ahead) __builtin_prefetch((const void *)((uintptr_t)(address) + (ahead)))
-#define ROW(name, row) (name##_rows + (ptrdiff_t)(row) * in_stride)
-#define OUT_ROW(row) (out_rows + (ptrdiff_t)(row) * out_stride)
+#define ROW(rows, stride, row) ((rows) + (ptrdiff_t)(row) * (stride))
 #define SLOT(slot, size, block) ((char *)blocks->slot + (size) * (block))
 
 /* A product that feeds an addition is rounded first, whatever -ffp-contract says. */
@@ -42,6 +41,7 @@ local macros = [[
 #else
 #define UNFUSED(v) __asm__("" : "+m"(v))
 #endif
+#define UNUSED __attribute__((unused))
 #define ROLLED _Pragma("GCC unroll 1")
 #define RARELY(condition) __builtin_expect((condition) != 0, 0)
 ]]

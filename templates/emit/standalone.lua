@@ -6,7 +6,7 @@ local simd = require "dsl.simd"
 local sources = require "emit.sources"
 
 local DRIVER = list.map({
-    "fail", "geometry", "sizes", "accept", "loops", "slabs", "codebook", "fields", "reduce", "edges", "sweep",
+    "fail", "geometry", "sizes", "accept", "loops", "slabs", "codebook", "fields", "packed", "reduce", "edges", "sweep",
     "passes", "driver", "standalone",
 }, function(name) return "driver/" .. name .. ".c" end)
 
@@ -17,14 +17,18 @@ local function enum(prefix, name)
     return prefix .. name:upper():gsub("[-.]", "_")
 end
 
+local function with(struct, changes)
+    for name, member in pairs(struct) do changes[name] = changes[name] or member end
+    return changes
+end
+
 local function format_initializer(format)
-    local members = {}
-    for name, member in pairs(format) do members[name] = member end
-    members.code_type, members.blocking = enum("QLOOM_", format.code_type), enum("QL_BLOCK_", format.blocking)
-    members.field = {}
+    local members = with(format, {
+        code_type = enum("QLOOM_", format.code_type), blocking = enum("QL_BLOCK_", format.blocking), field = {},
+    })
     for name, field in pairs(format.field) do
         members.field[("[%s]"):format(enum("QLOOM_", name))] =
-            { placement = enum("QL_", field.placement), type = enum("QLOOM_", field.type), bits = field.bits }
+            with(field, { placement = enum("QL_", field.placement), type = enum("QLOOM_", field.type) })
     end
     return members
 end

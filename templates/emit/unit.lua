@@ -3,6 +3,7 @@ local code = require "dsl.code"
 local codebook = require "formula.codebook"
 local initializer = require "emit.initializer"
 local list = require "dsl.list"
+local shapes = require "emit.shapes"
 local simd = require "dsl.simd"
 local types = require "dsl.types"
 local value = require "dsl.value"
@@ -12,24 +13,6 @@ local value = require "dsl.value"
 ---@field constants string[] definitions that go beside the table
 local Unit = {}
 Unit.__index = Unit
-
---- For each type of codelet: its parameters, and the locals that it gets if it mentions them.
-local shapes = {
-    ql_codelet = {
-        parameters = "ql_blocks *blocks, const ql_tile *tile",
-        { "in_rows", "const char *const in_rows = tile->in;", "ROW%(in" },
-        { "grad_rows", "const char *const grad_rows = tile->grad;", "ROW%(grad" },
-        { "out_rows", "char *const out_rows = tile->out;", "OUT_ROW" },
-        { "in_stride", "const ptrdiff_t in_stride = tile->in_stride;", "ROW%(in" },
-        { "out_stride", "const ptrdiff_t out_stride = tile->out_stride;", "OUT_ROW" },
-        { "rows", "const size_t rows = tile->rows;" },
-        { "cols", "const size_t cols = tile->cols;" },
-        { "first", "const size_t first = tile->first;" },
-        { "pitch", "const size_t pitch = tile->pitch;" },
-        { "ahead", "const ptrdiff_t ahead = tile->ahead;" },
-    },
-    ql_derivation = { parameters = "ql_blocks *blocks, size_t count" },
-}
 
 local function fnv1a(text)
     local hash = 0xCBF29CE484222325
@@ -47,34 +30,25 @@ function Unit.new()
     return setmetatable({ codelets = {}, constants = {}, by_key = {}, by_text = {} }, Unit)
 end
 
---- Copies of the arguments' members: stores through char pointers would otherwise reload them.
-local function locals_for(shape, body)
-    local lines = {}
-    local function add(pattern, line)
-        if body:find(pattern) then lines[#lines + 1] = "    " .. line .. "\n" end
-    end
-    for _, member in ipairs(shape) do add(member[3] or "%f[%w_]" .. member[1] .. "%f[^%w_]", member[2]) end
-    add("%f[%w_]given &", "const unsigned given = blocks->given_mask;")
-    add("%f[%w_]book%.", "const ql_codebook book = *blocks->book;")
-    if shape.parameters:find("blocks") and not body:find("SLOT%(") then lines[#lines + 1] = "    (void)blocks;\n" end
-    return table.concat(lines)
-end
-
 --- Returns the name of the codelet that `write` writes. Those with equal names and keys are equal.
 ---@param codelet {shape: string, name: string, key: string, about: string, write: fun()}
 ---@return string
 function Unit:codelet(codelet)
     local key = codelet.name .. " " .. codelet.key
     if not self.by_key[key] then
-        local shape, body = shapes[codelet.shape], code.capture(codelet.write)
+        local shape = shapes[codelet.shape]
+        local body = code.capture(function()
+            for _, copy in ipairs(shape) do code.define(table.unpack(copy)) end
+            codelet.write()
+        end)
         if not self.by_text[body] then
             local hash = fnv1a(body)
             local name = ("ql_%s_%s_%010x"):format(simd.name:gsub("-", "_"), codelet.name, hash)
             self.by_text[body] = name
             self.codelets[#self.codelets + 1] = {
                 name = name, shape = codelet.shape, hash = hash,
-                text = ("/* %s */\nCODELET void %s(%s) {\n%s%s\n}\n")
-                    :format(codelet.about, name, shape.parameters, locals_for(shape, body), body),
+                text = ("/* %s */\nCODELET void %s(%s) {\n%s\n}\n")
+                    :format(codelet.about, name, shape.parameters, body),
             }
         end
         self.by_key[key] = self.by_text[body]

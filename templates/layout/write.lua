@@ -128,9 +128,6 @@ local function write_alike(w, byte)
     bytes.union(types.vector("u8", lanes), list.map(parts, function(part)
         local function address(offset) return code.plus(w.address(part.target, part.index), offset) end
         local planes = bytes.load_planes(address, w.record.target[part.target].size, lanes)
-        for plane, v in ipairs(planes) do
-            if plane ~= part.plane + 1 then code.line("(void)%s;", v) end
-        end
         return bytes.move(planes[part.plane + 1], part.from, part.width, part.at)
     end)):store(code.plus(w.out, byte))
     return lanes

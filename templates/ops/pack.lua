@@ -50,8 +50,8 @@ local function along(r, packing, format, body)
     local source, sink = "codes", "data"
     if not packing then source, sink = sink, source end
     code.loop("row", "rows", 1, function()
-        code.line("const char *%s = ROW(in, row);", source)
-        code.line("char *%s = OUT_ROW(row);", sink)
+        code.line("const char *%s = %s;", source, code.row("in", "row"))
+        code.line("char *%s = %s;", sink, code.row("out", "row"))
         if #r.targets > 1 then code.line("size_t block = first + row * pitch;") end
         code.loop("col", "cols", r.codes, function()
             body()
@@ -116,16 +116,16 @@ end
 
 local function write_across(scheme, format, packing)
     local r, lanes = record.new(scheme, format, 1), lines_across(format)
-    local code_rows, unit_rows = "ROW(in, %s)", "OUT_ROW(%s)"
+    local code_rows, unit_rows = "in", "out"
     if not packing then code_rows, unit_rows = unit_rows, code_rows end
     local function unit_row(row)
-        return ("%s + %d * col"):format(unit_rows:format(code.plus(("line * %d"):format(r.bytes // r.unit), row)), r.unit)
+        return code.item(code.row(unit_rows, code.plus(("line * %d"):format(r.bytes // r.unit), row)), r.unit, "col")
     end
     local function value_row(name, index)
         local target = r.target[name]
         local row = code.plus(("line * %d"):format(target.count), index)
         if target.slot then return field_address(target, ("first + (%s) * pitch + col"):format(row)) end
-        return ("%s + %d * col"):format(code_rows:format(row), target.size)
+        return code.item(code.row(code_rows, row), target.size, "col")
     end
     code.loop("line", "rows / " .. r.codes, 1, function()
         code.loop("col", "cols", lanes, function() (packing and across.write or across.read)(r, lanes, unit_row, value_row) end)

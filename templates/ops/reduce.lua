@@ -35,7 +35,7 @@ local function terms_at(r, coefficients, offset, count)
         if not pointer then return coefficients[node] end
         local type = simd.beside_floats(storage.kind(r.type))
         local bytes = not count and type.bytes or math.type(count) and count * size or ("%d * (%s)"):format(size, count)
-        return storage.to_f32(r.type, value.load_part(type, ("%s + %d * (%s)"):format(pointer, size, offset), bytes))
+        return storage.to_f32(r.type, value.load_part(type, code.item(pointer, size, offset), bytes))
     end)
     return list.map(r.statistics, function(statistic)
         local term = lowering:value(statistic.term)
@@ -44,10 +44,9 @@ local function terms_at(r, coefficients, offset, count)
     end)
 end
 
-local function point_at_row(r, row)
-    code.line("const char *const in = ROW(in, %s);", row)
-    if r.has_gradient then code.line("const char *const grad = ROW(grad, %s);", row) end
-    code.line("(void)in%s;", r.has_gradient and ", (void)grad" or "")
+local function point_at_row(row)
+    code.define("const char *const", "in", code.row("in", row))
+    code.define("const char *const", "grad", code.row("grad", row))
 end
 
 --- Calls visit(accumulator, its statistic's position, its own position in all of them).
@@ -147,7 +146,7 @@ local function settle_ties(r, statistic, result, tied)
         tied:store("ties")
         code.loop("i", "filled", 1, function()
             code.line("if (!ties[i]) continue;")
-            point_at_row(r, "row + i")
+            point_at_row("row + i")
             local coefficients = slots.splat(r.coefficients, "first + row + i")
             code.loop("col", "cols", 1, function()
                 local alone = setmetatable({ statistics = { statistic }, rescanning = true }, { __index = r })
@@ -174,7 +173,7 @@ local function write_runs(r, length)
             return name
         end)
         code.loop("i", "filled", 1, function()
-            point_at_row(r, "row + i")
+            point_at_row("row + i")
             for a, reduced in ipairs(reduce_run(r, length)) do code.line("%s[i] = %s;", arrays[a], reduced) end
         end)
         code.loop("i", simd.lanes, 1, function()
@@ -209,7 +208,7 @@ local function write_lanes(r)
     code.loop("col", "cols", registers * simd.lanes, function()
         local chains = list.of(registers, function() return start_chain(r, "in_order") end)
         code.loop("row", "rows", 1, function()
-            point_at_row(r, "row")
+            point_at_row("row")
             for i, chain in ipairs(chains) do
                 local offset = (i - 1) * simd.lanes
                 local coefficients = slots.load(r.coefficients, "first + col", function(lane) return offset + lane end)
@@ -238,10 +237,7 @@ end
 ---@param coefficients Slots
 ---@return table<string, string>
 function reduce.codelets(unit, scheme, variant, statistics, coefficients)
-    local r = {
-        scheme = scheme, type = variant.type, statistics = statistics, coefficients = coefficients,
-        has_gradient = statistics[1].op == "sum",
-    }
+    local r = { scheme = scheme, type = variant.type, statistics = statistics, coefficients = coefficients }
     local names = table.concat(list.map(statistics, function(statistic) return statistic.op end), "_")
     local key = table.concat(list.map(statistics, function(statistic) return statistic.slot end), " ")
         .. "/" .. lower.signature(scheme, list.map(statistics, function(s) return s.term end), coefficients.slot)

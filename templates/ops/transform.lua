@@ -43,7 +43,7 @@ end
 local function step(t, column, coefficients_of)
     local function address(pointer, type, register)
         local size = storage.size(type)
-        return code.plus(("%s + %d * (%s)"):format(pointer, size, column), register * simd.lanes * size)
+        return code.plus(code.item(pointer, size, column), register * simd.lanes * size)
     end
     local function load(node, register)
         if node.op == "code" then
@@ -111,7 +111,7 @@ function along_row.blocks(t, format)
                 end)
             end
         end
-        code.line("block += %d;", width // length)
+        if #t.coefficients.nodes > 0 then code.line("block += %d;", width // length) end
     end)
 end
 
@@ -150,11 +150,10 @@ function transform.codelets(unit, name, scheme, variant, root, coefficients)
             about = ("%s to %s, %s."):format(t.from, t.to, abouts[shape]:format(format.block)),
             write = function()
                 code.loop("row", "rows", 1, function()
-                    code.line("const char *const in = ROW(in, row);")
-                    if name == "grad" then code.line("const char *const grad = ROW(grad, row);") end
-                    code.line("char *const out = OUT_ROW(row);")
-                    code.line("size_t block = first + row * pitch;")
-                    code.line("(void)in, %s(void)block;", name == "grad" and "(void)grad, " or "")
+                    code.define("const char *const", "in", code.row("in", "row"))
+                    code.define("const char *const", "grad", code.row("grad", "row"))
+                    code.define("char *const", "out", code.row("out", "row"))
+                    code.define("size_t", "block", "first + row * pitch")
                     along_row[shape](t, format)
                 end)
             end,
