@@ -47,21 +47,20 @@ static size_t indexed_scratch(const ql_schedule *schedule) {
     return needed ? bytes * (size_t)schedule->job->geometry.blocks : 0;
 }
 
-static void schedule_indexed(ql_schedule *schedule, bool ragged_flat) {
+static void schedule_indexed(ql_schedule *schedule) {
     const ql_job *job = schedule->job;
     ql_nest *elements = &schedule->elements;
     schedule->strategy = QL_INDEXED;
-    build_nest(schedule, &schedule->blocks, QL_CUT_BETWEEN_BLOCKS, false);
-    if (ql_op_calibrates(job->op)) add_pass(schedule, QL_PASS_CALIBRATE, 0, &schedule->blocks);
-    if (job->op == QLOOM_CALIBRATE || job->geometry.elements == 0) return;
-
-    if (ql_op_calibrates(job->op)) schedule->scratch_size = indexed_scratch(schedule);
-    ql_nest_loops(elements, job, ragged_flat ? QL_CUT_ANYWHERE : QL_CUT_INDEXED, true);
-    if (ragged_flat) {
-        elements->cut = QL_CUT_INDEXED;
-        elements->loop[elements->col].span = 1;
-        elements->ragged_flat = true;
+    if (ql_op_calibrates(job->op)) {
+        build_nest(schedule, &schedule->blocks, QL_CUT_BETWEEN_BLOCKS, false);
+        add_pass(schedule, QL_PASS_CALIBRATE, 0, &schedule->blocks);
+        if (job->op == QLOOM_CALIBRATE) return;
+        schedule->scratch_size = indexed_scratch(schedule);
     }
+    if (elements->ragged_flat)
+        ql_nest_flat(elements, job);
+    else
+        ql_nest_loops(elements, job, QL_CUT_INDEXED, true);
     ql_nest_cut(elements, job, &schedule->codelets->width);
     add_pass(schedule, QL_PASS_SWEEP, QL_STAGES, elements);
 }
@@ -71,29 +70,23 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     schedule->codelets = codelets;
     schedule->job = job;
     schedule->strategy = QL_FUSED;
-    schedule->sums_gradients = job->op == QLOOM_FAKE_QUANT_GRAD && codelets->grad_sums.rows &&
-                               (job->call.min_grad || job->call.max_grad);
+    schedule->sums_gradients =
+        job->op == QLOOM_FAKE_QUANT_GRAD && (job->call.min_grad || job->call.max_grad);
     schedule->scratch_size = schedule->pass_count = 0;
-    if (geometry->blocks == 0) return;
-    if (geometry->elements == 0) { /* only a map has blocks without elements */
-        if (ql_op_calibrates(job->op)) schedule_indexed(schedule, false);
-        return;
-    }
+    if (geometry->elements == 0) return;
 
     ql_nest *nest = &schedule->elements;
     ql_nest_loops(nest, job, QL_CUT_BETWEEN_BLOCKS, true);
-    const bool only_codes = job->op == QLOOM_PACK || job->op == QLOOM_UNPACK;
-    if (only_codes && !nest->has_inline) {
-        ql_nest_loops(nest, job, QL_CUT_ANYWHERE, true);
-    } else if (geometry->map_axis >= 0 || nest->ragged_flat) {
-        schedule_indexed(schedule, nest->ragged_flat);
-        return;
-    } else if (geometry->blocks == 1 && geometry->elements > QL_LONGEST_RUN) {
+    const bool blockless = (job->op == QLOOM_PACK || job->op == QLOOM_UNPACK) && !nest->has_inline;
+    if (blockless) ql_nest_loops(nest, job, QL_CUT_ANYWHERE, true);
+    if (nest->ragged_flat || (geometry->map_axis >= 0 && !blockless)) {
+        schedule_indexed(schedule);
+    } else if (geometry->blocks == 1 && geometry->elements > QL_LONGEST_RUN && !blockless) {
         schedule_in_parts(schedule);
-        return;
+    } else {
+        ql_nest_cut(nest, job, &codelets->width);
+        add_pass(schedule, QL_PASS_FUSED, 0, nest);
     }
-    ql_nest_cut(nest, job, &codelets->width);
-    add_pass(schedule, QL_PASS_FUSED, 0, nest);
 }
 
 static size_t granules_of(const ql_pass *pass) {

@@ -12,6 +12,7 @@ runtime_sources += files(
   'driver.c',
   'edges.c',
   'fields.c',
+  'flat.c',
   'loops.c',
   'packed.c',
   'passes.c',

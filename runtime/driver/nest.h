@@ -53,6 +53,9 @@ typedef struct ql_slab {
 /* Builds the fewest loops that visit the job's elements, and its records if `with_data`. */
 QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, bool with_data);
 
+/* Makes a ragged_flat nest one line of indexed elements. */
+QL_INTERNAL void ql_nest_flat(ql_nest *nest, const ql_job *job);
+
 /* Chooses the slabs, their tiles, and how many slabs make a granule. */
 QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_widths *width);
 

@@ -89,27 +89,10 @@ static void index_by_map(ql_worker *worker) {
     }
 }
 
-/* The slab is a stretch of the flattened tensor, whose blocks `blocks` knows. */
-static void index_flat(ql_worker *worker, const ql_nest *blocks) {
-    const ql_box *box = &worker->slab.box;
-    int64_t *index = worker->index;
-    for (int64_t element = box->begin[1]; element < box->end[1]; element++, index++) {
-        int64_t rest = element;
-        *index = 0;
-        for (int i = blocks->rank - 1; i >= 0; i--) {
-            const ql_loop *loop = &blocks->loop[i];
-            const int64_t at = rest % loop->extent;
-            *index += (loop->mapped ? ql_group_of(worker->job, at) : at / loop->span) *
-                      loop->block_stride;
-            rest /= loop->extent;
-        }
-    }
-}
-
 static void run_indexed(const ql_schedule *schedule, ql_worker *worker) {
     const ql_codelets *codelets = worker->codelets;
     if (worker->nest->ragged_flat)
-        index_flat(worker, &schedule->blocks);
+        ql_gather_flat(worker);
     else
         index_by_map(worker);
     if (ql_op_calibrates(worker->job->op)) {
@@ -127,6 +110,7 @@ static void run_indexed(const ql_schedule *schedule, ql_worker *worker) {
         load_stored(worker);
     }
     ql_sweep_slab(worker, false);
+    if (worker->nest->ragged_flat) ql_scatter_flat(worker);
 }
 
 /* ---- In parts: the scratch holds each part's statistics. ---- */

@@ -123,6 +123,7 @@ QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const q
     const ql_nest *nest = worker->nest;
     const ql_job *job = worker->job;
     const ql_slab *slab = &worker->slab;
+    if (!sweep->rows) return; /* a recipe without gradients for min and max */
     const ql_loop *row = &nest->loop[nest->row];
     const ql_loop *col = &nest->loop[nest->col];
     const bool in_lanes = col->span == 1 && !col->mapped && nest->cut != QL_CUT_ANYWHERE;

@@ -142,6 +142,8 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
             .rows = (size_t)ql_min(nest->tile_rows, box->end[nest->row] - at[nest->row]),
             .cols = (size_t)ql_min(nest->tile_cols, box->end[nest->col] - at[nest->col]),
         };
+        if (nest->ragged_flat && nest->data_side == QL_OUT) tile.in = worker->staged;
+        if (nest->ragged_flat && nest->data_side == QL_IN) tile.out = worker->staged;
         tile.ahead = next_tile(nest, &tile);
         if (job->op == QLOOM_FAKE_QUANT_GRAD) tile.grad = (const char *)job->call.grad + in_offset;
         if (sum_gradients) sum_tile_gradients(worker, &tile, at);

@@ -21,7 +21,8 @@ typedef struct ql_worker {
     const ql_job *job;
     const ql_nest *nest;
     ql_slab slab;
-    int64_t index[QL_SLAB_BLOCKS]; /* QL_CUT_INDEXED: the block of each element */
+    int64_t index[QL_SLAB_BLOCKS];   /* QL_CUT_INDEXED: the block of each element */
+    char staged[4 * QL_SLAB_BLOCKS]; /* ragged_flat: the elements */
     ql_table_codebook table;
 } ql_worker;
 
@@ -48,6 +49,10 @@ QL_INTERNAL void ql_clear_missing_blocks(ql_worker *worker);
 /* packed.c: values [first, first + count) of a packed field, to or from an array of its type. */
 QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geometry, int field,
                                 void *array, int64_t first, int64_t count, char *items, bool store);
+
+/* flat.c: before and after the sweep of a nest that is ragged_flat. */
+QL_INTERNAL void ql_gather_flat(ql_worker *worker);
+QL_INTERNAL void ql_scatter_flat(ql_worker *worker);
 
 /* reduce.c */
 QL_INTERNAL int64_t ql_group_of(const ql_job *job, int64_t index);

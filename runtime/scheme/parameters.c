@@ -10,7 +10,8 @@ static const char *const zero_words[] = {"none", "int", "float", "bias", NULL};
 enum { SCALE_INPUT = QLOOM_E8M0 + 1 };
 
 static ql_field_format array_of(qloom_type type) {
-    return (ql_field_format){QL_ARRAY, type, 8 * (int)ql_type_size(type)};
+    return (ql_field_format){
+        .placement = QL_ARRAY, .type = type, .bits = 8 * (int)ql_type_size(type)};
 }
 
 static bool zero_has_scale_type(const ql_scheme *scheme) {

@@ -21,7 +21,8 @@ static void place_plain_zero(ql_scheme *scheme) {
     const int type_bits = 8 * (int)ql_type_size(format->code_type);
     if (zero->placement == QL_INLINE) return;
     if (scheme->store == QL_STORE_NATIVE || (format->bits == type_bits && format->unit_bytes == 1))
-        *zero = (ql_field_format){QL_ARRAY, format->code_type, type_bits};
+        *zero =
+            (ql_field_format){.placement = QL_ARRAY, .type = format->code_type, .bits = type_bits};
 }
 
 bool ql_read_store(const ql_settings *settings, ql_scheme *scheme) {
@@ -30,7 +31,8 @@ bool ql_read_store(const ql_settings *settings, ql_scheme *scheme) {
     ql_format *format = &scheme->format;
     const bool plain_zero = scheme->zero == QL_ZERO_INT && !scheme->zero_is_typed;
     if (plain_zero)
-        format->field[QLOOM_ZERO] = (ql_field_format){QL_PACKED, format->code_type, format->bits};
+        format->field[QLOOM_ZERO] = (ql_field_format){
+            .placement = QL_PACKED, .type = format->code_type, .bits = format->bits};
 
     ql_span slices;
     if (!store.at || ql_is(store, "u8"))

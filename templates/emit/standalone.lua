@@ -6,7 +6,7 @@ local simd = require "dsl.simd"
 local sources = require "emit.sources"
 
 local DRIVER = list.map({
-    "fail", "geometry", "sizes", "accept", "loops", "slabs", "codebook", "fields", "packed", "reduce", "edges", "sweep",
+    "fail", "geometry", "sizes", "accept", "loops", "slabs", "codebook", "fields", "flat", "packed", "reduce", "edges", "sweep",
     "passes", "driver", "standalone",
 }, function(name) return "driver/" .. name .. ".c" end)
 
