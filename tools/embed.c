@@ -73,7 +73,7 @@ static void embed(embedder *out, const char *name) {
     struct stat status;
     join(path, out->root, name);
     ql_depfile_path(out->depfile, path, " "); /* a directory too: it changes when a file is added */
-    if (stat(path, &status) != 0) return;
+    if (stat(path, &status) != 0) die(path);
     if (!S_ISDIR(status.st_mode)) {
         embed_file(out, name, path, (size_t)status.st_size);
         return;
