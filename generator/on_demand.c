@@ -8,7 +8,7 @@
 #include "cpu.h"
 #include "hash.h"
 #include "host.h"
-#include "scheme/scheme.h"
+#include "kernel.h"
 
 /* A shard repays the cost of its headers from two schemes on; past a few dozen it only grows. */
 enum { LEAST_PER_SHARD = 2, MOST_PER_SHARD = 48, MAX_SHARDS = 128 };
@@ -45,17 +45,22 @@ typedef struct wish {
     const char *isa; /* that the kernels must be for; NULL if any will do */
 } wish;
 
+static bool is_wanted(const wish *wanted, qloom_op op, qloom_type type) {
+    if (!(wanted->ops >> op & 1)) return false;
+    return QL_MATMUL_OPS >> op & 1 ? type == QLOOM_F32 : wanted->types >> type & 1;
+}
+
 /* Adds the operations and types that the scheme lacks to `lacking`. */
 static bool find_gaps(const qloom_scheme *scheme, const wish *wanted, wish *lacking,
                       qloom_error *error) {
     const qloom_lookup_options options = {.size = sizeof options, .isa = wanted->isa};
     for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
         for (qloom_op op = 0; qloom_op_name(op); op++) {
-            if (!(wanted->types >> type & 1) || !(wanted->ops >> op & 1)) continue;
-            qloom_kernel kernel;
-            if (qloom_lookup(&kernel, scheme, op, type, &options, error) != QLOOM_OK) return false;
-            const char *found = qloom_kernel_isa(&kernel);
-            if (wanted->isa ? same(wanted->isa, found) : !same(found, "interpreter")) continue;
+            if (!is_wanted(wanted, op, type)) continue;
+            ql_kernel kernel;
+            if (ql_find_kernel(&kernel, ql_scheme_of(scheme), op, type, &options, error))
+                return false;
+            if (wanted->isa ? same(wanted->isa, kernel.isa) : kernel.codelets != NULL) continue;
             lacking->ops |= 1U << op;
             lacking->types |= 1U << type;
         }
@@ -161,4 +166,11 @@ ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned
     free(order.schemes);
     free(order.identities);
     return result;
+}
+
+ql_ensured ql_ensure_matmul(const qloom_scheme *weights, const qloom_scheme *activations,
+                            const char *isa, qloom_error *error) {
+    const ql_ensured result = ql_ensure_kernels(weights, 1, QL_MATMUL_OPS, 0, isa, error);
+    if (result != QL_ENSURED || !activations) return result;
+    return ql_ensure_kernels(activations, 1, QL_ACTIVATION_OPS, QL_ALL_TYPES, isa, error);
 }

@@ -20,6 +20,13 @@ typedef enum ql_ensured {
 ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned ops,
                              unsigned types, const char *isa, qloom_error *error);
 
+/* What matmul runs of a scheme that quantizes its activations. */
+enum { QL_ACTIVATION_OPS = 1 << QLOOM_QUANTIZE | 1 << QLOOM_UNPACK };
+
+/* The same for all that qloom_matmul_lookup needs. `activations` may be NULL. */
+ql_ensured ql_ensure_matmul(const qloom_scheme *weights, const qloom_scheme *activations,
+                            const char *isa, qloom_error *error);
+
 /* Lists the ISAs that this CPU runs, that QLOOM_ISA allows and that there are templates for, best
  * first; NULL past the last. */
 const char *ql_usable_isa(size_t index);

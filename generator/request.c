@@ -261,6 +261,9 @@ static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned t
 }
 
 void ql_push_request(lua_State *lua, const ql_request *request) {
+    const bool multiplies = request->ops & QL_MATMUL_OPS;
+    const unsigned ops = request->ops | (multiplies ? QL_MATMUL_OPS : 0);
+    const unsigned types = request->types | (multiplies ? 1U << QLOOM_F32 : 0);
     lua_newtable(lua);
     set_string(lua, "isa", request->isa);
     NAMED(request, mode, modes);
@@ -269,7 +272,7 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
 
     lua_newtable(lua);
     for (qloom_op op = 0; qloom_op_name(op); op++) {
-        if (!(request->ops >> op & 1)) continue;
+        if (!(ops >> op & 1)) continue;
         lua_pushstring(lua, qloom_op_name(op));
         append(lua);
     }
@@ -277,7 +280,7 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
 
     lua_newtable(lua);
     for (size_t i = 0; i < request->count; i++) {
-        push_scheme(lua, &request->schemes[i], request->types);
+        push_scheme(lua, &request->schemes[i], types);
         append(lua);
     }
     lua_setfield(lua, -2, "schemes");

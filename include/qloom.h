@@ -61,13 +61,17 @@ typedef enum qloom_type {
 } qloom_type;
 
 typedef enum qloom_op {
-    QLOOM_CALIBRATE,      /* in: floats.                  Writes the fields. */
-    QLOOM_QUANTIZE,       /* in: floats, out: data.       Writes the fields. */
-    QLOOM_DEQUANTIZE,     /* in: data,   out: floats.     Reads the fields that are not inline. */
-    QLOOM_PACK,           /* in: codes,  out: data.       Reads the inline fields. */
-    QLOOM_UNPACK,         /* in: data,   out: codes.      Writes the inline fields. */
-    QLOOM_FAKE_QUANT,     /* in: floats, out: floats.     Writes the fields. */
-    QLOOM_FAKE_QUANT_GRAD /* in, grad: floats, out: the input's gradient. */
+    QLOOM_CALIBRATE,       /* in: floats.                  Writes the fields. */
+    QLOOM_QUANTIZE,        /* in: floats, out: data.       Writes the fields. */
+    QLOOM_DEQUANTIZE,      /* in: data,   out: floats.     Reads the fields that are not inline. */
+    QLOOM_PACK,            /* in: codes,  out: data.       Reads the inline fields. */
+    QLOOM_UNPACK,          /* in: data,   out: codes.      Writes the inline fields. */
+    QLOOM_FAKE_QUANT,      /* in: floats, out: floats.     Writes the fields. */
+    QLOOM_FAKE_QUANT_GRAD, /* in, grad: floats, out: the input's gradient. */
+    /* These three are generated together, and called through qloom_matmul.h. */
+    QLOOM_REPACK,
+    QLOOM_PREPARE,
+    QLOOM_MATMUL
 } qloom_op;
 
 /* A parameter. Unless noted it has one value a block, in row-major order. */

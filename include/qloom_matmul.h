@@ -24,9 +24,10 @@ typedef struct qloom_matmul_options {
     int no_interpreter; /* likewise */
     int repacked;       /* the weights come from qloom_repack, not as they are stored */
     int float_path;     /* do not quantize the activations */
-    /* How the int8 path quantizes them: 8-bit integers, in blocks along K or per token. NULL
-     * chooses symmetric blocks that suit the weights. */
+    /* How the int8 path quantizes them: integers of up to 8 bits, in blocks along K or per token.
+     * NULL chooses symmetric blocks that suit the weights. */
     const qloom_scheme *activations;
+    int transposed; /* the stored tensor is [K, N], not [N, K] */
 } qloom_matmul_options;
 
 /* `options` may be NULL. The blocks must run along K, or be whole rows or the whole tensor. */

@@ -31,12 +31,17 @@ qloom_status ql_open_kernel(const qloom_kernel *opaque, ql_kernel *kernel, ql_fo
     return QLOOM_OK;
 }
 
-qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const qloom_call *call,
-                         const qloom_parallel *parallel, qloom_error *error) {
+qloom_status ql_check_parallel(const qloom_parallel *parallel, qloom_error *error) {
     if (parallel && (!parallel->run || parallel->workers == 0))
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "a qloom_parallel needs a run function and at least one worker; pass NULL "
                        "to use the calling thread");
+    return QLOOM_OK;
+}
+
+qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const qloom_call *call,
+                         const qloom_parallel *parallel, qloom_error *error) {
+    QL_TRY(ql_check_parallel(parallel, error));
     ql_job job;
     QL_TRY(ql_accept(&job, format, kernel->op, kernel->type, call, error));
     if (kernel->codelets) return ql_run_job(kernel->codelets, &job, parallel, error);

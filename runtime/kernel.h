@@ -20,6 +20,14 @@ _Static_assert(sizeof(ql_kernel) <= sizeof(qloom_kernel), "qloom_kernel must hol
 /* Refuses a scheme that is NULL or was never parsed, and a type that tensors cannot have. */
 qloom_status ql_check_scheme(const qloom_scheme *scheme, qloom_type type, qloom_error *error);
 
+/* qloom_lookup for arguments that are checked already, and for any operation. */
+qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op op,
+                            qloom_type type, const qloom_lookup_options *options,
+                            qloom_error *error);
+
+/* NULL passes. */
+qloom_status ql_check_parallel(const qloom_parallel *parallel, qloom_error *error);
+
 /* Copies out the kernel and its format, unless it is NULL or its lookup failed. */
 qloom_status ql_open_kernel(const qloom_kernel *opaque, ql_kernel *kernel, ql_format *format,
                             qloom_error *error);

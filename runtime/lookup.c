@@ -102,6 +102,16 @@ static qloom_status refuse_interpreter(const search *found, qloom_error *error) 
                    found->cap->name, found->key);
 }
 
+qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op op,
+                            qloom_type type, const qloom_lookup_options *options,
+                            qloom_error *error) {
+    search found = {.kernel = {scheme, NULL, QL_INTERPRETER, op, type}};
+    QL_TRY(find_cap(options->isa, &found.cap, error));
+    if (found.cap) search_tables(&found);
+    *kernel = found.kernel;
+    return !found.best && options->no_interpreter ? refuse_interpreter(&found, error) : QLOOM_OK;
+}
+
 qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *scheme, qloom_op op,
                           qloom_type type, const qloom_lookup_options *options,
                           qloom_error *error) {
@@ -111,15 +121,16 @@ qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *scheme, qloo
     QL_TRY(ql_check_scheme(scheme, type, error));
     if (!qloom_op_name(op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "there is no operation %d", (int)op);
+    if (op >= QLOOM_REPACK)
+        return ql_fail(error, QLOOM_BAD_ARGUMENT, "look up %s with qloom_matmul_lookup",
+                       qloom_op_name(op));
     qloom_lookup_options chosen = {0};
     if (options)
         QL_TRY(ql_read_sized(&chosen, sizeof chosen, options, "qloom_lookup_options", error));
 
-    search found = {.kernel = {ql_scheme_of(scheme), NULL, QL_INTERPRETER, op, type}};
-    QL_TRY(find_cap(chosen.isa, &found.cap, error));
-    if (found.cap) search_tables(&found);
-    if (!found.best && chosen.no_interpreter) return refuse_interpreter(&found, error);
-    memcpy(kernel, &found.kernel, sizeof found.kernel);
+    ql_kernel found;
+    QL_TRY(ql_find_kernel(&found, ql_scheme_of(scheme), op, type, &chosen, error));
+    memcpy(kernel, &found, sizeof found);
     return QLOOM_OK;
 }
 

@@ -16,3 +16,4 @@ runtime_sources = files(
 subdir('scheme')
 subdir('interpreter')
 subdir('driver')
+subdir('matmul')

@@ -23,6 +23,9 @@ const char *qloom_op_name(qloom_op op) {
         [QLOOM_UNPACK] = "unpack",
         [QLOOM_FAKE_QUANT] = "fake-quant",
         [QLOOM_FAKE_QUANT_GRAD] = "fake-quant-grad",
+        [QLOOM_REPACK] = "repack",
+        [QLOOM_PREPARE] = "prepare",
+        [QLOOM_MATMUL] = "matmul",
     };
     return (size_t)op < sizeof names / sizeof *names ? names[op] : NULL;
 }

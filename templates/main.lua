@@ -23,14 +23,21 @@ local main = {}
 --- qloom_op, by name.
 local op_number = {
     calibrate = 0, quantize = 1, dequantize = 2, pack = 3, unpack = 4, ["fake-quant"] = 5, ["fake-quant-grad"] = 6,
+    repack = 7, prepare = 8, matmul = 9,
 }
 
 local writers = { library = "emit.library", pack = "emit.library", standalone = "emit.standalone" }
 
+--- The f32 variant multiplies for every float type.
+local function serves(variant, op, mode)
+    if variant.decode_only then return op == "dequantize" and mode ~= "standalone" end
+    return op_number[op] < op_number.repack or variant.type == "f32"
+end
+
 local function ops_of(request, variant)
     local ops, mask = {}, 0
     for _, op in ipairs(request.ops) do
-        if not variant.decode_only or op == "dequantize" and request.mode ~= "standalone" then
+        if serves(variant, op, request.mode) then
             ops[op], mask = true, mask | 1 << op_number[op]
         end
     end

@@ -43,7 +43,8 @@ static int select_work(const ql_arguments *arguments, ql_bench *bench) {
     const int status = ql_select_kernels(arguments, &bench->ops, &bench->types);
     if (!ql_flag(arguments, "op")) bench->ops = DEFAULT_OPS;
     if (!ql_flag(arguments, "type")) bench->types = 1U << QLOOM_F32;
-    return status;
+    if (status != QL_EXIT_OK || !(bench->ops & QL_MATMUL_OPS)) return status;
+    return ql_bad_usage(arguments, "give --op matmul by itself; its time includes prepare");
 }
 
 static int select_isas(const ql_arguments *arguments, ql_bench *bench) {

@@ -16,6 +16,14 @@ static int write_kernels(const ql_catalog *catalog, const ql_request *request,
     return written ? QL_EXIT_OK : ql_complain("%s", error.message);
 }
 
+/* Matmul is called through the runtime, so only a pack can hold it. */
+static int leave_out_matmul(const ql_arguments *arguments, ql_request *request) {
+    if (request->mode == QL_MODE_PACK || !(request->ops & QL_MATMUL_OPS)) return QL_EXIT_OK;
+    request->ops &= QL_TENSOR_OPS;
+    if (!ql_flag(arguments, "op")) return QL_EXIT_OK;
+    return ql_bad_usage(arguments, "repack, prepare and matmul need the runtime; add --pack");
+}
+
 static int run_gen(const ql_arguments *arguments) {
     const char *directory = ql_value(arguments, "output", "");
     if (!*directory) return ql_bad_usage(arguments, "name the output directory with -o");
@@ -32,6 +40,7 @@ static int run_gen(const ql_arguments *arguments) {
 
     ql_catalog catalog = {0};
     int status = ql_select_kernels(arguments, &request.ops, &request.types);
+    if (status == QL_EXIT_OK) status = leave_out_matmul(arguments, &request);
     if (status == QL_EXIT_OK) status = ql_select_schemes(arguments, &catalog);
     if (status == QL_EXIT_OK) status = write_kernels(&catalog, &request, directory);
     ql_catalog_free(&catalog);

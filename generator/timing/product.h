@@ -1,13 +1,13 @@
 /* One matrix product, with its buffers, ready to be timed and checked. */
-#ifndef QL_PRODUCT_H
-#define QL_PRODUCT_H
+#ifndef QL_TIMING_PRODUCT_H
+#define QL_TIMING_PRODUCT_H
 
 #include "generate.h"
 #include "qloom_matmul.h"
 #include "timing/workload.h"
 
 /* The kernels to compile for a product. */
-enum { QL_PRODUCT_OPS = QL_ALL_OPS };
+enum { QL_PRODUCT_OPS = QL_MATMUL_OPS | 1 << QLOOM_QUANTIZE | 1 << QLOOM_DEQUANTIZE };
 
 /* C[M,N] = A[M,K] * W[N,K]^T */
 typedef struct ql_product_shape {

@@ -215,9 +215,9 @@ static qloom_status ql_check_group_index(const ql_job *job, qloom_error *error) 
     return QLOOM_OK;
 }
 
-static qloom_status ql_check_table(const ql_job *job, qloom_error *error) {
-    const void *levels = job->call.field[QLOOM_TABLE];
-    for (int code = 0; levels && code < job->format->table_size; code++) {
+QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,
+                                        qloom_error *error) {
+    for (int code = 0; levels && code < format->table_size; code++) {
         const double level = ql_callers_number(levels, QLOOM_F32, code);
         if (!__builtin_isfinite(level))
             return ql_fail(error, QLOOM_BAD_ARGUMENT, "table[%d] is %g; levels must be finite",
@@ -282,7 +282,7 @@ static qloom_status ql_accept_parameters(ql_job *job, const qloom_sizes *sizes,
     }
     QL_TRY(ql_check_given_range(job, error));
     QL_TRY(ql_check_group_index(job, error));
-    return ql_check_table(job, error);
+    return ql_check_table(job->format, job->call.field[QLOOM_TABLE], error);
 }
 
 /* ---- The call ---- */

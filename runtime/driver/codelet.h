@@ -105,6 +105,8 @@ struct ql_codelets {
     bool data_is_codes;
 
     const ql_codebook *book;
+
+    const struct ql_panels *panels; /* NULL if there is no matmul */
 };
 
 #endif

@@ -101,6 +101,10 @@ typedef struct ql_job {
 QL_INTERNAL qloom_status ql_accept(ql_job *job, const ql_format *format, qloom_op op,
                                    qloom_type type, const qloom_call *call, qloom_error *error);
 
+/* Refuses levels, given at run time, that are not finite. NULL passes. */
+QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,
+                                        qloom_error *error);
+
 QL_INTERNAL size_t ql_type_size(qloom_type type);
 
 /* NULL past the last field. */

@@ -8,6 +8,7 @@ core_sources += files(
 
 # driver.h
 runtime_sources += files(
+  'absent.c',
   'codebook.c',
   'driver.c',
   'edges.c',

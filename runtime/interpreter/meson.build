@@ -4,5 +4,6 @@ runtime_sources += files(
   'evaluate.c',
   'interpreter.c',
   'numbers.c',
+  'product.c',
   'storage.c',
 )

@@ -80,7 +80,7 @@ static const char *const sound[] = {
 START_TEST(passes_a_scheme_against_itself) {
     for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
         qloom_error error;
-        ck_assert_msg(diff(sound[_i], sound[_i], type, QL_ALL_OPS, 1, &error) == QLOOM_OK, "%s",
+        ck_assert_msg(diff(sound[_i], sound[_i], type, QL_TENSOR_OPS, 1, &error) == QLOOM_OK, "%s",
                       error.message);
     }
 }
@@ -98,7 +98,7 @@ START_TEST(reports_enough_to_replay) {
 END_TEST
 
 START_TEST(refuses_to_check_the_interpreter_against_itself) {
-    ck_assert_int_eq(diff(NULL, "bits=8", QLOOM_F32, QL_ALL_OPS, 1, NULL), QLOOM_NO_KERNEL);
+    ck_assert_int_eq(diff(NULL, "bits=8", QLOOM_F32, QL_TENSOR_OPS, 1, NULL), QLOOM_NO_KERNEL);
 }
 END_TEST
 

@@ -33,7 +33,7 @@ void ql_test_compile(const char *const *texts, size_t count, unsigned types) {
     for (size_t i = 0; i < count; i++)
         parsed += qloom_scheme_parse(&schemes[parsed], texts[i], NULL) == QLOOM_OK;
     for (int engine = 1; parsed > 0 && ql_engine_name(engine); engine++)
-        ql_ensure_kernels(schemes, parsed, QL_ALL_OPS, types, ql_engine_name(engine), NULL);
+        ql_ensure_kernels(schemes, parsed, QL_TENSOR_OPS, types, ql_engine_name(engine), NULL);
     free(schemes);
 }
 
@@ -41,8 +41,8 @@ qloom_kernel ql_test_kernel(int engine, const qloom_scheme *scheme, qloom_op op,
     const qloom_lookup_options options = {.size = sizeof options, .isa = ql_engine_name(engine)};
     qloom_error error;
     if (engine > 0)
-        ck_assert_msg(ql_ensure_kernels(scheme, 1, QL_ALL_OPS, 1U << type, options.isa, &error) ==
-                          QL_ENSURED,
+        ck_assert_msg(ql_ensure_kernels(scheme, 1, QL_TENSOR_OPS, 1U << type, options.isa,
+                                        &error) == QL_ENSURED,
                       "%s: %s", options.isa, error.message);
     qloom_kernel kernel;
     ck_assert_msg(qloom_lookup(&kernel, scheme, op, type, &options, &error) == QLOOM_OK, "%s: %s",

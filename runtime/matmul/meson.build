@@ -1,0 +1,9 @@
+runtime_sources += files(
+  'activations.c',
+  'buffers.c',
+  'lookup.c',
+  'multiply.c',
+  'prepare.c',
+  'rows.c',
+  'weights.c',
+)
