@@ -35,6 +35,7 @@ ql_operand ql_least_operand(const ql_scheme *activations) {
 /* ---- Decoding ---- */
 
 typedef struct probe {
+    const ql_scheme *scheme;
     const ql_program *program;
     double level, zero, scale;
 } probe;
@@ -45,6 +46,9 @@ static double unrounded(const probe *at, int index) {
     switch (node->op) {
     case QL_OP_CONSTANT: return node->value;
     case QL_OP_LEVEL: return at->level;
+    case QL_OP_CODE:
+        return at->scheme->element == QL_ELEMENT_SIGN ? (at->level + 1) / 2
+                                                      : at->level + at->scheme->offset;
     case QL_OP_FIELD:
         return node->index == QLOOM_SCALE ? at->scale : node->index == QLOOM_ZERO ? at->zero : NAN;
     case QL_OP_NEG: return -unrounded(at, node->a);
@@ -67,8 +71,8 @@ static qloom_status find_step(ql_quantizing *quantizing, const ql_scheme *scheme
                               qloom_error *error) {
     ql_program program;
     ql_compile(scheme, QLOOM_F32, &program);
-    const double factor = unrounded(&(probe){&program, 1, 0, 1}, program.decode);
-    const probe other = {&program, 7, scheme->zero == QL_ZERO_INT ? 2 : 0, 11};
+    const double factor = unrounded(&(probe){scheme, &program, 1, 0, 1}, program.decode);
+    const probe other = {scheme, &program, 7, scheme->zero == QL_ZERO_INT ? 2 : 0, 11};
     const double value = unrounded(&other, program.decode);
     const double steps = (other.level - other.zero) * factor;
     quantizing->factor = (float)factor;
