@@ -21,8 +21,10 @@ static const char *const elements[] = {[QL_ELEMENT_INT] = "int",
                                        [QL_ELEMENT_MINIFLOAT] = "minifloat",
                                        [QL_ELEMENT_TABLE] = "table",
                                        [QL_ELEMENT_APOT] = "apot"};
-static const char *const stores[] = {
-    [QL_STORE_DENSE] = "dense", [QL_STORE_NATIVE] = "native", [QL_STORE_SLICES] = "slices"};
+static const char *const stores[] = {[QL_STORE_DENSE] = "dense",
+                                     [QL_STORE_NATIVE] = "native",
+                                     [QL_STORE_SLICES] = "slices",
+                                     [QL_STORE_TERNARY] = "ternary"};
 static const char *const zeros[] = {[QL_ZERO_NONE] = "none",
                                     [QL_ZERO_INT] = "int",
                                     [QL_ZERO_FLOAT] = "float",
@@ -66,6 +68,9 @@ static void set_fields(lua_State *lua, const ql_field_format *fields) {
         INTEGER(&fields[f], bits);
         INTEGER(&fields[f], shared_by);
         BOOLEAN(&fields[f], per_tensor);
+        INTEGER(&fields[f], offset);
+        BOOLEAN(&fields[f], reordered);
+        if (fields[f].reordered) set_integers(lua, "place", fields[f].place, QL_MAX_UNIT_BITS);
         lua_setfield(lua, -2, qloom_field_name(f));
     }
     lua_setfield(lua, -2, "field");

@@ -36,6 +36,7 @@ typedef struct bit_map {
     const ql_format *format;
     int codes, bytes;
     piece *bits;
+    bool is_ternary; /* then a code has one place in its byte, the first code the highest */
 } bit_map;
 
 static void map_slice(bit_map *map, const ql_slice *slice) {
@@ -45,6 +46,12 @@ static void map_slice(bit_map *map, const ql_slice *slice) {
         int address = slice->base;
         for (int d = slice->digits - 1, rest = i; d >= 0; rest /= slice->radix[d--])
             address += rest % slice->radix[d] * slice->stride[d];
+        if (map->is_ternary && slice->target == QL_CODES) {
+            piece *digit = &map->bits[address + 7];
+            while (digit->width) digit--;
+            *digit = (piece){QL_CODES, slice->first + i, 0, 1};
+            continue;
+        }
         for (int bit = 0; bit < slice->width; bit++)
             map->bits[address + bit] =
                 (piece){slice->target, slice->first + i, slice->from + bit, 1};
@@ -53,16 +60,17 @@ static void map_slice(bit_map *map, const ql_slice *slice) {
 
 static bool make_map(const ql_scheme *scheme, bit_map *map) {
     const ql_format *format = &scheme->format;
-    const bool whole_block = scheme->store != QL_STORE_SLICES && format->blocking == QL_BLOCK_RUN &&
+    const bool whole_block = !ql_has_slices(scheme) && format->blocking == QL_BLOCK_RUN &&
                              format->pack_axis == format->axis &&
                              format->block <= QL_MAX_RECORD_CODES &&
                              format->block % format->record_codes == 0;
     const int records = whole_block ? format->block / format->record_codes : 1;
-    *map = (bit_map){format, records * format->record_codes, records * format->record_bytes, NULL};
+    *map = (bit_map){format, records * format->record_codes, records * format->record_bytes, NULL,
+                     scheme->store == QL_STORE_TERNARY};
     map->bits = calloc(8 * (size_t)map->bytes, sizeof *map->bits);
     if (!map->bits) return false;
 
-    if (scheme->store == QL_STORE_SLICES) {
+    if (ql_has_slices(scheme)) {
         for (int i = 0; i < scheme->slice_count; i++) map_slice(map, &scheme->slices[i]);
     } else {
         map_slice(map, &(ql_slice){.target = QL_CODES,
@@ -98,9 +106,12 @@ json_t *ql_describe_layout(const ql_scheme *scheme) {
         width = run_length(&map, address, 8 * map.bytes);
         if (!first->width) continue;
         const char *of = first->target == QL_CODES ? "codes" : qloom_field_name(first->target);
-        json_array_append_new(pieces,
-                              json_pack("{si si ss si si}", "bit", address, "width", width, "of",
-                                        of, "index", first->index, "from", first->from));
+        json_array_append_new(
+            pieces, map.is_ternary && first->target == QL_CODES
+                        ? json_pack("{si si ss si}", "byte", address / 8, "digit", 7 - address % 8,
+                                    "of", of, "index", first->index)
+                        : json_pack("{si si ss si si}", "bit", address, "width", width, "of", of,
+                                    "index", first->index, "from", first->from));
     }
     free(map.bits);
     return json_pack("{si si so}", "codes", map.codes, "bytes", map.bytes, "pieces", pieces);
@@ -125,6 +136,7 @@ static void label_piece(const bit_map *map, const piece *first, int width, char 
     } else {
         length = snprintf(label, LABEL_SIZE, "%s", qloom_field_name(first->target));
     }
+    if (is_code && map->is_ternary) return;
     if (width == (is_code ? format->bits : format->field[first->target].bits)) return;
     const size_t room = LABEL_SIZE - (size_t)length;
     if (width == 1)
@@ -178,9 +190,10 @@ static bool goes_without_saying(const bit_map *map, int byte, int period) {
 bool ql_draw_layout(const ql_scheme *scheme) {
     bit_map map;
     if (!make_map(scheme, &map)) return false;
-    const int period = scheme->store == QL_STORE_SLICES ? 1 : map.format->record_bytes;
-    printf("layout: %d code%s in %d byte%s\n  byte", map.codes, map.codes == 1 ? "" : "s",
-           map.bytes, map.bytes == 1 ? "" : "s");
+    const int period = ql_has_slices(scheme) ? 1 : map.format->record_bytes;
+    printf("layout: %d code%s in %d byte%s%s\n  byte", map.codes, map.codes == 1 ? "" : "s",
+           map.bytes, map.bytes == 1 ? "" : "s",
+           map.is_ternary ? "; codes are base-3 digits, the most significant on the left" : "");
     for (int bit = 7; bit >= 0; bit--) printf("%*d", bit == 7 ? 6 : COLUMNS_PER_BIT, bit);
     putchar('\n');
     bool was_drawn = true;

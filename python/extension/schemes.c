@@ -58,6 +58,15 @@ static PyObject *axis_text(const ql_format *format) {
     return PyUnicode_FromFormat("%d:%d", format->axis, format->last_axis);
 }
 
+/* Where each packed zero point of a store unit is; empty if they are in order. */
+static PyObject *zero_places(const ql_format *format) {
+    const ql_field_format *zero = &format->field[QLOOM_ZERO];
+    char places[QL_MAX_UNIT_BITS];
+    const int count = zero->reordered ? 8 * format->unit_bytes / zero->bits : 0;
+    for (int i = 0; i < count; i++) places[i] = (char)zero->place[i];
+    return PyBytes_FromStringAndSize(places, count);
+}
+
 static PyObject *describe(PyObject *module, PyObject *args) {
     (void)module;
     const qloom_scheme *opaque;
@@ -73,6 +82,7 @@ static PyObject *describe(PyObject *module, PyObject *args) {
         {"hi", scheme->hi},
         {"table_size", format->table_size},
         {"unit_bytes", format->unit_bytes},
+        {"zero_offset", format->field[QLOOM_ZERO].offset},
         {"is_integer", scheme->element == QL_ELEMENT_INT},
         {"is_flat", format->axis == QL_FLAT || format->pack_axis == QL_FLAT},
         {"needs_input", scheme->decode_uses_input && scheme->input < 0},
@@ -80,8 +90,8 @@ static PyObject *describe(PyObject *module, PyObject *args) {
     };
     char text[QLOOM_MAX_SCHEME_TEXT];
     qloom_scheme_text(opaque, text, sizeof text);
-    PyObject *traits = Py_BuildValue("{ss sN sN}", "text", text, "block", block_text(format),
-                                     "axis", axis_text(format));
+    PyObject *traits = Py_BuildValue("{ss sN sN sN}", "text", text, "block", block_text(format),
+                                     "axis", axis_text(format), "zero_places", zero_places(format));
     for (size_t i = 0; traits && i < sizeof numbers / sizeof *numbers; i++)
         if (!put(traits, numbers[i].name, PyLong_FromLong(numbers[i].value))) Py_CLEAR(traits);
     return traits;

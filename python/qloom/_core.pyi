@@ -24,6 +24,8 @@ class Traits(TypedDict):
     hi: int
     table_size: int
     unit_bytes: int
+    zero_offset: int
+    zero_places: bytes
     is_integer: int
     is_flat: int
     needs_input: int

@@ -169,28 +169,39 @@ def load_field(layout: Layout, name: str, stored: Array) -> Array:
 
 
 # Packed zero points are as wide and as signed as codes, lowest bits first, and each line of the
-# stored array is padded.
+# stored array is padded. A scheme may add an offset to them, and reorder those of each store unit.
+
+
+def _bit_addresses(layout: Layout, field: Stored) -> Array:
+    """Where in a line each bit of each of its zero points is."""
+    bits = layout.scheme.bits
+    index = np.arange(math.prod(field.grid) // max(math.prod(field.shape[:-1]), 1))
+    places = np.frombuffer(layout.scheme._traits["zero_places"], BYTE)
+    if places.size:
+        within = index % places.size
+        index += places[within] - within
+    addresses: Array = index[:, None] * bits + np.arange(bits)
+    return addresses
+
+
+def _lowest_zero(layout: Layout) -> int:
+    return -(1 << (layout.scheme.bits - 1)) if layout.codes.dtype.kind == "i" else 0
 
 
 def _pack_field(layout: Layout, field: Stored, values: Array, name: str) -> Array:
-    bits = layout.scheme.bits
-    lowest = -(1 << (bits - 1)) if layout.codes.dtype.kind == "i" else 0
+    bits, lowest = layout.scheme.bits, _lowest_zero(layout)
     _check_range(values, lowest, lowest + (1 << bits) - 1, name)
-    packed = np.zeros(field.shape, BYTE)
-    if packed.size:
-        pairs = values.astype("<u2", order="C").reshape(*field.shape[:-1], -1, 1).view(BYTE)
-        stream = np.unpackbits(pairs, axis=-1, count=bits, bitorder="little")
-        lines = np.packbits(stream.reshape(*field.shape[:-1], -1), axis=-1, bitorder="little")
-        packed[..., : lines.shape[-1]] = lines
-    return packed
+    addresses = _bit_addresses(layout, field)
+    stored = values.astype(np.int32) + layout.scheme._traits["zero_offset"]
+    stored = stored.reshape(*field.shape[:-1], len(addresses), 1)
+    stream = np.zeros((*field.shape[:-1], 8 * field.shape[-1]), BYTE)
+    stream[..., addresses] = stored >> np.arange(bits, dtype=np.int32) & 1
+    return np.packbits(stream, axis=-1, bitorder="little")
 
 
 def _unpack_field(layout: Layout, field: Stored, packed: Array) -> Array:
-    bits, dtype = layout.scheme.bits, layout.codes.dtype
-    per_line = math.prod(field.grid) // max(math.prod(field.shape[:-1]), 1)
-    stream = np.unpackbits(packed, axis=-1, count=per_line * bits, bitorder="little")
-    weights = 1 << np.arange(bits, dtype=np.int32)
-    if dtype.kind == "i":
-        weights[-1] *= -1
-    values: Array = stream.reshape(*field.grid, bits) @ weights
-    return values.astype(dtype)
+    bits, lowest = layout.scheme.bits, _lowest_zero(layout)
+    stream = np.unpackbits(packed, axis=-1, bitorder="little")[..., _bit_addresses(layout, field)]
+    stored = stream.reshape(*field.grid, bits) @ (1 << np.arange(bits, dtype=np.int32))
+    values: Array = (stored - layout.scheme._traits["zero_offset"] - lowest) % (1 << bits) + lowest
+    return values.astype(layout.codes.dtype)

@@ -31,6 +31,8 @@ typedef enum ql_placement {
     QL_INLINE  /* inside the records; taken out, it is an array of `type` */
 } ql_placement;
 
+enum { QL_MAX_UNIT_BITS = 32 };
+
 typedef struct ql_field_format {
     ql_placement placement;
     qloom_type type;
@@ -38,6 +40,11 @@ typedef struct ql_field_format {
     /* Neighbouring blocks along the axis that share a value, if more than one do; or all. */
     int shared_by;
     bool per_tensor;
+    /* A packed value is stored plus `offset`, modulo 2^bits. If `reordered`, value i of each store
+     * unit starts at its bit place[i] * bits. */
+    bool reordered;
+    int offset;
+    int place[QL_MAX_UNIT_BITS];
 } ql_field_format;
 
 typedef struct ql_format {
@@ -60,6 +67,12 @@ typedef struct ql_format {
     int min_rank;
     ql_field_format field[QLOOM_MAX_FIELDS];
 } ql_format;
+
+/* Whether `count` packed zero points end where others can be written without touching them. */
+static inline bool ql_zeros_end_cleanly(const ql_format *format, int64_t count) {
+    const ql_field_format *zero = &format->field[QLOOM_ZERO];
+    return count * zero->bits % (zero->reordered ? 8 * format->unit_bytes : 8) == 0;
+}
 
 /* A format laid on a shape. A scalar, and any tensor with axis=flat, has rank 1 here. */
 typedef struct ql_geometry {

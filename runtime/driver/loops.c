@@ -33,7 +33,7 @@ static int data_side_of(qloom_op op) {
 static bool grid_is_padded(const ql_job *job) {
     const ql_field_format *zero = &job->format->field[QLOOM_ZERO];
     const int64_t line = job->geometry.grid[job->geometry.rank - 1];
-    return zero->placement == QL_PACKED && line > 1 && line * zero->bits % 8 != 0;
+    return zero->placement == QL_PACKED && line > 1 && !ql_zeros_end_cleanly(job->format, line);
 }
 
 static bool blocks_merge(const ql_loop *outer, const ql_loop *inner) {

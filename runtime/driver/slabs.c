@@ -80,9 +80,9 @@ static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elemen
     const int64_t row_blocks = col->mapped ? job->call.groups : blocks_in(nest, col, col->extent);
     const int64_t slab_blocks = col->mapped ? 1 : blocks_in(nest, col, col->slab);
     const bool is_one_line = job->format->pack_axis == QL_FLAT || job->format->axis == QL_FLAT;
-    if (is_one_line && row_blocks * zero->bits % 8)
+    if (is_one_line && !ql_zeros_end_cleanly(job->format, row_blocks))
         nest->granule = nest->slabs;
-    else if (slab_blocks * zero->bits % 8)
+    else if (!ql_zeros_end_cleanly(job->format, slab_blocks))
         nest->granule = ql_round_up(nest->granule, col->slabs);
 }
 

@@ -131,6 +131,36 @@ static void write_slices(const ql_storage *storage, int target, const ql_point *
     }
 }
 
+/* The address of the byte that holds a code in base 3. */
+static int64_t ternary_address(const ql_scheme *scheme, const slot *code) {
+    int64_t address = -1;
+    for (int i = 0; address < 0; i++) address = address_in(&scheme->slices[i], code);
+    return address;
+}
+
+/* 3 to the power of how many earlier codes share its byte. */
+static unsigned ternary_power(const ql_scheme *scheme, slot code) {
+    int64_t address = ternary_address(scheme, &code);
+    unsigned power = 1;
+    while (code.index-- > 0)
+        if (ternary_address(scheme, &code) == address) power *= 3;
+    return power;
+}
+
+static uint64_t read_ternary(const ql_storage *storage, const ql_point *point) {
+    slot code = slot_of(storage, QL_CODES, point);
+    unsigned byte = *byte_holding(&code.line, ternary_address(storage->scheme, &code));
+    return byte * ternary_power(storage->scheme, code) % 256 * 3 / 256;
+}
+
+static void write_ternary(const ql_storage *storage, const ql_point *point, uint64_t bits) {
+    slot code = slot_of(storage, QL_CODES, point);
+    uint8_t *byte = byte_holding(&code.line, ternary_address(storage->scheme, &code));
+    unsigned digit = bits > 2 ? 2 : (unsigned)bits;
+    unsigned number = *byte * 243U / 256 + digit * 81 / ternary_power(storage->scheme, code);
+    *byte = (uint8_t)((number * 256 + 242) / 243);
+}
+
 /* Dense and native stores are both streams, of codes this wide. */
 static int stream_width(const ql_storage *storage) {
     int bits = storage->job->format->bits;
@@ -140,6 +170,7 @@ static int stream_width(const ql_storage *storage) {
 
 uint64_t ql_read_code(const ql_storage *storage, const ql_point *point) {
     const ql_format *format = storage->job->format;
+    if (storage->scheme->store == QL_STORE_TERNARY) return read_ternary(storage, point);
     if (storage->scheme->store == QL_STORE_SLICES)
         return ql_extend_bits(format->code_type, read_slices(storage, QL_CODES, point),
                               format->bits);
@@ -152,6 +183,10 @@ uint64_t ql_read_code(const ql_storage *storage, const ql_point *point) {
 void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits) {
     const ql_format *format = storage->job->format;
     bits = ql_extend_bits(format->code_type, bits, format->bits);
+    if (storage->scheme->store == QL_STORE_TERNARY) {
+        write_ternary(storage, point, bits);
+        return;
+    }
     if (storage->scheme->store == QL_STORE_SLICES) {
         write_slices(storage, QL_CODES, point, bits);
         return;
@@ -185,6 +220,15 @@ static int64_t packed_address(const ql_job *job, qloom_field field, int64_t bloc
     return block / line * padded_line + block % line * width;
 }
 
+/* The same, once the values of each store unit are in the field's own order. */
+static int64_t ordered_address(const ql_job *job, qloom_field field, int64_t block) {
+    const ql_field_format *format = &job->format->field[field];
+    int64_t address = packed_address(job, field, block);
+    int64_t within = address % (8 * (int64_t)job->format->unit_bytes);
+    if (!format->reordered) return address;
+    return address - within + (int64_t)format->place[within / format->bits] * format->bits;
+}
+
 void ql_clear_field(const ql_job *job, qloom_field field) {
     if (job->format->field[field].placement != QL_PACKED) return;
     int64_t end = packed_address(job, field, job->geometry.blocks);
@@ -196,8 +240,8 @@ uint64_t ql_read_field(const ql_job *job, qloom_field field, int64_t block) {
     if (format->placement != QL_PACKED)
         return ql_item_bits(format->type, job->call.field[field], block);
     stream all = {job->call.field[field], 1, 1};
-    uint64_t bits = read_bits(&all, packed_address(job, field, block), format->bits);
-    return ql_extend_bits(format->type, bits, format->bits);
+    uint64_t bits = read_bits(&all, ordered_address(job, field, block), format->bits);
+    return ql_extend_bits(format->type, bits - (uint64_t)format->offset, format->bits);
 }
 
 void ql_write_field(const ql_job *job, qloom_field field, int64_t block, uint64_t bits) {
@@ -207,5 +251,6 @@ void ql_write_field(const ql_job *job, qloom_field field, int64_t block, uint64_
         return;
     }
     stream all = {job->call.field[field], 1, 1};
-    write_bits(&all, packed_address(job, field, block), format->bits, bits);
+    write_bits(&all, ordered_address(job, field, block), format->bits,
+               bits + (uint64_t)format->offset);
 }

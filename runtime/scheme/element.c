@@ -200,7 +200,7 @@ bool ql_read_element(const ql_settings *settings, ql_scheme *scheme) {
     int is_unsigned = 0;
     if (!ql_read_word(settings, QL_KEY_SIGNED, flags, &is_unsigned)) return false;
     scheme->is_signed = !is_unsigned;
-    if (!read_kind(settings, scheme)) return false;
+    if (!read_kind(settings, scheme) || !ql_round_levels(settings, scheme)) return false;
 
     const bool twos_complement = scheme->element == QL_ELEMENT_INT && scheme->is_signed;
     if (scheme->format.bits <= 8)

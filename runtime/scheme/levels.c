@@ -70,6 +70,39 @@ void ql_level_range(const ql_scheme *scheme, double *lowest, double *highest) {
     }
 }
 
+static bool has_few_fixed_levels(const ql_scheme *scheme) {
+    return scheme->level_count > 0 && scheme->level_count <= QL_MAX_LEVELS &&
+           scheme->format.table_size == 0;
+}
+
+bool ql_round_levels(const ql_settings *settings, ql_scheme *scheme) {
+    static const char *const words[] = {"exact", "int8", NULL};
+    int rounds = 0;
+    if (!ql_read_word(settings, QL_KEY_LEVELS, words, &rounds)) return false;
+    if (!rounds) return true;
+    if (!has_few_fixed_levels(scheme))
+        return ql_bad_value(settings, QL_KEY_LEVELS,
+                            "it rounds a fixed codebook of up to %d levels: element=nf4, "
+                            "table(V0:V1:...) or apot(B:K); others take levels=exact",
+                            QL_MAX_LEVELS);
+    double lowest = 0, highest = 0;
+    ql_level_range(scheme, &lowest, &highest);
+    const float step = (float)fmax(-lowest, highest) / INT8_MAX;
+    if (!isnormal(step) || isinf(step * INT8_MAX))
+        return ql_bad_value(settings, QL_KEY_LEVELS,
+                            "an f32 cannot hold these levels' step; bring them nearer to 1");
+    bool varies = false;
+    for (int code = 0; code < scheme->level_count; code++) {
+        scheme->levels[code] = (float)lround((double)level_of(scheme, code) / step) * step;
+        varies |= scheme->levels[code] != scheme->levels[0];
+    }
+    scheme->element = QL_ELEMENT_TABLE;
+    scheme->is_signed = false;
+    scheme->apot_bits = scheme->apot_term_bits = 0;
+    return varies ||
+           ql_bad_value(settings, QL_KEY_LEVELS, "all levels round to one; keep them exact");
+}
+
 size_t qloom_scheme_levels(const qloom_scheme *scheme, float *levels, size_t capacity) {
     const ql_scheme *parsed = ql_scheme_of(scheme);
     if (parsed->format.table_size > 0) return 0;

@@ -22,4 +22,5 @@ core_sources += files(
   'statement.c',
   'store.c',
   'text.c',
+  'zero_layout.c',
 )

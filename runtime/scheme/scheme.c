@@ -15,6 +15,7 @@ static size_t print_scheme(const ql_scheme *scheme, bool is_key, char *text, siz
     if (!is_key) ql_print_shape_rules(&out, &scheme->format);
     ql_print_store(&out, scheme);
     ql_print_parameters(&out, scheme);
+    ql_print_zero_layout(&out, &scheme->format);
     if (!is_key && scheme->input >= 0)
         ql_print(&out, ",input=%s", qloom_type_name((qloom_type)scheme->input));
     ql_print(&out, "%s", scheme->formulas);

@@ -15,13 +15,18 @@ typedef enum ql_element {
 typedef enum ql_store {
     QL_STORE_DENSE,  /* a stream, lowest bits first */
     QL_STORE_NATIVE, /* code_type: written sign-extended, read from its low `bits` bits */
-    QL_STORE_SLICES
+    QL_STORE_SLICES,
+    QL_STORE_TERNARY /* slices, but those of codes name bytes, which codes share as base-3 digits */
 } ql_store;
 
 typedef enum ql_zero { QL_ZERO_NONE, QL_ZERO_INT, QL_ZERO_FLOAT, QL_ZERO_BIAS } ql_zero;
 
 enum { QL_MAX_LEVELS = 256, QL_MAX_SLICES = 16, QL_MAX_DIGITS = 4, QL_MAX_RECORD_CODES = 256 };
 enum { QL_CODES = -1 };
+
+/* The codes of a ternary byte, in order, are the leading digits of a five-digit number t; the byte
+ * is ceil(256 t / 243). Digit n of any byte is 3 * (byte * 3^n mod 256) / 256, rounded down. */
+enum { QL_TERNARY_DIGITS = 5 };
 
 /* Bits [from, from + width) of values first, first + 1, ... of a record. Value first + i, with i
  * written in the mixed radix `radix` (most significant first), has them at bit address
@@ -62,6 +67,10 @@ typedef struct ql_scheme {
 
 static inline const ql_scheme *ql_scheme_of(const qloom_scheme *scheme) {
     return (const ql_scheme *)(const void *)scheme;
+}
+
+static inline bool ql_has_slices(const ql_scheme *scheme) {
+    return scheme->slice_count > 0;
 }
 
 /* The format when the call's floats are of `type`: resolves scale=input. */

@@ -8,6 +8,7 @@
 
 typedef enum ql_key {
     QL_KEY_ELEMENT,
+    QL_KEY_LEVELS,
     QL_KEY_BITS,
     QL_KEY_SIGNED,
     QL_KEY_RANGE,
@@ -18,6 +19,8 @@ typedef enum ql_key {
     QL_KEY_STORE,
     QL_KEY_SCALE,
     QL_KEY_ZERO,
+    QL_KEY_ZERO_OFFSET,
+    QL_KEY_ZERO_ORDER,
     QL_KEY_INPUT,
     QL_KEY_TAIL,
     QL_KEY_EMPTY,
@@ -113,7 +116,15 @@ void ql_print_parameters(ql_writer *out, const ql_scheme *scheme);
 bool ql_read_slices(ql_span text, ql_scheme *scheme, qloom_error *error);
 void ql_print_slices(ql_writer *out, const ql_scheme *scheme);
 
+/* ---- zero_layout.c ---- */
+
+bool ql_read_zero_layout(const ql_settings *settings, ql_format *format);
+void ql_print_zero_layout(ql_writer *out, const ql_format *format);
+
 /* ---- levels.c ---- */
+
+/* The key `levels`, which may turn the element into another table. */
+bool ql_round_levels(const ql_settings *settings, ql_scheme *scheme);
 
 /* The least and greatest level of the codes lo to hi. Not for tables given at run time. */
 void ql_level_range(const ql_scheme *scheme, double *lowest, double *highest);

@@ -5,14 +5,16 @@
 
 enum { MAX_RECORD_BYTES = 2048, MAX_RECORD_BITS = 8 * MAX_RECORD_BYTES, MAX_WIDTH = 64 };
 
-enum { BYTES, UNIT, CODES, SCALE, ZERO, BIAS, PART_COUNT };
-static const char *const part_names[] = {"bytes", "unit", "codes", "scale", "zero", "bias", NULL};
+enum { BYTES, UNIT, BASE, CODES, SCALE, ZERO, BIAS, PART_COUNT };
+static const char *const part_names[] = {"bytes", "unit", "base", "codes",
+                                         "scale", "zero", "bias", NULL};
 
 typedef struct layout {
     ql_scheme *scheme;
     qloom_error *error;
     ql_span part[PART_COUNT];
-    uint8_t used[MAX_RECORD_BYTES]; /* a bit for each of the record's */
+    uint8_t used[MAX_RECORD_BYTES];   /* a bit for each of the record's */
+    uint8_t digits[MAX_RECORD_BYTES]; /* in base 3, the codes that each byte holds */
 } layout;
 
 QL_PRINTF(3, 4) static bool refuse(const layout *record, ql_span where, const char *format, ...) {
@@ -80,6 +82,18 @@ static int bit_address(const ql_slice *slice, int index) {
     return address;
 }
 
+static bool holds_digits(const layout *record, int target) {
+    return target == QL_CODES && record->scheme->store == QL_STORE_TERNARY;
+}
+
+static bool claim_digit(layout *record, ql_span piece, const ql_slice *slice, int start) {
+    if (start % 8 != 0 || slice->width != 8)
+        return refuse(record, piece, "with base=3 a code names a whole byte, as in 8@0(5:0,32:8)");
+    record->used[start / 8] = UINT8_MAX;
+    if (++record->digits[start / 8] <= QL_TERNARY_DIGITS) return true;
+    return refuse(record, piece, "byte %d can hold only %d digits", start / 8, QL_TERNARY_DIGITS);
+}
+
 static bool claim_bits(layout *record, ql_span piece, const ql_slice *slice) {
     const int bytes = record->scheme->format.record_bytes;
     for (int index = 0; index < count_values(slice); index++) {
@@ -87,6 +101,10 @@ static bool claim_bits(layout *record, ql_span piece, const ql_slice *slice) {
         if (start < 0 || start + slice->width > 8 * bytes)
             return refuse(record, piece, "value %d, at bit %d, does not lie within bytes=%d",
                           slice->first + index, start, bytes);
+        if (holds_digits(record, slice->target)) {
+            if (!claim_digit(record, piece, slice, start)) return false;
+            continue;
+        }
         if (slice->target != QL_CODES && (start % 8 != 0 || slice->from > 0))
             return refuse(record, piece, "a scale or zero is one piece, which starts on a byte");
         for (int bit = start; bit < start + slice->width; bit++) {
@@ -174,17 +192,32 @@ static bool read_size(layout *record) {
                   units[unit], MAX_RECORD_BYTES);
 }
 
+static bool read_codes(layout *record) {
+    ql_scheme *scheme = record->scheme;
+    const ql_span base = record->part[BASE];
+    if (base.at && !ql_is(base, "2")) {
+        if (!ql_is(base, "3")) return refuse(record, base, "the base is 2 or 3");
+        if (scheme->format.bits != 2 || scheme->is_signed || scheme->hi > 2)
+            return refuse(
+                record, base,
+                "this base holds codes 0 to 2; use bits=2,signed=false,range=0:2,offset=1");
+        scheme->store = QL_STORE_TERNARY;
+    }
+    const int width = holds_digits(record, QL_CODES) ? 8 : scheme->format.bits;
+    return read_runs(record, record->part[CODES], QL_CODES, width, &scheme->format.record_codes);
+}
+
 static bool split_parts(layout *record, ql_span text) {
     for (ql_span rest = text; rest.at;) {
         const ql_span whole = ql_split(&rest, ';');
         if (ql_is_blank(whole)) continue;
         ql_span value = whole;
         const ql_span name = ql_split(&value, '=');
-        if (ql_is(name, "sum") || ql_is(name, "base"))
-            return refuse(record, whole, "sum fields and base-3 stores are not supported");
+        if (ql_is(name, "sum")) return refuse(record, whole, "sum fields are not supported");
         int part = ql_find_word(name, part_names);
         if (part < 0 || ql_is_blank(value))
-            return refuse(record, whole, "expected bytes=, unit=, codes=, scale=, zero= or bias=");
+            return refuse(record, whole,
+                          "expected bytes=, unit=, base=, codes=, scale=, zero= or bias=");
         if (part == BIAS) part = ZERO;
         if (record->part[part].at) return refuse(record, whole, "it is given twice");
         ql_skip_blanks(&value);
@@ -199,8 +232,7 @@ bool ql_read_slices(ql_span text, ql_scheme *scheme, qloom_error *error) {
     ql_format *format = &scheme->format;
     scheme->store = QL_STORE_SLICES;
     format->whole_records = true;
-    return split_parts(&record, text) && read_size(&record) &&
-           read_runs(&record, record.part[CODES], QL_CODES, format->bits, &format->record_codes) &&
+    return split_parts(&record, text) && read_size(&record) && read_codes(&record) &&
            read_field(&record, record.part[SCALE], QLOOM_SCALE) &&
            read_field(&record, record.part[ZERO], QLOOM_ZERO);
 }
@@ -216,6 +248,7 @@ static void print_piece(ql_writer *out, const ql_slice *slice) {
 void ql_print_slices(ql_writer *out, const ql_scheme *scheme) {
     ql_print(out, "bytes=%d", scheme->format.record_bytes);
     if (scheme->format.unit_bytes > 1) ql_print(out, ";unit=u%d", 8 * scheme->format.unit_bytes);
+    if (scheme->store == QL_STORE_TERNARY) ql_print(out, ";base=3");
     for (int i = 0; i < scheme->slice_count; i++) {
         const ql_slice *slice = &scheme->slices[i];
         if (slice->from > 0 || slice->first > 0)

@@ -15,6 +15,29 @@ static void set_native(ql_scheme *scheme) {
     format->record_bytes = format->unit_bytes = (int)ql_type_size(format->code_type);
 }
 
+/* A dense stream padded to whole blocks is an explicit store of one piece. */
+static bool set_whole_blocks(const ql_settings *settings, ql_scheme *scheme) {
+    const int bits = scheme->format.bits, block = scheme->format.block;
+    if (scheme->format.blocking != QL_BLOCK_RUN || block > QL_MAX_RECORD_CODES)
+        return ql_bad_value(settings, QL_KEY_STORE,
+                            "it needs block=N, with N up to %d; for other blocks use store=u8",
+                            QL_MAX_RECORD_CODES);
+    char text[sizeof "bytes=512;codes=16@0(256:16)"];
+    ql_writer out = ql_writer_on(text, sizeof text);
+    ql_print(&out, "bytes=%d;codes=%d@0(%d:%d)", (block * bits + 7) / 8, bits, block, bits);
+    return ql_read_slices(ql_span_of(text), scheme, settings->error);
+}
+
+static bool read_explicit(const ql_settings *settings, ql_scheme *scheme) {
+    static const char *const forms[] = {"u8", "u32", "native", "block", "(bytes=N;codes=...)",
+                                        NULL};
+    const ql_span store = settings->value[QL_KEY_STORE];
+    ql_span slices;
+    if (ql_is(store, "block")) return set_whole_blocks(settings, scheme);
+    if (!ql_unwrap(store, "", &slices)) return ql_bad_form(settings, QL_KEY_STORE, forms);
+    return ql_read_slices(slices, scheme, settings->error);
+}
+
 static void place_plain_zero(ql_scheme *scheme) {
     ql_format *format = &scheme->format;
     ql_field_format *zero = &format->field[QLOOM_ZERO];
@@ -26,7 +49,6 @@ static void place_plain_zero(ql_scheme *scheme) {
 }
 
 bool ql_read_store(const ql_settings *settings, ql_scheme *scheme) {
-    static const char *const forms[] = {"u8", "u32", "native", "(bytes=N;codes=...)", NULL};
     const ql_span store = settings->value[QL_KEY_STORE];
     ql_format *format = &scheme->format;
     const bool plain_zero = scheme->zero == QL_ZERO_INT && !scheme->zero_is_typed;
@@ -34,24 +56,21 @@ bool ql_read_store(const ql_settings *settings, ql_scheme *scheme) {
         format->field[QLOOM_ZERO] = (ql_field_format){
             .placement = QL_PACKED, .type = format->code_type, .bits = format->bits};
 
-    ql_span slices;
     if (!store.at || ql_is(store, "u8"))
         set_dense(format, 1);
     else if (ql_is(store, "u32"))
         set_dense(format, 4);
     else if (ql_is(store, "native"))
         set_native(scheme);
-    else if (!ql_unwrap(store, "", &slices))
-        return ql_bad_form(settings, QL_KEY_STORE, forms);
-    else if (!ql_read_slices(slices, scheme, settings->error))
+    else if (!read_explicit(settings, scheme))
         return false;
 
     if (plain_zero) place_plain_zero(scheme);
-    return true;
+    return ql_read_zero_layout(settings, format);
 }
 
 void ql_print_store(ql_writer *out, const ql_scheme *scheme) {
-    if (scheme->store == QL_STORE_SLICES) {
+    if (ql_has_slices(scheme)) {
         ql_print(out, ",store=(");
         ql_print_slices(out, scheme);
         ql_print(out, ")");

@@ -4,6 +4,7 @@ local bytes = require "layout.bytes"
 local code = require "dsl.code"
 local list = require "dsl.list"
 local record = require "layout.record"
+local ternary = require "layout.ternary"
 local types = require "dsl.types"
 
 local across = {}
@@ -32,6 +33,8 @@ function across.write(r, lanes, unit_row, value_row)
     end
     for row = 0, r.bytes // r.unit - 1 do
         store_planes(unit_row(row), list.of(r.unit, function(byte)
+            local digits = r.digits[row * r.unit + byte]
+            if digits then return ternary.join(list.map(digits, function(index) return planes.codes(index, 0) end)) end
             return bytes.union(types.vector("u8", lanes), list.map(parts[row * r.unit + byte], function(part)
                 return bytes.move(planes[part.target](part.index, part.plane), part.from, part.width, part.at)
             end))
@@ -45,7 +48,12 @@ end
 ---@param value_row fun(target: string, index: integer): string
 function across.read(r, lanes, unit_row, value_row)
     local units = rows_of_planes(unit_row, r.unit, lanes)
-    for _, target in ipairs(r.targets) do
+    for _, byte in ipairs(list.keys(r.digits)) do
+        for place, digit in ipairs(ternary.split(units(byte // r.unit, byte % r.unit), #r.digits[byte])) do
+            digit:store(value_row("codes", r.digits[byte][place]))
+        end
+    end
+    for _, target in ipairs(list.filter(r.targets, function(target) return target.slot or not next(r.digits) end)) do
         local parts = record.by_value(r, target)
         for index = 0, target.count - 1 do
             store_planes(value_row(target.name, index), list.of(target.size, function(plane)

@@ -34,6 +34,7 @@ local record = {}
 ---@field bytes integer
 ---@field unit integer
 ---@field pieces Piece[]
+---@field digits table<integer, integer[]> in base 3, the codes in each byte; those have no pieces
 ---@field targets Target[] the codes come first
 ---@field target table<string, Target>
 
@@ -51,7 +52,7 @@ local function slice_pieces(slice, pieces)
 end
 
 local function slices_of(scheme, format)
-    if scheme.store == "slices" then return scheme.slices end
+    if #scheme.slices > 0 then return scheme.slices end
     local stride = scheme.store == "native" and 8 * storage.size(format.code_type) or format.bits
     return { {
         target = "codes", first = 0, from = 0, width = format.bits, base = 0,
@@ -92,6 +93,13 @@ function record.signature(scheme, format)
     return table.concat(words, ";")
 end
 
+local function add_piece(r, scheme, piece)
+    if scheme.store ~= "ternary" or piece.target ~= "codes" then return table.insert(r.pieces, piece) end
+    local byte = piece.bit // 8
+    r.digits[byte] = r.digits[byte] or {}
+    table.insert(r.digits[byte], piece.index)
+end
+
 --- Several of a format's records, end to end, as one.
 ---@param scheme Scheme
 ---@param format Format
@@ -100,7 +108,7 @@ end
 function record.new(scheme, format, copies)
     local r = {
         codes = copies * format.record_codes, bytes = copies * format.record_bytes, unit = format.unit_bytes,
-        pieces = {}, target = {},
+        pieces = {}, digits = {}, target = {},
     }
     r.targets = targets_of(format, r.codes)
     for _, target in ipairs(r.targets) do r.target[target.name] = target end
@@ -108,11 +116,11 @@ function record.new(scheme, format, copies)
     for _, slice in ipairs(slices_of(scheme, format)) do slice_pieces(slice, single) end
     for copy = 0, copies - 1 do
         for _, piece in ipairs(single) do
-            r.pieces[#r.pieces + 1] = {
+            add_piece(r, scheme, {
                 target = piece.target, from = piece.from, width = piece.width,
                 index = piece.index + copy * r.target[piece.target].count // copies,
                 bit = piece.bit + copy * 8 * format.record_bytes,
-            }
+            })
         end
     end
     return r

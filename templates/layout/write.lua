@@ -5,6 +5,7 @@ local code = require "dsl.code"
 local list = require "dsl.list"
 local record = require "layout.record"
 local simd = require "dsl.simd"
+local ternary = require "layout.ternary"
 local types = require "dsl.types"
 local value = require "dsl.value"
 
@@ -157,6 +158,7 @@ end
 return function(r, out, address)
     local w = { record = r, out = out, address = address, parts = record.by_byte(r) }
     w.streams = plan_streams(w)
+    ternary.plan_writes(r, out, address, w.streams)
     local byte = 0
     while byte < r.bytes do
         local stream = w.streams[byte]

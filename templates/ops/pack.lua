@@ -8,6 +8,7 @@ local record = require "layout.record"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
+local ternary = require "layout.ternary"
 local value = require "dsl.value"
 local write_record = require "layout.write"
 
@@ -83,8 +84,8 @@ local function pack_record(r)
     end)
 end
 
-local function unpack_record(r)
-    local source, codes = read.source(r, "data"), r.targets[1]
+local function unpack_bits(r, source)
+    local codes = r.targets[1]
     for first = 0, r.codes - 1, simd.bytes do
         local planes = read.planes(source, first, simd.bytes)
         planes[#planes] = bytes.extend_sign(planes[#planes], codes)
@@ -94,6 +95,11 @@ local function unpack_record(r)
             if length > 0 then v:store_part(code.plus("codes", offset), length) end
         end
     end
+end
+
+local function unpack_record(r)
+    local source = read.source(r, "data")
+    if next(r.digits) then ternary.read(r, "data", "codes") else unpack_bits(r, source) end
     for t = 2, #r.targets do
         local target = r.targets[t]
         local parts = record.by_value(r, target)

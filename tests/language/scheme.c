@@ -166,7 +166,7 @@ static const example refusals[] = {
     {"store=(bytes=2;codes=4@0(2:4))", "places 4 bits, but each code has 8"},
     {"store=(bytes=2;codes=4@0(2:4)+4@1)", "it has 1 values, but the piece before it has 2"},
     {"store=(bytes=300;codes=8@0(257:8))", "at most 256 values"},
-    {"store=(bytes=3;codes=8@0;sum=16@1)", "sum fields and base-3 stores are not supported"},
+    {"store=(bytes=3;codes=8@0;sum=16@1)", "sum fields are not supported"},
     {"block=1,store=(bytes=3;codes=8@0;zero=16@1)", "no zero point"},
     {"block=1,scale=f16,store=(bytes=4;codes=8@0;scale=16@1.4)", "starts on a byte"},
     {"ggml.q4_0,block=16", "needs 2 of these, not 1"},

@@ -49,6 +49,16 @@ void ql_add_stores(ql_cells *list) {
         "bits=4,signed=false,block=32,zero=int(u8),scale=e8m0,"
         "store=(bytes=18;codes=4@2(32:4);scale=8@0;zero=8@1)",
         "bits=2,block=64,zero=float,store=(bytes=20;codes=2@4(4:2,16:8);scale=32@0)",
+        /* Base 3: consecutive codes in a byte; short bytes in words, down a strided axis. */
+        "element=table(-1:0:2),block=10,store=(bytes=2;base=3;codes=8@0(2:8,5:0))",
+        "bits=2,signed=false,range=0:2,offset=1,block=21,scale=f16,axis=0,"
+        "store=(bytes=8;unit=u32;base=3;codes=8@0(5:0,3:8)|8@3(2:0,3:8);scale=16@6)",
+        /* Zero points with an offset, and out of order: along their blocks' axis, and flat. */
+        "bits=3,block=8,zero=int,zero_offset=3",
+        "bits=2,block=16,zero=int,store=u32,zero_order=1:3:5:7:9:11:13:15:14:12:10:8:6:4:2:0",
+        "bits=4,block=4,zero=int,pack_axis=flat,zero_offset=-1,zero_order=1:0",
+        "bits=5,block=12,store=block",
+        "element=nf4,levels=int8,block=32",
     };
     for (size_t i = 0; i < QL_COUNT_OF(schemes); i++) add_in_every_type(list, schemes[i]);
 }
