@@ -1,5 +1,8 @@
 /* What the templates are told: a request as Lua tables. A struct keeps its members' names, an
  * enumerator becomes its lower-case name, and what is absent is nil. */
+#include "driver/product.h"
+#include <lauxlib.h>
+
 #include "host.h"
 #include "scheme/program.h"
 
@@ -232,6 +235,16 @@ static void set_levels(lua_State *lua, const qloom_scheme *scheme) {
     lua_pop(lua, 1);
 }
 
+static void set_grouping(lua_State *lua, const ql_format *format) {
+    const ql_grouping grouping = ql_grouping_of(format);
+    lua_newtable(lua);
+    INTEGER(&grouping, group);
+    INTEGER(&grouping, block);
+    INTEGER(&grouping, padded_block);
+    INTEGER(&grouping, default_activation_block);
+    lua_setfield(lua, -2, "grouping");
+}
+
 static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned types) {
     const ql_scheme *scheme = ql_scheme_of(named->scheme);
     char text[QLOOM_MAX_SCHEME_TEXT];
@@ -243,6 +256,7 @@ static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned t
     set_string(lua, "key", text);
 
     set_format(lua, &scheme->format);
+    set_grouping(lua, &scheme->format);
     NAMED(scheme, element, elements);
     BOOLEAN(scheme, is_signed);
     INTEGER(scheme, lo);
@@ -265,11 +279,24 @@ static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned t
     set_variants(lua, scheme, types);
 }
 
+/* request.parse(text): a scheme that the templates need themselves, in every float type. */
+static int parse_scheme(lua_State *lua) {
+    qloom_scheme scheme;
+    qloom_error error;
+    const ql_named_scheme named = {.name = luaL_checkstring(lua, 1), .scheme = &scheme};
+    if (qloom_scheme_parse(&scheme, named.name, &error) != QLOOM_OK)
+        return luaL_error(lua, "%s", error.message);
+    push_scheme(lua, &named, QL_ALL_TYPES);
+    return 1;
+}
+
 void ql_push_request(lua_State *lua, const ql_request *request) {
     const bool multiplies = request->ops & QL_MATMUL_OPS;
     const unsigned ops = request->ops | (multiplies ? QL_MATMUL_OPS : 0);
     const unsigned types = request->types | (multiplies ? 1U << QLOOM_F32 : 0);
     lua_newtable(lua);
+    lua_pushcfunction(lua, parse_scheme);
+    lua_setfield(lua, -2, "parse");
     set_string(lua, "isa", request->isa);
     NAMED(request, mode, modes);
     INTEGER(request, shards);

@@ -5,10 +5,13 @@
 --   formula/  a scheme's formulas, lowered to vectors
 --   layout/   where bits live
 --   ops/      the codelets
+--   matmul/   those of products
 --   emit/     files
 local Unit = require "emit.unit"
-local initializer = require "emit.initializer"
-local plan = require "ops.plan"
+local floats = require "matmul.floats"
+local list = require "dsl.list"
+local plan_codelets = require "ops.plan"
+local plan_panels = require "matmul.plan"
 local simd = require "dsl.simd"
 
 local main = {}
@@ -18,44 +21,58 @@ local main = {}
 ---@field variant Variant
 ---@field number integer
 ---@field op_mask integer
----@field codelets string the name of its ql_codelets
+---@field codelets string the address of its ql_codelets
 
 --- qloom_op, by name.
 local op_number = {
     calibrate = 0, quantize = 1, dequantize = 2, pack = 3, unpack = 4, ["fake-quant"] = 5, ["fake-quant-grad"] = 6,
     repack = 7, prepare = 8, matmul = 9,
 }
+local product_ops = { repack = true, prepare = true, matmul = true }
 
 local writers = { library = "emit.library", pack = "emit.library", standalone = "emit.standalone" }
 
---- The f32 variant multiplies for every float type.
-local function serves(variant, op, mode)
-    if variant.decode_only then return op == "dequantize" and mode ~= "standalone" end
-    return op_number[op] < op_number.repack or variant.type == "f32"
-end
-
+--- The set of operations to generate for a variant. A product's three come together, in f32.
 local function ops_of(request, variant)
-    local ops, mask = {}, 0
+    local ops = {}
     for _, op in ipairs(request.ops) do
-        if serves(variant, op, request.mode) then
-            ops[op], mask = true, mask | 1 << op_number[op]
+        if product_ops[op] then
+            if variant.type == "f32" and variant.format.blocking ~= "map" and request.mode ~= "standalone" then
+                ops.repack, ops.prepare, ops.matmul, ops.unpack = true, true, true, true
+            end
+        elseif not variant.decode_only or op == "dequantize" and request.mode ~= "standalone" then
+            ops[op] = true
         end
     end
-    return ops, mask
+    return ops
+end
+
+local function plan_kernel(unit, scheme, variant, ops, parse)
+    local plan = plan_codelets(unit, scheme, variant, ops)
+    if ops.matmul then plan.panels = unit:struct("panels", "ql_panels", plan_panels(unit, scheme, variant, parse)) end
+    if ops.dequantize and variant.type == "f32" then plan.add_weighted_rows = floats.weighted_rows(unit) end
+    local mask = 0
+    for _, op in ipairs(list.keys(ops)) do mask = mask | 1 << op_number[op] end
+    return {
+        scheme = scheme, variant = variant, op_mask = mask, codelets = unit:struct("codelets", "ql_codelets", plan),
+    }
 end
 
 ---@param request table
 ---@return {name: string, text: string}[]
 function main.generate(request)
     simd.choose(request.isa)
-    local unit, kernels = Unit.new(), {}
+    local unit, kernels, parsed = Unit.new(), {}, {}
+    local function parse(text)
+        parsed[text] = parsed[text] or request.parse(text)
+        return parsed[text]
+    end
     for _, scheme in ipairs(request.schemes) do
         for _, variant in ipairs(scheme.variants) do
-            local ops, mask = ops_of(request, variant)
-            if mask ~= 0 then
-                local codelets = unit:constant("codelets", "ql_codelets %s", initializer(plan(unit, scheme, variant, ops)))
-                kernels[#kernels + 1] =
-                    { scheme = scheme, variant = variant, number = #kernels, op_mask = mask, codelets = codelets }
+            local ops = ops_of(request, variant)
+            if next(ops) then
+                kernels[#kernels + 1] = plan_kernel(unit, scheme, variant, ops, parse)
+                kernels[#kernels].number = #kernels
             end
         end
     end

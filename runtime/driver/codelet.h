@@ -106,7 +106,8 @@ struct ql_codelets {
 
     const ql_codebook *book;
 
-    const struct ql_panels *panels; /* NULL if there is no matmul */
+    const struct ql_panels *panels; /* products; see panel.h */
+    ql_codelet *add_weighted_rows;
 };
 
 #endif

@@ -72,8 +72,7 @@ QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile t
 
 /* ---- Records ---- */
 
-/* The bytes of a line of `codes`. */
-static size_t line_bytes(const ql_format *format, size_t codes) {
+QL_INTERNAL size_t ql_line_bytes(const ql_format *format, size_t codes) {
     const int64_t rest = (int64_t)codes % format->record_codes;
     const size_t whole = codes / (size_t)format->record_codes * (size_t)format->record_bytes;
     if (!rest) return whole;
@@ -91,7 +90,7 @@ static void run_along(ql_worker *worker, ql_codelet *codelet, ql_tile tile) {
     const size_t width = (size_t)worker->codelets->width.along;
     if (tile.rows > 1 && !worker->nest->has_inline &&
         tile.cols % (size_t)format->record_codes == 0) {
-        const ql_items row = sides(worker, tile.cols * code_size, line_bytes(format, tile.cols));
+        const ql_items row = sides(worker, tile.cols * code_size, ql_line_bytes(format, tile.cols));
         if (tile.in_stride == (ptrdiff_t)row.in && tile.out_stride == (ptrdiff_t)row.out) {
             tile.cols *= tile.rows;
             tile.rows = 1;
@@ -102,12 +101,13 @@ static void run_along(ql_worker *worker, ql_codelet *codelet, ql_tile tile) {
     const size_t whole = tile.cols -= rest;
     if (whole) codelet(&worker->blocks, &tile);
     if (!rest) return;
-    const ql_items done = sides(worker, whole * code_size, line_bytes(format, whole));
+    const ql_items done = sides(worker, whole * code_size, ql_line_bytes(format, whole));
     move_tile(&tile, (ptrdiff_t)done.in, (ptrdiff_t)done.out,
               worker->nest->has_inline ? whole / (size_t)format->block : 0);
     tile.cols = width;
-    run_row_ends(worker, codelet, tile, sides(worker, rest * code_size, line_bytes(format, rest)),
-                 sides(worker, width * code_size, line_bytes(format, width)));
+    run_row_ends(worker, codelet, tile,
+                 sides(worker, rest * code_size, ql_line_bytes(format, rest)),
+                 sides(worker, width * code_size, ql_line_bytes(format, width)));
 }
 
 /* One record of `rows` x `cols` codes, short on either side, at `row` and `col` of the tile. */
@@ -120,7 +120,7 @@ static void run_ragged_record(ql_worker *worker, ql_codelet *codelet, ql_tile ti
     const size_t rows = (size_t)ql_min(format->record_codes, (int64_t)(tile.rows - row));
     const size_t cols = (size_t)ql_min((int64_t)width, (int64_t)(tile.cols - col));
 
-    const ql_items down = sides(worker, row, line_bytes(format, row) / unit);
+    const ql_items down = sides(worker, row, ql_line_bytes(format, row) / unit);
     const ql_items right = sides(worker, col * code_size, col * unit);
     move_tile(&tile, (ptrdiff_t)down.in * tile.in_stride + (ptrdiff_t)right.in,
               (ptrdiff_t)down.out * tile.out_stride + (ptrdiff_t)right.out,
@@ -128,7 +128,7 @@ static void run_ragged_record(ql_worker *worker, ql_codelet *codelet, ql_tile ti
     tile.rows = (size_t)format->record_codes;
     tile.cols = width;
     const edge_side codes = {rows, cols * code_size, tile.rows, width * code_size};
-    const edge_side data = {line_bytes(format, rows) / unit, cols * unit,
+    const edge_side data = {ql_line_bytes(format, rows) / unit, cols * unit,
                             (size_t)format->record_bytes / unit, width * unit};
     const bool packing = worker->nest->data_side == QL_OUT;
     run_edge(worker, codelet, &tile, packing ? codes : data, packing ? data : codes);

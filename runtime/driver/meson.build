@@ -3,12 +3,12 @@ core_sources += files(
   'accept.c',
   'fail.c',
   'geometry.c',
+  'grouping.c',
   'sizes.c',
 )
 
 # driver.h
 runtime_sources += files(
-  'absent.c',
   'codebook.c',
   'driver.c',
   'edges.c',
@@ -20,4 +20,12 @@ runtime_sources += files(
   'reduce.c',
   'slabs.c',
   'sweep.c',
+)
+
+# product.h
+runtime_sources += files(
+  'panels.c',
+  'product.c',
+  'tokens.c',
+  'unpacked.c',
 )

@@ -19,7 +19,7 @@ typedef struct ql_grouping {
     int activation_step, default_activation_block;
 } ql_grouping;
 
-QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format, bool transposed);
+QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format);
 
 /* What activations are when they meet the weights. */
 typedef enum ql_operand {

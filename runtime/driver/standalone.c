@@ -4,7 +4,7 @@
 
 typedef struct ql_standalone {
     qloom_type type;
-    ql_format format;
+    const ql_format *format;
     const ql_codelets *codelets;
 } ql_standalone;
 
@@ -19,7 +19,7 @@ static qloom_status ql_standalone_sizes(const ql_standalone *variant, size_t cou
                                         const qloom_shape *shape, int64_t groups,
                                         qloom_sizes *sizes, qloom_error *error) {
     QL_TRY(find_variant(&variant, count, type, error));
-    return ql_get_sizes(&variant->format, shape, groups, sizes, error);
+    return ql_get_sizes(variant->format, shape, groups, sizes, error);
 }
 
 static qloom_status ql_standalone_run(const ql_standalone *variant, size_t count, qloom_op op,
@@ -27,6 +27,6 @@ static qloom_status ql_standalone_run(const ql_standalone *variant, size_t count
                                       const qloom_parallel *parallel, qloom_error *error) {
     ql_job job;
     QL_TRY(find_variant(&variant, count, type, error));
-    QL_TRY(ql_accept(&job, &variant->format, op, type, call, error));
+    QL_TRY(ql_accept(&job, variant->format, op, type, call, error));
     return ql_run_job(variant->codelets, &job, parallel, error);
 }

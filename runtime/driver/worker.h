@@ -67,6 +67,7 @@ typedef struct ql_items {
 } ql_items;
 QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
                                size_t width, size_t span);
+QL_INTERNAL size_t ql_line_bytes(const ql_format *format, size_t codes);
 QL_INTERNAL void ql_run_packer(ql_worker *worker, const ql_packer *packer, ql_tile tile);
 
 /* sweep.c: the job's own work on every element of the slab, whose slots are loaded. */

@@ -10,7 +10,7 @@ enum { BYTE_REACH = 127, WORD_REACH = 255 };
 void ql_default_activations(const ql_product *product, qloom_scheme *scheme) {
     char text[32];
     (void)snprintf(text, sizeof text, "bits=8,block=%d",
-                   ql_grouping_of(product->format, product->transposed).default_activation_block);
+                   ql_grouping_of(product->format).default_activation_block);
     (void)qloom_scheme_parse(scheme, text, NULL);
 }
 

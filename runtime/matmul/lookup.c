@@ -83,7 +83,7 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
                                                    : ql_least_operand(ql_scheme_of(activations)));
     const int step = ql_is_float_path(kernel)
                          ? 1
-                         : ql_grouping_of(product->format, product->transposed).activation_step;
+                         : ql_grouping_of(product->format).activation_step;
     QL_TRY(ql_accept_quantizing(&kernel->quantizing, ql_scheme_of(activations), step, error));
     name_layouts(kernel, weights, activations);
     if (!options->activations || ql_is_float_path(kernel)) return QLOOM_OK;

@@ -47,12 +47,20 @@ function code.define(type, name, format, ...)
     body.defines[#body.lines] = name
 end
 
+---@param rows string
+---@param stride string
+---@param row string|integer
+---@return string
+function code.row_of(rows, stride, row)
+    return row == 0 and rows or ("ROW(%s, %s, %s)"):format(rows, stride, row)
+end
+
 --- C for a row of the tile's `in`, `grad` or `out`.
 ---@param array string
 ---@param row string
 ---@return string
 function code.row(array, row)
-    return ("ROW(%s_rows, %s_stride, %s)"):format(array, array == "out" and "out" or "in", row)
+    return code.row_of(array .. "_rows", array == "out" and "out_stride" or "in_stride", row)
 end
 
 ---@param text string

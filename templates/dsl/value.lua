@@ -160,6 +160,11 @@ function Value:unfused(name)
     return variable
 end
 
+--- Keeps a variable in its register, and what is added to it in order.
+function Value:pin()
+    code.line("PIN(%s);", self.text)
+end
+
 ---@param lane integer|string
 ---@return string
 function Value:lane(lane)
@@ -191,10 +196,10 @@ function value.load_part(type, address, bytes)
 end
 
 ---@param address string
----@param bytes integer
+---@param bytes integer|string
 function Value:store_part(address, bytes)
     if bytes == self.type.bytes then return self:store(address) end
-    code.line("COPY(%s, &%s, %d);", address, self:var("part").text, bytes)
+    code.line("COPY(%s, &%s, %s);", address, self:var("part").text, bytes)
 end
 
 ---@param type Type

@@ -34,12 +34,19 @@ local macros = [[
 #define SLOT(slot, size, block) ((char *)blocks->slot + (size) * (block))
 
 /* A product that feeds an addition is rounded first, whatever -ffp-contract says. */
+#define UNFUSED(v) __asm__("" : IN_REGISTER(v))
+
+/* Left to itself, a compiler reorders a product's sums and loads until it runs out of registers. */
+#define PIN(v) __asm__ volatile("" : IN_REGISTER(v))
+#define KEEP_ORDER() __asm__ volatile("" ::: "memory")
+#define ESCAPE(array) __asm__ volatile("" : : "r"(array) : "memory")
+
 #if defined(__x86_64__)
-#define UNFUSED(v) __asm__("" : "+v"(v))
+#define IN_REGISTER "+v"
 #elif defined(__aarch64__)
-#define UNFUSED(v) __asm__("" : "+w"(v))
+#define IN_REGISTER "+w"
 #else
-#define UNFUSED(v) __asm__("" : "+m"(v))
+#define IN_REGISTER "+m"
 #endif
 #define UNUSED __attribute__((unused))
 #define ROLLED _Pragma("GCC unroll 1")

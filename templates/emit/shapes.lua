@@ -1,22 +1,45 @@
 -- The C types of codelets: their parameters, and the locals that a template finds defined.
 -- The locals are copies, since every store through a char pointer would reload the originals.
+local list = require "dsl.list"
+
 local given = { "const unsigned", "given", "blocks->given_mask" }
 local book = { "const ql_codebook", "book", "*blocks->book" }
 
-return {
+--- Copies of a struct's members, from lists of a type and names. "a=b" calls member b a.
+local function copies(parameters, struct, ...)
+    local shape = { parameters = parameters }
+    for _, members in ipairs { ... } do
+        for name, member in members[2]:gmatch("([%w_]+)=?([%w_%[%]]*)") do
+            shape[#shape + 1] = { members[1], name, struct .. "->" .. (member == "" and name or member) }
+        end
+    end
+    return shape
+end
+
+local function numbered(array, count)
+    return table.concat(list.of(count, function(i) return ("%s%d=%s[%d]"):format(array, i, array, i) end), " ")
+end
+
+local shapes = {
     ql_derivation = { parameters = "UNUSED ql_blocks *blocks, size_t count", given, book },
-    ql_codelet = {
-        parameters = "UNUSED ql_blocks *blocks, const ql_tile *tile",
-        { "const char *const", "in_rows", "tile->in" },
-        { "const char *const", "grad_rows", "tile->grad" },
-        { "char *const", "out_rows", "tile->out" },
-        { "const ptrdiff_t", "in_stride", "tile->in_stride" },
-        { "const ptrdiff_t", "out_stride", "tile->out_stride" },
-        { "const ptrdiff_t", "ahead", "tile->ahead" },
-        { "const size_t", "rows", "tile->rows" },
-        { "const size_t", "cols", "tile->cols" },
-        { "const size_t", "first", "tile->first" },
-        { "const size_t", "pitch", "tile->pitch" },
-        given, book,
-    },
+    ql_widener = { parameters = "const char *in, char *out, size_t count" },
+    ql_codelet = copies("UNUSED ql_blocks *blocks, const ql_tile *tile", "tile",
+        { "const char *const", "in_rows=in grad_rows=grad" }, { "char *const", "out_rows=out" },
+        { "const ptrdiff_t", "in_stride out_stride ahead" }, { "const size_t", "rows cols first pitch" }),
+    ql_multiplier = copies("const ql_strip *strip", "strip",
+        { "const char *const", "first_codes=codes " .. numbered("field", 4) .. " " .. numbered("token", 8) },
+        { "const ptrdiff_t", "panel_stride ahead" }, { "const size_t", "first units panels" }),
+    ql_spreader = copies("const ql_spreading *spreading", "spreading",
+        { "const char *const", "rows prefetch" }, { "const ptrdiff_t", "stride" }, { "const size_t", "tiles" },
+        { "char *const", "first_codes=codes " .. numbered("field", 4) }),
+    ql_finisher = copies("const ql_output *output", "output",
+        { "const float *const", "totals" }, { "char *const *const", "rows" }, { "const char *const", "bias" },
+        { "const size_t", "tokens offset" }, { "const bool", "accumulate clamp" }, { "const float", "low high" }),
 }
+
+table.insert(shapes.ql_codelet, given)
+table.insert(shapes.ql_codelet, book)
+table.insert(shapes.ql_multiplier, { "char *const", "first_totals", "(char *)strip->totals" })
+table.insert(shapes.ql_multiplier, { "const ql_codebook", "book", "*strip->book" })
+
+return shapes

@@ -13,26 +13,6 @@ local DRIVER = list.map({
 local RUN = "qloom_status %s(qloom_type type, const qloom_call *call,\n%sconst qloom_parallel *parallel, qloom_error *error)"
 local SIZES = "qloom_status %s(qloom_type type, const qloom_shape *shape, int64_t groups,\n%sqloom_sizes *sizes, qloom_error *error)"
 
-local function enum(prefix, name)
-    return prefix .. name:upper():gsub("[-.]", "_")
-end
-
-local function with(struct, changes)
-    for name, member in pairs(struct) do changes[name] = changes[name] or member end
-    return changes
-end
-
-local function format_initializer(format)
-    local members = with(format, {
-        code_type = enum("QLOOM_", format.code_type), blocking = enum("QL_BLOCK_", format.blocking), field = {},
-    })
-    for name, field in pairs(format.field) do
-        members.field[("[%s]"):format(enum("QLOOM_", name))] =
-            with(field, { placement = enum("QL_", field.placement), type = enum("QLOOM_", field.type) })
-    end
-    return members
-end
-
 --- A C identifier for each scheme, from its name.
 local function identifiers(request)
     local taken, names = {}, {}
@@ -48,15 +28,15 @@ end
 local function functions_of(request, unit, scheme, name, kernels)
     local own = list.filter(kernels, function(kernel) return kernel.scheme == scheme and not kernel.variant.decode_only end)
     local variants = unit:constant("variants", "ql_standalone %s[]", initializer(list.map(own, function(kernel)
-        return { type = enum("QLOOM_", kernel.variant.type), format = format_initializer(kernel.variant.format),
-            codelets = "&" .. kernel.codelets }
+        return { type = unit.enum("QLOOM_", kernel.variant.type), format = unit:format(kernel.variant.format),
+            codelets = kernel.codelets }
     end)))
     local function define(signature, suffix, body)
         local full = name .. "_" .. suffix:gsub("-", "_")
         return { signature:format(full, (" "):rep(#full + #"qloom_status (")), body }
     end
     local functions = list.map(request.ops, function(op)
-        return define(RUN, op, ("ql_standalone_run(%s, %d, %s, type, call, parallel, error)"):format(variants, #own, enum("QLOOM_", op)))
+        return define(RUN, op, ("ql_standalone_run(%s, %d, %s, type, call, parallel, error)"):format(variants, #own, unit.enum("QLOOM_", op)))
     end)
     table.insert(functions, 1,
         define(SIZES, "sizes", ("ql_standalone_sizes(%s, %d, type, shape, groups, sizes, error)"):format(variants, #own)))

@@ -14,7 +14,10 @@ local value = require "dsl.value"
 local Unit = {}
 Unit.__index = Unit
 
-local function fnv1a(text)
+--- Forty bits.
+---@param text string
+---@return integer
+function Unit.hash(text)
     local hash = 0xCBF29CE484222325
     local whole = #text - #text % 8
     for at = 1, whole, 8 do
@@ -42,7 +45,7 @@ function Unit:codelet(codelet)
             codelet.write()
         end)
         if not self.by_text[body] then
-            local hash = fnv1a(body)
+            local hash = Unit.hash(body)
             local name = ("ql_%s_%s_%010x"):format(simd.name:gsub("-", "_"), codelet.name, hash)
             self.by_text[body] = name
             self.codelets[#self.codelets + 1] = {
@@ -70,6 +73,43 @@ function Unit:constant(stem, declaration, text)
     return self.by_text[key]
 end
 
+--- Defines a constant struct, and returns its address.
+---@param stem string
+---@param type string
+---@param members table
+---@return string
+function Unit:struct(stem, type, members)
+    return "&" .. self:constant(stem, type .. " %s", initializer(members))
+end
+
+--- The C name of an enumerator.
+---@param prefix string
+---@param name string
+---@return string
+function Unit.enum(prefix, name)
+    return prefix .. name:upper():gsub("[-.]", "_")
+end
+
+local function with(struct, changes)
+    for name, member in pairs(struct) do changes[name] = changes[name] or member end
+    return changes
+end
+
+--- Returns the address of a ql_format.
+---@param format Format
+---@return string
+function Unit:format(format)
+    local fields = {}
+    for name, field in pairs(format.field) do
+        fields[("[%s]"):format(Unit.enum("QLOOM_", name))] =
+            with(field, { placement = Unit.enum("QL_", field.placement), type = Unit.enum("QLOOM_", field.type) })
+    end
+    return self:struct("format", "ql_format", with(format, {
+        code_type = Unit.enum("QLOOM_", format.code_type), blocking = Unit.enum("QL_BLOCK_", format.blocking),
+        field = fields,
+    }))
+end
+
 --- Returns the address of a ql_codebook.
 ---@param levels number[]
 ---@param size integer
@@ -83,7 +123,7 @@ function Unit:codebook(levels, size)
             local declaration = ("%s %%s[%d]"):format(types.scalar(array.kind), array.length)
             book[array.name] = self:constant(array.name, declaration, initializer(items))
         end
-        self.by_key[levels] = "&" .. self:constant("codebook", "ql_codebook %s", initializer(book))
+        self.by_key[levels] = self:struct("codebook", "ql_codebook", book)
     end
     return self.by_key[levels]
 end

@@ -1,4 +1,5 @@
 -- Floats of 8 bits and fewer, in integer and f32 arithmetic that meets no subnormal.
+local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
 
@@ -27,6 +28,18 @@ function minifloat.format(exponent, mantissa)
 end
 
 minifloat.e4m3 = minifloat.format(4, 3)
+
+--- The level of each code, for a format whose codes are all finite.
+---@param format Minifloat
+---@return number[]
+function minifloat.levels(format)
+    local one = 1 << format.mantissa
+    return list.of(2 << format.sign, function(code)
+        local exponent, fraction = code % (1 << format.sign) // one, code % one
+        local size = (exponent > 0 and one + fraction or fraction) / one * 2.0 ^ (math.max(exponent, 1) - format.bias)
+        return code >> format.sign == 1 and -size or size
+    end)
+end
 
 --- Adding `magic` to `size` rounds it to the format, and leaves its significand in the low bits.
 local function align(format, v)

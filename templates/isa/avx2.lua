@@ -10,7 +10,10 @@ local call, suffix = x86.call, x86.suffix
 local isa = {
     parent = "portable",
     bytes = 32,
-    registers = 16,
+    integer_tokens = { 1, 2, 4 },
+    float_tokens = { 4, 6 },
+    -- Pairs of products saturate at 16 bits, which weights of 7 bits never reach.
+    byte_dot = { lane_bits = 16, largest_weight = 127 },
     header = "immintrin.h",
     features = "avx2,fma,f16c",
 }
@@ -89,6 +92,38 @@ end
 
 function isa.collect_bits(bytes, bit)
     if is_register(bytes) then return "(uint32_t)" .. call(nil, "movemask_epi8", bytes:as("u16") << 7 - bit) end
+end
+
+function isa.multiply_add(a, b, c)
+    return call(a.type, "fmadd_ps", a, b, c)
+end
+
+function isa.add_word_products(sum, weights, activations)
+    return call(sum.type, "add_epi32", sum, call(sum.type, "madd_epi16", weights, activations))
+end
+
+function isa.add_byte_products(sum, weights, activations)
+    return call(sum.type, "add_epi16", sum, call(sum.type, "maddubs_epi16", weights, activations))
+end
+
+function isa.add_neighbours(sum)
+    return call(types.recut(sum.type, "i32"), "madd_epi16", sum, value.splat(sum.type, 1))
+end
+
+-- Sixteen entries at a time; each higher bit of the index then chooses between two results.
+function isa.look_up_bytes(entries, indexes)
+    indexes = indexes:let("index")
+    local bit = 4
+    local found = list.of((#entries + 15) // 16, function(i)
+        local sixteen = list.of(indexes.type.lanes, function(lane) return entries[16 * i + lane % 16 + 1] or 0 end)
+        return call(indexes.type, "shuffle_epi8", value.lanes(indexes.type, sixteen), indexes)
+    end)
+    while #found > 1 do
+        local level, mask = found, (indexes:as("u16") << 7 - bit):as("u8"):let("upper")
+        found = list.of(#level // 2, function(i) return simd.select(mask, level[2 * i + 2], level[2 * i + 1]) end)
+        bit = bit + 1
+    end
+    return found[1]
 end
 
 function isa.pick_bytes(bytes, indexes)

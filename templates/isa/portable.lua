@@ -1,4 +1,5 @@
 -- Any CPU: every primitive in terms of the vector extensions of clang and gcc.
+local code = require "dsl.code"
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local types = require "dsl.types"
@@ -6,7 +7,11 @@ local value = require "dsl.value"
 
 local isa = {
     bytes = 16,
-    registers = 16,
+    -- The numbers of tokens that products have codelets for. Each token takes two registers.
+    integer_tokens = { 1 },
+    float_tokens = { 4 },
+    -- Where bytes multiply: { lane_bits of the sums, largest_weight, signed_weights }.
+    byte_dot = nil,
 }
 
 local function bits_of(v)
@@ -170,6 +175,44 @@ function isa.collect_bits(bytes, bit)
     return table.concat(list.of(words.type.lanes, function(lane)
         return ("%s * 0x0102040810204080 >> 56 << %d"):format(words:lane(lane), 8 * lane)
     end), " | ")
+end
+
+-- Products ---------------------------------------------------------------------------------------
+
+--- a * b + c, fused or not.
+---@param a Value
+---@param b Value
+---@param c Value
+function isa.multiply_add(a, b, c)
+    return (a * b):unfused("product") + c
+end
+
+--- Adds to each i32 the two products of signed words that lie in it.
+---@param sum Value
+---@param weights Value
+---@param activations Value
+function isa.add_word_products(sum, weights, activations)
+    local products = (weights:as("i16"):convert("i32") * activations:as("i16"):convert("i32")):let("products")
+    local function from(first)
+        return value.shuffle(products, products, sum.type.lanes, function(lane) return first + 2 * lane end):as("u32")
+    end
+    return (sum:as("u32") + (from(0) + from(1))):as("i32")
+end
+
+-- An ISA with a byte_dot also has add_byte_products(sum, weights, activations), which does the same
+-- for bytes, and, if its sums are i16, add_neighbours(sum), which makes i32 of them.
+
+--- The entries of a constant table of bytes.
+---@param entries integer[] a power of two of them
+---@param indexes Value
+function isa.look_up_bytes(entries, indexes)
+    indexes = indexes:let("index")
+    local text = table.concat(list.map(entries, function(entry) return ("\\%03o"):format(entry) end))
+    local name = code.fresh("entries")
+    code.define("const uint8_t *const", name, '(const uint8_t *)"%s"', text)
+    return value.lanes(indexes.type, list.of(indexes.type.lanes, function(lane)
+        return ("%s[%s]"):format(name, indexes:lane(lane))
+    end))
 end
 
 -- Moving lanes -----------------------------------------------------------------------------------

@@ -1,9 +1,8 @@
--- Reads consecutive codes out of a record, a register at a time, with whatever shuffles and shifts
+-- Reads bit fields out of a record, a register at a time, with whatever shuffles and shifts
 -- its layout calls for.
 local bytes = require "layout.bytes"
 local code = require "dsl.code"
 local list = require "dsl.list"
-local record = require "layout.record"
 local simd = require "dsl.simd"
 local types = require "dsl.types"
 local value = require "dsl.value"
@@ -70,7 +69,7 @@ local function extract_straddling(source, layer)
             wanted[2 * i] = part and part.at + part.width > 8 and part.byte + 1
             factors[i] = part and 1 << 8 - part.at or 0
         end
-        return gather(source, wanted):as("u16") * value.lanes(words, factors)
+        return source.gather(wanted):as("u16") * value.lanes(words, factors)
     end
     return bytes.move((raised(0) >> 8 | raised(1) & 0xFF00):as("u8"):let("aligned"), 0, layer.width, layer.from)
 end
@@ -96,7 +95,7 @@ local function extract(source, layer)
     local shifts = #positions > 1 and shifts_by_word(layer)
     if straddles or #positions > 2 and layer.width > 1 and not shifts then return extract_straddling(source, layer) end
 
-    local held = gather(source, each_lane(layer, false, function(part) return part.byte end)):let("held")
+    local held = source.gather(each_lane(layer, false, function(part) return part.byte end)):let("held")
     if shifts then return (held:as("u32") >> value.lanes(types.recut(type, "u32"), shifts)):as("u8") & ones end
     if #positions > 2 then
         local bit = value.lanes(type, each_lane(layer, 0, function(part) return 1 << part.at end)):let("bit")
@@ -104,59 +103,56 @@ local function extract(source, layer)
     end
     return bytes.union(type, list.map(positions, function(at)
         local mask = each_lane(layer, 0, function(part) return part.at == at and ones end)
-        return bytes.shift(held, layer.from - at) & value.lanes(type, mask)
+        local shifted = bytes.shift(held, layer.from - at)
+        return list.all(mask, function(ones_here) return ones_here == 0xFF end) and shifted
+            or shifted & value.lanes(type, mask)
     end))
 end
 
 ---@class Source
----@field record Record at least 16 bytes long
----@field pointer string
+---@field gather fun(wanted: (integer|false)[]): Value the record's bytes at those offsets
 
+--- The record at `pointer`, which is at least 16 bytes long.
 ---@param r Record
 ---@param pointer string
 ---@return Source
 function read.source(r, pointer)
-    return { record = r, pointer = pointer, windows = {}, codes = record.by_value(r, r.targets[1], true) }
+    local own = { record = r, pointer = pointer, windows = {} }
+    return { gather = function(wanted) return gather(own, wanted) end }
 end
 
---- Codes from `first` on: their low bytes, and their high ones if they have any. The bits above a
---- code's width are zero, and lanes past the record's end hold anything.
+--- A register of bytes, each made of its list of parts. Bits that no part gives are zero.
 ---@param source Source
----@param first integer
----@param lanes integer a multiple of 16
----@return Value[]
-function read.planes(source, first, lanes)
-    return list.of(source.record.targets[1].size, function(plane)
-        local layers = {}
-        for lane = 1, lanes do
-            for _, part in ipairs(source.codes[first + lane - 1] or {}) do
-                local key = 16 * part.from + part.width
-                if part.plane == plane then
-                    layers[key] = layers[key] or list.of(lanes, function() return false end)
-                    layers[key][lane], layers[key].from, layers[key].width = part, part.from, part.width
-                end
-            end
+---@param lanes Part[][]
+---@return Value
+function read.bytes(source, lanes)
+    local layers = {}
+    for lane, parts in ipairs(lanes) do
+        for _, part in ipairs(parts) do
+            local key = 16 * part.from + part.width
+            layers[key] = layers[key] or list.map(lanes, function() return false end)
+            layers[key][lane], layers[key].from, layers[key].width = part, part.from, part.width
         end
-        local extracted = list.map(list.keys(layers), function(key) return extract(source, layers[key]):let("bits") end)
-        return bytes.union(types.vector("u8", lanes), extracted)
-    end)
+    end
+    local extracted = list.map(list.keys(layers), function(key) return extract(source, layers[key]):let("bits") end)
+    return bytes.union(types.vector("u8", #lanes), extracted)
 end
 
 --- Copies one value of an inline field to an address.
----@param source Source
+---@param pointer string to the record
 ---@param target Target
 ---@param parts Part[]
 ---@param address string
-function read.field(source, target, parts, address)
+function read.field(pointer, target, parts, address)
     local is_plain = #parts == target.size and list.all(parts, function(part)
         return part.width == 8 and part.byte - part.plane == parts[1].byte - parts[1].plane
     end)
     if is_plain then
-        return code.line("COPY(%s, %s, %d);", address, code.plus(source.pointer, parts[1].byte - parts[1].plane), target.size)
+        return code.line("COPY(%s, %s, %d);", address, code.plus(pointer, parts[1].byte - parts[1].plane), target.size)
     end
     local type = types.scalar("u" .. 8 * target.size)
     local bits = table.concat(list.map(parts, function(part)
-        return ("(%s)(SCALAR(uint8_t, %s) >> %d & %d) << %d"):format(type, code.plus(source.pointer, part.byte),
+        return ("(%s)(SCALAR(uint8_t, %s) >> %d & %d) << %d"):format(type, code.plus(pointer, part.byte),
             part.at, (1 << part.width) - 1, 8 * part.plane + part.from)
     end), " | ")
     if target.signed and target.bits < 8 * target.size then

@@ -77,6 +77,13 @@ local function targets_of(format, codes)
     return targets
 end
 
+--- Whether every code is made of bits of the record.
+---@param scheme Scheme
+---@return boolean
+function record.is_bits(scheme)
+    return scheme.store ~= "ternary"
+end
+
 --- Text that is equal for formats whose records are.
 ---@param scheme Scheme
 ---@param format Format

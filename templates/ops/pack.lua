@@ -84,10 +84,15 @@ local function pack_record(r)
     end)
 end
 
-local function unpack_bits(r, source)
-    local codes = r.targets[1]
+local function unpack_bits(r)
+    local source, codes = read.source(r, "data"), r.targets[1]
+    local parts_of_code = record.by_value(r, codes, true)
     for first = 0, r.codes - 1, simd.bytes do
-        local planes = read.planes(source, first, simd.bytes)
+        local planes = list.of(codes.size, function(plane)
+            return read.bytes(source, list.of(simd.bytes, function(lane)
+                return list.filter(parts_of_code[first + lane] or {}, function(part) return part.plane == plane end)
+            end))
+        end)
         planes[#planes] = bytes.extend_sign(planes[#planes], codes)
         for i, v in ipairs(bytes.interleave(planes)) do
             local offset = first * codes.size + (i - 1) * simd.bytes
@@ -98,13 +103,12 @@ local function unpack_bits(r, source)
 end
 
 local function unpack_record(r)
-    local source = read.source(r, "data")
-    if next(r.digits) then ternary.read(r, "data", "codes") else unpack_bits(r, source) end
+    if next(r.digits) then ternary.read(r, "data", "codes") else unpack_bits(r) end
     for t = 2, #r.targets do
         local target = r.targets[t]
         local parts = record.by_value(r, target)
         for index = 0, target.count - 1 do
-            read.field(source, target, parts[index], field_address(target, code.plus("block", index)))
+            read.field("data", target, parts[index], field_address(target, code.plus("block", index)))
         end
     end
 end

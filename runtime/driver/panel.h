@@ -1,0 +1,134 @@
+/* What the product's driver and its codelets agree on.
+ *
+ * A panel is two vectors' worth of rows: their codes, a unit of columns after another, and then
+ * each field, a block after another. A laid-out token is a record for each group of columns: the
+ * codes as bytes or words, the scale, the scaled sum, and each chain's start value. */
+#ifndef QL_PANEL_H
+#define QL_PANEL_H
+
+#include "driver/codelet.h"
+#include "driver/product.h"
+
+enum {
+    QL_PANEL_FIELDS = 4,
+    QL_MOST_PANEL_ROWS = 32,
+    QL_MOST_TILE_COLUMNS = 512,
+    QL_MOST_TOKENS = 8, /* that a codelet takes at once */
+    QL_FLOAT_TYPES = QLOOM_BF16 + 1
+};
+
+/* Units [first, first + units) of some panels. `codes` and the tokens point at the first of them,
+ * and the fields at the panel's first block. */
+typedef struct ql_strip {
+    const char *codes, *field[QL_PANEL_FIELDS];
+    size_t first, units;
+    size_t panels; /* more than one only for one or two tokens */
+    ptrdiff_t panel_stride;
+    ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
+    const char *token[QL_MOST_TOKENS];
+    float *totals; /* [panel][token][row], added to; or [column][row], which decoding writes */
+    const ql_codebook *book;
+} ql_strip;
+
+typedef void ql_multiplier(const ql_strip *strip);
+
+/* Whole tiles of stored rows, to become part of a panel. */
+typedef struct ql_spreading {
+    const char *rows, *prefetch;
+    ptrdiff_t stride;
+    size_t tiles;
+    char *codes, *field[QL_PANEL_FIELDS];
+} ql_spreading;
+
+typedef void ql_spreader(const ql_spreading *spreading);
+
+/* A panel's totals, on their way to C. */
+typedef struct ql_output {
+    const float *totals;
+    size_t tokens;
+    char *const *rows;
+    size_t offset; /* in bytes, into each row */
+    const void *bias;
+    bool accumulate, clamp;
+    float low, high;
+} ql_output;
+
+typedef void ql_finisher(const ql_output *output);
+
+/* Converts a multiple of a panel's rows of floats to f32. */
+typedef void ql_widener(const char *in, char *out, size_t count);
+
+typedef struct ql_arithmetic {
+    ql_multiplier *by_tokens[QL_MOST_TOKENS + 1]; /* NULL where there is none for that many */
+    /* A chain of `chain` columns is summed in lanes of `lane_bits`. It starts at -centre times the
+     * activations that the lane will meet, which is what makes the weights' codes signed. */
+    int chain, lane_bits, centre;
+} ql_arithmetic;
+
+typedef struct ql_panel_field {
+    qloom_field field;
+    int size;
+    int columns; /* of the panel that share a value; 0 if all do */
+} ql_panel_field;
+
+typedef struct ql_panels {
+    uint64_t layout;
+    int rows;
+    int unit, unit_bytes; /* columns that a multiplier takes at once, and the size of their codes */
+    int tile;             /* columns that a spreader does; a multiple of `unit` */
+    int field_count;
+    ql_panel_field field[QL_PANEL_FIELDS];
+
+    ql_spreader *spread_records; /* NULL if the records are too awkward */
+    ql_spreader *spread_codes;   /* from unpacked codes */
+    ql_arithmetic arithmetic[QL_OPERANDS];
+    ql_multiplier *decode;
+    ql_arithmetic decoded; /* multiplies what `decode` wrote, a column to a unit */
+    ql_finisher *finish[QL_FLOAT_TYPES];
+    ql_widener *widen[QL_FLOAT_TYPES];
+
+    const ql_format *activation_format;
+    const ql_codelets *quantizer[QL_FLOAT_TYPES];
+} ql_panels;
+
+/* Where things are in a panel of k columns. */
+typedef struct ql_panel_map {
+    ql_grouping grouping;
+    int64_t k, units;
+    int64_t tiled_columns; /* with all padding */
+    uint64_t field_offset[QL_PANEL_FIELDS], codes_size, size;
+} ql_panel_map;
+
+QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map *map);
+
+/* The bytes before the first panel: the table of levels, if that is given at run time. */
+QL_INTERNAL size_t ql_panels_offset(const ql_product *product);
+
+/* The part of a panel that comes from stored rows [row, row + panel rows) and is still to make. */
+typedef struct ql_panel_source {
+    const ql_product *product;
+    const ql_stored *stored;
+    const ql_panel_map *map;
+    int64_t row;
+    char *fields; /* where the panel's first field goes */
+} ql_panel_source;
+
+/* Makes the fields that are not inline, and then columns [begin, end), whole tiles, in order. */
+QL_INTERNAL void ql_spread_fields(const ql_panel_source *source);
+QL_INTERNAL void ql_spread_columns(const ql_panel_source *source, int64_t begin, int64_t end,
+                                   char *codes);
+
+/* What ql_spread_columns does for layouts that no spreader reads: unpacks them first. */
+QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source, int64_t begin, int64_t end,
+                                    char *codes);
+
+static inline char *ql_panel_field_at(const ql_panel_source *source, int f, int64_t value) {
+    const ql_panels *panels = source->product->codelets->panels;
+    return source->fields + (source->map->field_offset[f] - source->map->codes_size) +
+           value * panels->rows * panels->field[f].size;
+}
+
+/* The bytes of one group of a laid-out token. */
+QL_INTERNAL size_t ql_group_size(const ql_product *product, int group);
+
+#endif

@@ -1,0 +1,294 @@
+/* Multiplies one tile of C, in an order that keeps what is used again in the cache. */
+#include <string.h>
+
+#include "driver/panel.h"
+#include "driver/worker.h"
+
+enum {
+    CACHE_LINE = 64,
+    /* Tokens that stay in the L2 cache while the weights stream past. */
+    TOKEN_BYTES_IN_CACHE = 384 * 1024,
+    MOST_TOKENS_IN_CACHE = 96,
+    /* With so few tokens memory is the limit, and it takes several far-apart streams to reach it.
+     */
+    FEW_TOKENS = 2,
+    STREAMS = 4,
+    AHEAD = 1024,
+    /* What is made in the L1 cache at once: columns of a panel, or of its decoded floats. */
+    SPREAD_COLUMNS = 512,
+    DECODED_COLUMNS = 256,
+    /* Float tokens are too large to stay in the cache whole, so a part meets this many panels. */
+    DECODED_PANELS = 16
+};
+
+/* The parts of a worker's scratch. */
+typedef struct workspace {
+    size_t totals, decoded, codes, fields, size;
+} workspace;
+
+typedef struct multiplication {
+    const ql_multiplication *job;
+    const ql_panels *panels;
+    const ql_arithmetic *arithmetic;
+    bool decodes;
+    ql_panel_map map;
+    size_t token_unit; /* the bytes of a token for one unit of columns */
+    int64_t chunk;     /* the units that are multiplied at once */
+    const ql_codebook *book;
+    float *totals, *decoded;
+    char *codes, *fields;
+
+    /* The tokens in the cache. */
+    size_t tokens;
+    const char *token[MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS];
+    char *c_row[MOST_TOKENS_IN_CACHE];
+} multiplication;
+
+static size_t totals_of_a_panel(const ql_panels *panels) {
+    return (size_t)(MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS) * (size_t)panels->rows;
+}
+
+static workspace divide_scratch(const ql_product *product, const ql_panel_map *map) {
+    const ql_panels *panels = product->codelets->panels;
+    const bool is_float = product->operand == QL_OPERAND_FLOATS;
+    const size_t at_once = is_float ? DECODED_PANELS : 1;
+    workspace parts = {0};
+    parts.decoded = at_once * totals_of_a_panel(panels) * sizeof(float);
+    parts.codes = parts.decoded +
+                  (is_float ? (size_t)(ql_round_up(DECODED_COLUMNS, panels->tile) * panels->rows) *
+                                  sizeof(float)
+                            : 0);
+    parts.size = parts.fields = parts.codes;
+    if (product->repacked) return parts;
+    parts.fields +=
+        (size_t)(ql_round_up(SPREAD_COLUMNS, panels->tile) / panels->unit * panels->unit_bytes);
+    parts.size = parts.fields + at_once * (size_t)(map->size - map->codes_size);
+    return parts;
+}
+
+QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k) {
+    ql_panel_map map;
+    ql_map_panel(product, k, &map);
+    return divide_scratch(product, &map).size + CACHE_LINE;
+}
+
+/* The codelet that takes the next of `left` tokens, and how many it takes. */
+static size_t choose_tokens(const ql_arithmetic *arithmetic, size_t left) {
+    size_t most = QL_MOST_TOKENS;
+    while (!arithmetic->by_tokens[most]) most--;
+    /* Two even shares run better than a full one and a scrap. */
+    const bool shares = left > most && left < 2 * most && left % 2 == 0 &&
+                        arithmetic->by_tokens[left / 2] && most > 4;
+    size_t count = shares ? left / 2 : left < most ? left : most;
+    while (!arithmetic->by_tokens[count]) count++;
+    return count;
+}
+
+/* Multiplies a strip by every token in the cache. */
+static void multiply_strip(const multiplication *m, const ql_arithmetic *arithmetic,
+                           ql_strip *strip, size_t token_offset) {
+    for (size_t first = 0, count = 0; first < m->tokens; first += count) {
+        count = choose_tokens(arithmetic, m->tokens - first);
+        for (size_t t = 0; t < count; t++) strip->token[t] = m->token[first + t] + token_offset;
+        arithmetic->by_tokens[count](strip);
+        strip->totals += count * (size_t)m->panels->rows;
+    }
+}
+
+static void finish_panel(const multiplication *m, int64_t panel, const float *totals) {
+    const qloom_matmul_call *call = m->job->call;
+    const size_t size = ql_type_size(call->c_type);
+    const int64_t column = panel * m->panels->rows;
+    ql_finisher *const finish = m->panels->finish[call->c_type];
+    ql_output output = {totals,
+                        m->tokens,
+                        m->c_row,
+                        (size_t)column * size,
+                        call->bias ? (const char *)call->bias + column * 4 : NULL,
+                        call->accumulate != 0,
+                        call->clamp != 0,
+                        call->clamp_min,
+                        call->clamp_max};
+    if (column + m->panels->rows <= m->job->n) {
+        finish(&output);
+        return;
+    }
+
+    const size_t real = (size_t)(m->job->n - column);
+    float bias[QL_MOST_PANEL_ROWS] = {0};
+    char padded[QL_MOST_PANEL_ROWS * sizeof(float)] = {0};
+    char *const row = padded;
+    if (output.bias) output.bias = memcpy(bias, output.bias, real * sizeof *bias);
+    output.tokens = 1;
+    output.rows = &row;
+    output.offset = 0;
+    for (size_t t = 0; t < m->tokens; t++, output.totals += m->panels->rows) {
+        if (output.accumulate) memcpy(padded, m->c_row[t] + (size_t)column * size, real * size);
+        finish(&output);
+        memcpy(m->c_row[t] + (size_t)column * size, padded, real * size);
+    }
+}
+
+static void point_at_fields(const multiplication *m, ql_strip *strip, const char *fields) {
+    for (int f = 0; f < m->panels->field_count; f++)
+        strip->field[f] = fields + (m->map.field_offset[f] - m->map.codes_size);
+}
+
+static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t first,
+                               int64_t units) {
+    const char *base = (const char *)m->job->panels + ql_panels_offset(m->job->product) +
+                       (uint64_t)panel * m->map.size;
+    ql_strip strip = {.codes = base + first * m->panels->unit_bytes,
+                      .first = (size_t)first,
+                      .units = (size_t)units,
+                      .panels = 1,
+                      .ahead = AHEAD,
+                      .book = m->book};
+    point_at_fields(m, &strip, base + m->map.codes_size);
+    return strip;
+}
+
+/* `place` is the panel's among those that are multiplied together. */
+static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t place, int64_t first,
+                             int64_t units) {
+    const ql_panels *panels = m->panels;
+    const ql_panel_source source = {m->job->product, m->job->stored, &m->map, panel * panels->rows,
+                                    m->fields +
+                                        (uint64_t)place * (m->map.size - m->map.codes_size)};
+    if (first == 0) ql_spread_fields(&source);
+    ql_spread_columns(&source, first * panels->unit,
+                      ql_round_up((first + units) * panels->unit, panels->tile), m->codes);
+    ql_strip strip = {.codes = m->codes,
+                      .first = (size_t)first,
+                      .units = (size_t)units,
+                      .panels = 1,
+                      .book = m->book};
+    point_at_fields(m, &strip, source.fields);
+    return strip;
+}
+
+static void multiply_panels(const multiplication *m, int64_t begin, int64_t end) {
+    const size_t totals = totals_of_a_panel(m->panels);
+    for (int64_t panel = begin; panel < end; panel++)
+        memset(m->totals + (size_t)(panel - begin) * totals, 0,
+               (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
+
+    for (int64_t first = 0; first < m->map.units; first += m->chunk) {
+        const int64_t units = ql_min(m->chunk, m->map.units - first);
+        for (int64_t panel = begin; panel < end; panel++) {
+            ql_strip strip = m->job->product->repacked
+                                 ? repacked_strip(m, panel, first, units)
+                                 : stored_strip(m, panel, panel - begin, first, units);
+            if (m->decodes) {
+                if (m->job->product->repacked) strip.ahead = (ptrdiff_t)m->map.size;
+                strip.totals = m->decoded;
+                m->panels->decode(&strip);
+                strip.codes = (const char *)m->decoded;
+                strip.units *= (size_t)m->panels->unit;
+            }
+            strip.totals = m->totals + (size_t)(panel - begin) * totals;
+            multiply_strip(m, m->arithmetic, &strip, (size_t)first * m->token_unit);
+        }
+    }
+    for (int64_t panel = begin; panel < end; panel++)
+        finish_panel(m, panel, m->totals + (size_t)(panel - begin) * totals);
+}
+
+/* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
+static void multiply_streams(const multiplication *m, int64_t first, int64_t apart, int64_t count) {
+    const size_t totals = m->tokens * (size_t)m->panels->rows;
+    ql_strip strip = repacked_strip(m, first, 0, m->map.units);
+    strip.panels = (size_t)count;
+    strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
+    strip.totals = memset(m->totals, 0, (size_t)count * totals * sizeof(float));
+    multiply_strip(m, m->arithmetic, &strip, 0);
+    for (int64_t i = 0; i < count; i++)
+        finish_panel(m, first + i * apart, m->totals + (size_t)i * totals);
+}
+
+static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end) {
+    if (m->job->product->repacked && !m->decodes && m->tokens <= FEW_TOKENS &&
+        m->arithmetic->by_tokens[m->tokens]) {
+        const int64_t apart = (end - begin) / STREAMS;
+        const int64_t rest = (end - begin) % STREAMS;
+        for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, STREAMS);
+        if (rest) multiply_streams(m, end - rest, 1, rest);
+        return;
+    }
+    const int64_t step = m->decodes ? DECODED_PANELS : 1;
+    for (int64_t panel = begin; panel < end; panel += step)
+        multiply_panels(m, panel, ql_min(panel + step, end));
+}
+
+static void take_tokens(multiplication *m, int64_t first, int64_t count) {
+    const ql_multiplication *job = m->job;
+    m->tokens = (size_t)count;
+    for (int64_t t = 0; t < count; t++) {
+        int32_t rows[2] = {0};
+        if (job->call->a_rows)
+            memcpy(&rows[0], (const char *)job->call->a_rows + 4 * (first + t), 4);
+        if (job->call->c_rows)
+            memcpy(&rows[1], (const char *)job->call->c_rows + 4 * (first + t), 4);
+        m->token[t] = (const char *)job->tokens +
+                      (size_t)(job->call->a_rows ? rows[0] : first + t) * job->token_stride;
+        m->c_row[t] =
+            (char *)job->call->c + (job->call->c_rows ? rows[1] : first + t) * job->c_stride;
+    }
+    /* A codelet for more tokens than are left multiplies the last one again. */
+    for (int64_t t = count; t < count + QL_MOST_TOKENS; t++) m->token[t] = m->token[count - 1];
+}
+
+static void prepare_multiplication(multiplication *m, const ql_multiplication *job, void *scratch) {
+    const ql_product *product = job->product;
+    const ql_panels *panels = m->panels = product->codelets->panels;
+    m->job = job;
+    /* By the whole call's height, so that a tile sums in the same order as the whole. */
+    m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
+    m->arithmetic = m->decodes ? &panels->decoded : &panels->arithmetic[product->operand];
+    ql_map_panel(product, job->k, &m->map);
+    const int group = m->map.grouping.group;
+    m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
+    m->chunk =
+        ql_round_up(m->decodes ? DECODED_COLUMNS : SPREAD_COLUMNS, panels->tile) / panels->unit;
+    if (product->repacked && !m->decodes) m->chunk = m->map.units;
+
+    const workspace parts = divide_scratch(product, &m->map);
+    char *base = (char *)scratch + (CACHE_LINE - (uintptr_t)scratch % CACHE_LINE) % CACHE_LINE;
+    m->totals = (float *)(void *)(base + parts.totals);
+    m->decoded = (float *)(void *)(base + parts.decoded);
+    m->codes = base + parts.codes;
+    m->fields = base + parts.fields;
+}
+
+QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int64_t m_end,
+                             int64_t n_begin, int64_t n_end, void *scratch) {
+    multiplication m;
+    ql_table_codebook table;
+    prepare_multiplication(&m, job, scratch);
+    m.book = job->product->codelets->book;
+    if (job->product->format->table_size) {
+        ql_build_codebook(
+            &table, job->product->repacked ? job->panels : job->stored->weights.field[QLOOM_TABLE],
+            job->product->format->table_size);
+        m.book = &table.book;
+    }
+
+    const int64_t fitting = TOKEN_BYTES_IN_CACHE / ql_max(1, (int64_t)m.token_unit * m.map.units);
+    const int64_t most = m.decodes
+                             ? MOST_TOKENS_IN_CACHE
+                             : ql_min(MOST_TOKENS_IN_CACHE, ql_max(16, fitting - fitting % 8));
+    for (int64_t first = m_begin; first < m_end; first += most) {
+        take_tokens(&m, first, ql_min(most, m_end - first));
+        multiply_tokens(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));
+    }
+}
+
+QL_INTERNAL void ql_add_weighted_rows(const ql_codelets *codelets, const void *weights,
+                                      const float *rows, size_t count, size_t cols, void *sums) {
+    codelets->add_weighted_rows(NULL, &(ql_tile){.in = (const char *)rows,
+                                                 .grad = weights,
+                                                 .out = sums,
+                                                 .in_stride = (ptrdiff_t)(cols * sizeof *rows),
+                                                 .rows = count,
+                                                 .cols = cols});
+}

@@ -1,0 +1,104 @@
+-- Decoding as slope * (weight - centre) + intercept, where a weight is a small unsigned integer and
+-- the slope and intercept belong to the block. Integer products need this form, and exactly.
+local list = require "dsl.list"
+local minifloat = require "formula.minifloat"
+
+local MOST_LEVELS = 64 -- that byte shuffles look up at a useful speed
+
+---@class Affine
+---@field slope Node
+---@field intercept? Node
+---@field centre integer
+---@field largest integer weight
+---@field weights? integer[] by code, unless the codes are the weights
+
+local function constant(number)
+    return { op = "constant", type = "f32", scope = "constant", value = number }
+end
+
+--- a op b, where nil is zero.
+local function combine(op, a, b)
+    if op == "mul" or op == "div" then
+        if not a or b.value == 1 then return a end
+        if op == "mul" and a.value == 1 then return b end
+    elseif not b then
+        return a
+    elseif not a then
+        return op == "add" and b or combine("mul", constant(-1), b)
+    end
+    return { op = op, type = "f32", scope = "block", a, b }
+end
+
+local function as_f32(node)
+    return node.type == "f64" and { op = "narrow", type = "f32", scope = node.scope, node } or node
+end
+
+--- The slope and intercept of a node; nothing if it rounds to a narrow type on the way.
+local function split(node, leaf)
+    if node.scope ~= "element" then return { intercept = as_f32(node) } end
+    if node.op == "code" or node.op == "level" then return leaf(node) end
+    local a, b = split(node[1], leaf), node[2] and split(node[2], leaf)
+    if not a or node[2] and not b then return nil end
+    if node.op == "widen" or node.op == "narrow" then return a end
+    if node.op == "add" or node.op == "sub" then
+        return { slope = combine(node.op, a.slope, b.slope), intercept = combine(node.op, a.intercept, b.intercept) }
+    end
+    local op = node.op
+    if op == "neg" then op, b = "mul", { intercept = constant(-1) } end
+    if op == "mul" and b.slope then a, b = b, a end
+    if op ~= "mul" and op ~= "div" or b.slope then return nil end
+    return { slope = combine(op, a.slope, b.intercept), intercept = combine(op, a.intercept, b.intercept) }
+end
+
+local function levels_of(scheme, bits)
+    if scheme.element == "sign" then return { -1, 1 } end
+    if 1 << bits > MOST_LEVELS then return nil end
+    if scheme.element == "minifloat" then
+        return minifloat.levels(minifloat.format(scheme.exponent_bits, scheme.mantissa_bits))
+    end
+    return scheme.levels and list.of(1 << bits, function(code) return scheme.levels[code + 1] or 0 end)
+end
+
+--- The levels as multiples of one step, within a byte of each other and of zero.
+local function whole_levels(levels)
+    local low, high = math.min(0, table.unpack(levels)), math.max(0, table.unpack(levels))
+    local top = math.max(-low, high)
+    for count = 1, top > 0 and 255 or 0 do
+        local step = top / count
+        local multiples = list.map(levels, function(level) return math.floor(level / step + 0.5) end)
+        local exact = list.all(levels, function(level, i)
+            return math.abs(multiples[i] * step - level) <= math.abs(level) * 2.0 ^ -22
+        end)
+        if exact and (high - low) / step < 255.5 then return multiples, step end
+    end
+end
+
+--- nil if the format has no such form.
+---@param scheme Scheme
+---@param variant Variant
+---@param flip integer what makes a code unsigned
+---@return Affine?
+return function(scheme, variant, flip)
+    local bits, form, leaf = variant.format.bits, {}
+    if scheme.element == "int" then
+        local zero = flip + scheme.offset
+        form.largest = (1 << bits) - 1
+        form.centre = zero > 0 and zero <= form.largest and zero or 1 << bits - 1
+        function leaf(node)
+            local rest = form.centre - (node.op == "level" and zero or flip)
+            return { slope = constant(1), intercept = rest ~= 0 and constant(rest) or nil }
+        end
+    else
+        local levels = levels_of(scheme, bits)
+        local multiples, step = whole_levels(levels or { 0 })
+        if not multiples then return nil end
+        form.centre = -math.min(0, table.unpack(multiples))
+        form.weights = list.map(multiples, function(multiple) return multiple + form.centre end)
+        form.largest = math.max(table.unpack(form.weights))
+        function leaf() return { slope = constant((("f"):unpack(("f"):pack(step)))) } end
+    end
+    local line = split(variant.program.decode, leaf)
+    if not line or not line.slope then return nil end
+    form.slope, form.intercept = line.slope, line.intercept
+    return form
+end

@@ -1,0 +1,123 @@
+-- A panel times tokens of floats. The weights are exactly those that dequantize gives: one token
+-- meets them as they are decoded, and many meet them in a buffer, through one plain product.
+local code = require "dsl.code"
+local list = require "dsl.list"
+local lower = require "formula.lower"
+local panel = require "matmul.panel"
+local simd = require "dsl.simd"
+local value = require "dsl.value"
+
+local float = {}
+
+--- One column's codes, a row to a lane.
+local function column_codes(p, column)
+    local type = simd.register("u32")
+    local parts = list.map(p.planes, function(plane)
+        local vector, at = panel.place(plane, column // panel.STEP)
+        local held = value.load(type, code.plus("own", panel.offset(plane, vector)))
+        local shift = 8 * (column % panel.STEP) + at - plane.from
+        local moved = shift >= 0 and held >> shift or held << -shift
+        return plane.from == 0 and shift + plane.width == 32 and moved or moved & (1 << plane.width) - 1 << plane.from
+    end)
+    local codes = list.fold(parts, function(a, b) return a | b end):as("i32")
+    return p.flip == 0 and codes or codes - p.flip
+end
+
+--- Calls use(column, weights) for each column of the unit, for the rows of `half`.
+local function decode_unit(scheme, variant, p, use)
+    code.define("const char *const", "own", code.item("codes", simd.bytes, "half"))
+    for group = 0, p.unit // p.group - 1 do
+        local block = lower.new(scheme, function(node)
+            return node.op == "field" and panel.load_field(p, node, group, "half")
+        end)
+        for column = group * p.group, (group + 1) * p.group - 1 do
+            local element = lower.new(scheme, function(node)
+                if node.op == "code" then return column_codes(p, column) end
+                return node.scope == "block" and block:value(node)
+            end)
+            use(column, element:value(variant.program.decode))
+        end
+    end
+end
+
+local function write_decode(scheme, variant, p)
+    panel.each_unit(p, 0, false, function()
+        code.loop("half", panel.HALVES, 1, function()
+            code.define("char *const", "out", code.item(code.item("first_totals", 4 * p.rows * p.unit, "unit"), simd.bytes, "half"))
+            decode_unit(scheme, variant, p, function(column, weights) weights:store(code.plus("out", 4 * p.rows * column)) end)
+        end)
+    end)
+end
+
+local function activation(address)
+    return value.splat(simd.register("f32"), ("SCALAR(float, %s)"):format(address))
+end
+
+local function write_fused(scheme, variant, p)
+    panel.each_unit(p, 4 * p.unit, true, function()
+        panel.prefetch_fields(p)
+        code.loop("half", panel.HALVES, 1, function()
+            local sums = {}
+            decode_unit(scheme, variant, p, function(column, weights)
+                local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
+                sums[chain] = (sums[chain] and simd.multiply_add(weights, x, sums[chain]) or weights * x):let("sum")
+            end)
+            local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half");
+            (value.load(sums[1].type, address) + list.fold(sums, function(a, b) return a + b end)):store(address)
+        end)
+    end)
+end
+
+local function write_decoded(p, tokens)
+    local type = simd.register("f32")
+    local function total_at(t, h) return code.plus("first_totals", 4 * (t * p.rows + h * simd.lanes)) end
+    local sums = list.of(tokens, function()
+        return list.of(panel.HALVES, function() return value.splat(type, 0):var("sum") end)
+    end)
+    code.loop("column", "units", panel.STEP, function()
+        for column = 0, panel.STEP - 1 do
+            local weights = list.of(panel.HALVES, function(h)
+                local address = code.item("first_codes", 4 * p.rows, "column")
+                return value.load(type, code.plus(address, 4 * p.rows * column + h * simd.bytes)):let("w")
+            end)
+            for t, own in ipairs(sums) do
+                local x = activation(code.plus(("token%d + 4 * column"):format(t - 1), 4 * column)):let("x")
+                for h, sum in ipairs(own) do
+                    sum:set(simd.multiply_add(weights[h], x, sum))
+                    sum:pin()
+                end
+            end
+            code.line("KEEP_ORDER();")
+        end
+    end)
+    for t, own in ipairs(sums) do
+        for h, sum in ipairs(own) do (value.load(type, total_at(t - 1, h - 1)) + sum):store(total_at(t - 1, h - 1)) end
+    end
+end
+
+--- The codelet for one token, the one that decodes, and those that multiply what it decoded.
+---@param unit Unit
+---@param scheme Scheme
+---@param variant Variant
+---@param p Panel
+---@return string, string, table<string, string>
+function float.codelets(unit, scheme, variant, p)
+    local key = table.concat({
+        panel.signature(p), panel.field_signature(p), lower.signature(scheme, { variant.program.decode }, {}),
+    }, "; ")
+    local function codelet(name, own_key, about, write)
+        return unit:codelet { shape = "ql_multiplier", name = name, key = own_key, about = about, write = write }
+    end
+    local decoded = {}
+    for _, tokens in ipairs(simd.float_tokens) do
+        decoded[("[%d]"):format(tokens)] = codelet(("multiply_decoded_%dx%d"):format(tokens, p.rows), "",
+            ("%d x %d rows of floats."):format(tokens, p.rows), function() write_decoded(p, tokens) end)
+    end
+    return codelet("multiply_floats_1x" .. p.rows, key, ("1 x %s, as floats."):format(panel.signature(p)),
+            function() write_fused(scheme, variant, p) end),
+        codelet("decode_panel", key, ("Decodes %s."):format(panel.signature(p)),
+            function() write_decode(scheme, variant, p) end),
+        decoded
+end
+
+return float

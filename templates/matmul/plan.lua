@@ -1,0 +1,64 @@
+-- The codelets of a scheme's products, described to the driver as a ql_panels.
+local affine = require "matmul.affine"
+local float = require "matmul.float"
+local floats = require "matmul.floats"
+local graph = require "formula.graph"
+local integer = require "matmul.integer"
+local list = require "dsl.list"
+local panel = require "matmul.panel"
+local plan_codelets = require "ops.plan"
+local simd = require "dsl.simd"
+local spread = require "matmul.spread"
+
+local function fields_read(variant)
+    local read = {}
+    for _, node in ipairs(graph.under { variant.program.decode }) do
+        if node.op == "field" then read[node.index] = true end
+    end
+    return read
+end
+
+--- Words are the second choice where bytes will do, so they get fewer codelets there.
+local function plan_integers(unit, scheme, p, form, arithmetic)
+    local on_bytes, counts = integer.on_bytes(p, form), simd.integer_tokens
+    if on_bytes then
+        arithmetic["[QL_OPERAND_BYTES]"] = integer.codelets(unit, scheme, p, form, on_bytes, counts)
+        counts = { 1, #counts > 1 and counts[#counts] or nil }
+    end
+    arithmetic["[QL_OPERAND_WORDS]"] = integer.codelets(unit, scheme, p, form, integer.on_words(p, form), counts)
+end
+
+local function plan_quantizer(unit, activations, plan)
+    plan.activation_format = unit:format(activations.variants[1].format)
+    plan.quantizer = list.map(activations.variants, function(variant)
+        return unit:struct("codelets", "ql_codelets", plan_codelets(unit, activations, variant, { quantize = true }))
+    end)
+end
+
+---@param unit Unit
+---@param scheme Scheme
+---@param variant Variant
+---@param parse fun(text: string): Scheme
+---@return table
+return function(unit, scheme, variant, parse)
+    local p = panel.new(scheme, variant, fields_read(variant))
+    local plan = {
+        rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
+        field_count = #p.fields,
+        field = list.map(p.fields, function(field) return { unit.enum("QLOOM_", field.name), field.size, field.columns } end),
+    }
+    plan.layout = ("0x%X"):format(unit.hash(("%s; %s; %d"):format(panel.signature(p), panel.field_signature(p), plan.tile)))
+    plan.spread_records, plan.spread_codes = spread.codelets(unit, scheme, variant.format, p)
+    plan.finish, plan.widen = floats.codelets(unit)
+
+    local fused, decode, decoded = float.codelets(unit, scheme, variant, p)
+    plan.arithmetic = { ["[QL_OPERAND_FLOATS]"] = { by_tokens = { ["[1]"] = fused } } }
+    plan.decode, plan.decoded = decode, { by_tokens = decoded }
+
+    local form = affine(scheme, variant, p.flip)
+    if form then
+        plan_integers(unit, scheme, p, form, plan.arithmetic)
+        plan_quantizer(unit, parse("bits=8,block=" .. scheme.grouping.default_activation_block), plan)
+    end
+    return plan
+end

@@ -1,0 +1,129 @@
+-- From stored rows to a panel. The rows' bytes are transposed first, four at a time, and bits are
+-- moved after: where a layout already has the panel's bytes, the transposition is all there is.
+local code = require "dsl.code"
+local list = require "dsl.list"
+local panel = require "matmul.panel"
+local read = require "layout.read"
+local record = require "layout.record"
+local simd = require "dsl.simd"
+local transposed = require "layout.transposed"
+
+local spread = {}
+
+local FEWEST_BYTES, MOST_COLUMNS, MOST_BYTES = 16, 512, 512
+
+local function plain(format)
+    local size = format.bits > 8 and 2 or 1
+    return { store = "native" }, {
+        code_type = format.code_type, bits = format.bits, field = {},
+        record_codes = 1, record_bytes = size, unit_bytes = size,
+    }
+end
+
+--- The columns that a spreader takes at once, and whether one can read the scheme's own records.
+---@param scheme Scheme
+---@param format Format
+---@param p Panel
+---@return integer, boolean
+function spread.tile(scheme, format, p)
+    local function tile_of(f)
+        local step = list.lcm(p.unit, f.record_codes)
+        local tile = step
+        while tile < FEWEST_BYTES or tile // f.record_codes * f.record_bytes < FEWEST_BYTES do tile = tile + step end
+        return tile
+    end
+    local tile = tile_of(format)
+    local readable = record.is_bits(scheme) and scheme.grouping.block == scheme.grouping.padded_block
+        and tile <= MOST_COLUMNS and tile // format.record_codes * format.record_bytes <= MOST_BYTES
+    return readable and tile or tile_of(select(2, plain(format))), readable
+end
+
+--- The record's parts that make one byte of a plane: `column` of each step in that vector.
+local function parts_of_byte(codes, plane, first_step, column)
+    local parts = {}
+    for slot = 0, 8 // plane.width - 1 do
+        for _, part in ipairs(codes[(first_step + slot * plane.vectors) * panel.STEP + column]) do
+            local from = 8 * part.plane + part.from
+            local low, high = math.max(from, plane.from), math.min(from + part.width, plane.from + plane.width)
+            local bit, to, last = 8 * part.byte + part.at + low - from, slot * plane.width + low - plane.from, parts[#parts]
+            if high > low and last and last.from + last.width == to and 8 * last.byte + last.at + last.width == bit then
+                last.width = last.width + high - low
+            elseif high > low then
+                parts[#parts + 1] = { from = to, width = high - low, byte = bit // 8, at = bit % 8 }
+            end
+        end
+    end
+    return parts
+end
+
+local function spread_codes(p, r)
+    local source = transposed.source(r, function(row) return code.row_of("data", "stride", row) end)
+    local codes = record.by_value(r, r.targets[1], true)
+    for unit = 0, r.codes // p.unit - 1 do
+        for _, plane in ipairs(p.planes) do
+            local flip = 0
+            for at = 0, 7, plane.width do flip = flip | (p.flip >> plane.from & (1 << plane.width) - 1) << at end
+            for vector = 0, plane.vectors - 1 do
+                local columns = list.of(panel.STEP, function(column)
+                    return parts_of_byte(codes, plane, unit * p.unit // panel.STEP + vector, column)
+                end)
+                local bytes = read.bytes(source, list.of(simd.bytes, function(lane) return columns[lane % panel.STEP + 1] end));
+                (flip == 0 and bytes or bytes ~ flip):store(code.plus("codes", unit * p.unit_bytes + panel.offset(plane, vector)))
+            end
+        end
+    end
+end
+
+local function spread_fields(p, r)
+    local values = 0
+    local function one_row(row)
+        for f, field in ipairs(p.fields) do
+            local target = r.target[field.name]
+            local parts = target and record.by_value(r, target)
+            for index = 0, target and target.count - 1 or -1 do
+                local first = code.item(("field%d"):format(f - 1), field.size, ("tile * %d + half * %d"):format(target.count * p.rows, simd.lanes))
+                local address = code.plus(code.item(first, field.size, row), index * p.rows * field.size)
+                read.field(code.row_of("data", "stride", row), target, parts[index], address)
+            end
+        end
+    end
+    for t = 2, #r.targets do values = values + r.targets[t].count end
+    if values > 2 then return code.loop("row", simd.lanes, 1, function() one_row("row") end) end
+    for row = 0, simd.lanes - 1 do one_row(row) end
+end
+
+local function write(p, r)
+    code.loop("half", panel.HALVES, 1, function()
+        code.loop("tile", "tiles", 1, function()
+            code.define("const char *const", "data", "%s + tile * %d", code.row_of("rows", "stride", "half * " .. simd.lanes), r.bytes)
+            code.define("char *const", "codes", "first_codes + tile * %d + half * %d", r.codes // p.unit * p.unit_bytes, simd.bytes)
+            for line = 0, simd.lanes * r.bytes - 1, 64 do
+                code.line("PREFETCH(prefetch, (half * tiles + tile) * %d + %d);", simd.lanes * r.bytes, line)
+            end
+            spread_codes(p, r)
+            spread_fields(p, r)
+        end)
+    end)
+end
+
+--- The spreader of the scheme's records, if there can be one, and that of unpacked codes.
+---@param unit Unit
+---@param scheme Scheme
+---@param format Format
+---@param p Panel
+---@return string?, string
+function spread.codelets(unit, scheme, format, p)
+    local tile, readable = spread.tile(scheme, format, p)
+    local function codelet(name, s, f)
+        local r = record.new(s, f, tile // f.record_codes)
+        return unit:codelet {
+            shape = "ql_spreader", name = ("spread_%dbit_%s"):format(f.bits, name),
+            key = table.concat({ record.signature(s, f), tile, panel.signature(p), #r.targets > 1 and panel.field_signature(p) or "" }, "; "),
+            about = ("Stored %s, to %s."):format(name, panel.signature(p)),
+            write = function() write(p, r) end,
+        }
+    end
+    return readable and codelet("records", scheme, format) or nil, codelet("codes", plain(format))
+end
+
+return spread
