@@ -24,7 +24,7 @@ end
 ---@return string
 function code.capture(write)
     local outer = body
-    body = { lines = {}, indent = "    ", names = {}, defines = {} }
+    body = { lines = {}, indent = "    ", names = {}, defines = {}, defined = {} }
     write()
     local text = table.concat(live_lines(), "\n")
     body = outer
@@ -44,7 +44,7 @@ end
 ---@param ... any
 function code.define(type, name, format, ...)
     code.line("%s%s%s = %s;", type, type:find("%*$") and "" or " ", name, format:format(...))
-    body.defines[#body.lines] = name
+    body.defines[#body.lines], body.defined[name] = name, true
 end
 
 ---@param rows string
@@ -68,12 +68,14 @@ function code.comment(text)
     code.line("/* %s */", text)
 end
 
---- A name that the function has not used, and that is no keyword, since it ends in a number.
+--- A name that the function has not used, whatever a recipe calls its variables.
 ---@param stem string
 ---@return string
 function code.fresh(stem)
-    if stem:find("%d$") then stem = stem .. "_" end
+    stem = stem:lower():gsub("[^%w_]", "_"):gsub("^_", "v_")
+    if stem:find("%d$") or stem:find("%dx$") then stem = stem .. "_" end
     local count = body.names[stem] or 0
+    while body.defined[stem .. count] do count = count + 1 end
     body.names[stem] = count + 1
     return stem .. count
 end

@@ -156,7 +156,7 @@ function Lowering:value(node)
     end
     -- A compiler may turn a division by a power of two into a product, and then fuse that.
     local is_product = (node.op == "mul" or node.op == "div" and node[2].op == "constant") and not self.input(node)
-    local name = (node.name or node.op):gsub("[^%w_]", "_"):gsub("^_", "v_")
+    local name = node.name or node.index or node.op
     self.values[node] = each(function(v) return is_product and v:unfused(name) or v:let(name) end, result)
     return self.values[node]
 end

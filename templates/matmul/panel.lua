@@ -138,7 +138,7 @@ function panel.field_address(p, name, group)
             local base, columns = ("field%d + fields_offset"):format(f - 1), field.columns
             if columns == 0 then return base, field end
             local index = p.unit % columns == 0
-                and code.plus(("(first + unit) * %d"):format(p.unit // columns), group * p.group // columns)
+                and code.plus(p.unit == columns and "first + unit" or ("(first + unit) * %d"):format(p.unit // columns), group * p.group // columns)
                 or columns % p.unit == 0 and ("(first + unit) / %d"):format(columns // p.unit)
                 or ("((first + unit) * %d + %d) / %d"):format(p.unit // p.group, group, columns // p.group)
             return code.item(base, p.rows * field.size, index), field

@@ -37,7 +37,7 @@ function slots.load(coefficients, first, offset)
             if reach == count - 1 then return run end
             return value.shuffle(run, run, count, function(i) return offset(lane + i) - base end)
         end
-        local name, half = (node.name or "coef"):gsub("[^%w_]", "_"):gsub("^_", "v_"), simd.lanes // 2
+        local name, half = node.name or "coef", simd.lanes // 2
         if node.type ~= "f64" then
             loaded[node] = from_lane(0, simd.lanes):let(name)
         else
