@@ -14,7 +14,7 @@ local FEWEST_BYTES, MOST_COLUMNS, MOST_BYTES = 16, 512, 512
 
 local function plain(format)
     local size = format.bits > 8 and 2 or 1
-    return { store = "native" }, {
+    return { store = "native", slices = {} }, {
         code_type = format.code_type, bits = format.bits, field = {},
         record_codes = 1, record_bytes = size, unit_bytes = size,
     }
