@@ -34,6 +34,9 @@ suites = {
   'matrix': files('matrix/cells.c', 'matrix/matrix.c', 'matrix/pairs.c'),
   'views': files('interpreter/views.c'),
 
+  # Matmul
+  'matmul_checker': files('matmul/checker.c'),
+
   # The generator and the command
   'host': files('generator/host.c'),
   'on_demand': files('generator/on_demand.c'),

@@ -5,7 +5,9 @@
 #include <string.h>
 
 #include "check/compare.h"
+#include "check/products.h"
 #include "check/shapes.h"
+#include "generate.h"
 #include "scheme/scheme.h"
 
 enum { OPS = QLOOM_FAKE_QUANT_GRAD + 1, MAX_ISAS = 8 };
@@ -97,10 +99,8 @@ static qloom_status try_kernel(checker *self, const ql_trial *trial, attempt run
                              "crashed with signal %d, as it would past a buffer's end", crash);
     if (run.status == QLOOM_OK) run.status = ql_compare_trial(trial, &self->pool, &run.failure);
     self->pool.used = mark;
-    if (self->tally) {
-        self->tally->calls++;
-        self->tally->elements += trial->sample->elements;
-    }
+    self->tally->calls++;
+    self->tally->elements += trial->sample->elements;
     return run.status == QLOOM_OK ? QLOOM_OK : report(self, trial, &run);
 }
 
@@ -208,14 +208,17 @@ static qloom_status run_checker(checker *self) {
     self->pool.out_of_memory = &out_of_memory;
     if (setjmp(out_of_memory))
         return ql_fail(self->error, QLOOM_BAD_ARGUMENT, "%s: out of memory", request->name);
-    return check_shapes(self);
+    if (request->ops & QL_TENSOR_OPS) QL_TRY(check_shapes(self));
+    if (!(request->ops & QL_MATMUL_OPS)) return QLOOM_OK;
+    return ql_check_products(request, &self->pool, self->tally, self->error);
 }
 
 qloom_status ql_check(const ql_check_request *request, ql_check_tally *tally, qloom_error *error) {
-    if (request->isa_count < 1 || request->isa_count > MAX_ISAS || request->ops % (1 << OPS) == 0)
+    if (request->isa_count < 1 || request->isa_count > MAX_ISAS || !(request->ops & QL_ALL_OPS))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "a check needs an operation and 1 to %d ISAs",
                        MAX_ISAS);
-    checker self = {.request = request, .tally = tally, .error = error};
+    ql_check_tally unwanted = {0};
+    checker self = {.request = request, .tally = tally ? tally : &unwanted, .error = error};
     qloom_status status = run_checker(&self);
     ql_pool_close(&self.pool);
     return status;

@@ -8,7 +8,7 @@ typedef struct ql_check_request {
     const qloom_scheme *scheme;
     const char *name; /* of the scheme, for the report */
     qloom_type type;  /* of the floats */
-    unsigned ops;     /* bit n is set to check qloom_op n */
+    unsigned ops;     /* bit n is set to check qloom_op n; matmul takes every float type */
 
     /* Their kernels must be in the lookup table already. The interpreter runs once for them all. */
     const char *const *isas;
@@ -23,6 +23,7 @@ typedef struct ql_check_request {
 /* What was compared, summed over the ISAs. */
 typedef struct ql_check_tally {
     size_t calls, elements;
+    size_t products; /* of the calls; 0 if the scheme has no matmul */
 } ql_check_tally;
 
 /* Adds to the tally, which may be NULL. Stops at the first difference with QLOOM_WRONG_RESULT, and

@@ -71,6 +71,7 @@ static verdict sum_up(const verdict verdicts[FLOAT_TYPES]) {
     verdict sum = {0};
     for (const verdict *each = verdicts; each < verdicts + FLOAT_TYPES; each++) {
         sum.tally.calls += each->tally.calls;
+        sum.tally.products += each->tally.products;
         sum.tally.elements += each->tally.elements;
         if (sum.status != QLOOM_OK) continue;
         sum.status = each->status;
@@ -85,18 +86,25 @@ static void print_verdict(const campaign *campaign, const char *name, const verd
         ql_complain("%s", verdict->error.message);
         return;
     }
+    if (verdict->tally.calls == 0) {
+        printf("skipped %s: it has no matmul\n", name);
+        return;
+    }
     printf("ok      %s: %zu calls, %zu elements, identical on", name, verdict->tally.calls,
            verdict->tally.elements);
     for (size_t i = 0; i < campaign->isa_count; i++)
         printf("%s %s", i ? "," : "", campaign->isas[i]);
-    puts(" and the interpreter");
+    const char *matmul =
+        verdict->tally.products ? "; matmul within its bound" : "; it has no matmul";
+    printf(" and the interpreter%s\n", campaign->ops & QL_MATMUL_OPS ? matmul : "");
 }
 
 static json_t *describe_verdict(const char *name, const verdict *verdict) {
     const bool passed = verdict->status == QLOOM_OK;
-    return json_pack("{ss sb sI sI ss*}", "scheme", name, "passed", passed, "calls",
+    return json_pack("{ss sb sI sI sI ss*}", "scheme", name, "passed", passed, "calls",
                      (json_int_t)verdict->tally.calls, "elements",
-                     (json_int_t)verdict->tally.elements, "error",
+                     (json_int_t)verdict->tally.elements, "products",
+                     (json_int_t)verdict->tally.products, "error",
                      passed ? NULL : verdict->error.message);
 }
 
@@ -160,8 +168,8 @@ const ql_command ql_check_command = {
     .summary = "compare generated kernels with the interpreter",
     .description =
         "Runs each scheme's kernels and the interpreter on awkward shapes and values, and\n"
-        "compares the bits. Kernels that are not built in are generated, compiled and cached.\n"
-        "The exit status is 1 if any result differs.\n\n"
+        "compares the bits; matmul must keep its error bound. Kernels that are not built in are\n"
+        "generated, compiled and cached. The exit status is 1 if any result differs.\n\n"
         "  qloom check bits=3,block=48,scale=f16\n"
         "  qloom check 'bits={2,4},block=64,zero=int' --isa all\n",
     .options = options,

@@ -4,7 +4,7 @@
  * QLOOM_MATRIX_SEED      chooses the sample and the data; by default 1
  * QLOOM_MATRIX_FRACTION  such as 0.1, runs a seeded share of every part but the presets
  * QLOOM_MATRIX_MATCH     runs only the schemes whose text holds this
- * CK_RUN_CASE            runs one part: presets, stores, product or pairs */
+ * CK_RUN_CASE            runs one part: presets, stores, product, pairs or matmul */
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -96,8 +96,8 @@ static void compile(const batch *pack) {
 /* Prints each scheme's first difference, and returns how many schemes have one. */
 static size_t count_failures(const batch *pack) {
     compile(pack);
-    size_t failures = 0;
-#pragma omp parallel for schedule(dynamic) reduction(+ : failures)
+    size_t failures = 0, without_matmul = 0;
+#pragma omp parallel for schedule(dynamic) reduction(+ : failures, without_matmul)
     for (size_t i = 0; i < pack->count; i++) {
         const ql_check_request request = {.scheme = &pack->schemes[i],
                                           .name = pack->names[i],
@@ -107,10 +107,17 @@ static size_t count_failures(const batch *pack) {
                                           .isa_count = settings.isa_count,
                                           .seed = pack->seeds[i]};
         qloom_error error;
-        if (ql_check(&request, NULL, &error) == QLOOM_OK) continue;
+        ql_check_tally tally = {0};
+        if (ql_check(&request, &tally, &error) == QLOOM_OK) {
+            without_matmul += (pack->ops & QL_MATMUL_OPS) && tally.products == 0;
+            continue;
+        }
         fprintf(stderr, "FAILED %s\n    %s\n", request.name, error.message);
         failures++;
     }
+    if (without_matmul)
+        fprintf(stderr, "SKIPPED matmul for %zu of %zu schemes, which have none\n", without_matmul,
+                pack->count);
     return failures;
 }
 
@@ -151,14 +158,14 @@ static void check_cells(ql_cells *list, int type, unsigned ops, double fraction)
 START_TEST(presets) {
     ql_cells list = {0};
     ql_add_presets(&list);
-    check_cells(&list, _i, QL_ALL_OPS, 1);
+    check_cells(&list, _i, QL_TENSOR_OPS, 1);
 }
 END_TEST
 
 START_TEST(stores) {
     ql_cells list = {0};
     ql_add_stores(&list);
-    check_cells(&list, _i, QL_ALL_OPS, settings.fraction);
+    check_cells(&list, _i, QL_TENSOR_OPS, settings.fraction);
 }
 END_TEST
 
@@ -172,7 +179,35 @@ END_TEST
 START_TEST(pairs) {
     ql_cells list = {0};
     ql_add_pairs(&list, settings.seed);
-    check_cells(&list, _i, QL_ALL_OPS, settings.fraction);
+    check_cells(&list, _i, QL_TENSOR_OPS, settings.fraction);
+}
+END_TEST
+
+/* One kernel multiplies every float type, so each scheme counts once, as f32. */
+static void merge_types(ql_cells *list) {
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++) {
+        size_t earlier = 0;
+        while (earlier < kept && strcmp(list->cells[earlier].scheme, list->cells[i].scheme) != 0)
+            earlier++;
+        if (earlier < kept) continue;
+        list->cells[kept] = list->cells[i];
+        list->cells[kept++].type = QLOOM_F32;
+    }
+    list->count = kept;
+}
+
+enum { PRESETS, STORES, PRODUCT, PAIRS, LISTS };
+
+START_TEST(matmul) {
+    ql_cells list = {0};
+    if (_i == PRESETS) ql_add_presets(&list);
+    if (_i == STORES) ql_add_stores(&list);
+    if (_i == PRODUCT) ql_add_product(&list, ql_test_is_full(), settings.seed);
+    if (_i == PAIRS) ql_add_pairs(&list, settings.seed);
+    merge_types(&list);
+    check_cells(&list, QLOOM_F32, QL_MATMUL_OPS | 1 << QLOOM_DEQUANTIZE,
+                _i == PRESETS ? 1 : settings.fraction);
 }
 END_TEST
 
@@ -215,10 +250,10 @@ START_TEST(the_sample_has_every_value_and_operator) {
 }
 END_TEST
 
-static void add_part(Suite *suite, const TTest *part) {
+static void add_part(Suite *suite, const TTest *part, int runs) {
     TCase *test_case = ql_test_case(suite, part->name);
     tcase_add_unchecked_fixture(test_case, make_cache, remove_cache);
-    tcase_add_loop_test(test_case, part, 0, FLOAT_TYPES);
+    tcase_add_loop_test(test_case, part, 0, runs);
 }
 
 Suite *ql_test_suite(void) {
@@ -227,9 +262,10 @@ Suite *ql_test_suite(void) {
     TCase *lists = ql_test_case(suite, "lists");
     tcase_add_test(lists, the_products_have_no_holes);
     tcase_add_test(lists, the_sample_has_every_value_and_operator);
-    add_part(suite, presets);
-    add_part(suite, stores);
-    add_part(suite, product);
-    add_part(suite, pairs);
+    add_part(suite, presets, FLOAT_TYPES);
+    add_part(suite, stores, FLOAT_TYPES);
+    add_part(suite, product, FLOAT_TYPES);
+    add_part(suite, pairs, FLOAT_TYPES);
+    add_part(suite, matmul, LISTS);
     return suite;
 }
