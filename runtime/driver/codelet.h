@@ -6,6 +6,7 @@
 #define QL_CODELET_H
 
 #include "driver/table.h"
+#include "driver/tuning.h"
 
 enum {
     QL_SLAB_BLOCKS = 256,
@@ -48,6 +49,7 @@ typedef struct ql_tile {
     size_t rows, cols;
     size_t first, pitch; /* where in the slots row 0's blocks begin, and each next row's */
     ptrdiff_t ahead;     /* from `in` to input worth prefetching */
+    bool streams;        /* the output is too large to be worth caching */
 } ql_tile;
 
 typedef void ql_codelet(ql_blocks *blocks, const ql_tile *tile);
@@ -88,6 +90,7 @@ typedef struct ql_widths {
 
 struct ql_codelets {
     ql_widths width;
+    ql_tuning tuning;
 
     /* Reductions, in order. Their `blocks` and `rows` take a block to a row, of any length. */
     ql_sweep stage[QL_STAGES];

@@ -11,7 +11,7 @@ static void add_pass(ql_schedule *schedule, ql_pass_kind kind, int stage, const 
 
 static void build_nest(const ql_schedule *schedule, ql_nest *nest, ql_cut cut, bool with_data) {
     ql_nest_loops(nest, schedule->job, cut, with_data);
-    ql_nest_cut(nest, schedule->job, &schedule->codelets->width);
+    ql_nest_cut(nest, schedule->job, schedule->codelets);
 }
 
 static void limit_parts(ql_nest *nest) {
@@ -61,7 +61,7 @@ static void schedule_indexed(ql_schedule *schedule) {
         ql_nest_flat(elements, job);
     else
         ql_nest_loops(elements, job, QL_CUT_INDEXED, true);
-    ql_nest_cut(elements, job, &schedule->codelets->width);
+    ql_nest_cut(elements, job, schedule->codelets);
     add_pass(schedule, QL_PASS_SWEEP, QL_STAGES, elements);
 }
 
@@ -84,7 +84,7 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     } else if (geometry->blocks == 1 && geometry->elements > QL_LONGEST_RUN && !blockless) {
         schedule_in_parts(schedule);
     } else {
-        ql_nest_cut(nest, job, &codelets->width);
+        ql_nest_cut(nest, job, codelets);
         add_pass(schedule, QL_PASS_FUSED, 0, nest);
     }
 }

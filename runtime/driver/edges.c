@@ -23,6 +23,7 @@ static void run_edge(ql_worker *worker, ql_codelet *codelet, const ql_tile *tile
     padded.in_stride = (ptrdiff_t)in.padded_bytes;
     padded.out_stride = (ptrdiff_t)out.padded_bytes;
     padded.ahead = 0;
+    padded.streams = false;
     for (int i = 0; i < (tile->grad ? 2 : 1); i++) {
         char *buffer = worker->edge[2 * (size_t)i];
         memset(buffer, 0, in.padded_rows * in.padded_bytes);

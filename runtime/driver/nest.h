@@ -57,7 +57,7 @@ QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, boo
 QL_INTERNAL void ql_nest_flat(ql_nest *nest, const ql_job *job);
 
 /* Chooses the slabs, their tiles, and how many slabs make a granule. */
-QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_widths *width);
+QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets);
 
 QL_INTERNAL void ql_nest_slab(const ql_nest *nest, int64_t index, ql_slab *slab);
 

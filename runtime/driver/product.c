@@ -7,7 +7,7 @@
 enum {
     CACHE_LINE = 64,
     /* Tokens that stay in the L2 cache while the weights stream past. */
-    TOKEN_BYTES_IN_CACHE = 384 * 1024,
+    TOKEN_KIB_IN_CACHE = 384,
     MOST_TOKENS_IN_CACHE = 96,
     /* With so few tokens memory is the limit, and it takes several far-apart streams to reach it.
      */
@@ -29,6 +29,7 @@ typedef struct workspace {
 typedef struct multiplication {
     const ql_multiplication *job;
     const ql_panels *panels;
+    const ql_tuning *tuning;
     const ql_arithmetic *arithmetic;
     bool decodes;
     ql_panel_map map;
@@ -48,6 +49,11 @@ static size_t totals_of_a_panel(const ql_panels *panels) {
     return (size_t)(MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS) * (size_t)panels->rows;
 }
 
+static int64_t spread_columns(const ql_codelets *codelets) {
+    return ql_round_up(ql_tuned(codelets->tuning.matmul_spread, SPREAD_COLUMNS),
+                       codelets->panels->tile);
+}
+
 static workspace divide_scratch(const ql_product *product, const ql_panel_map *map) {
     const ql_panels *panels = product->codelets->panels;
     const bool is_float = product->operand == QL_OPERAND_FLOATS;
@@ -60,8 +66,7 @@ static workspace divide_scratch(const ql_product *product, const ql_panel_map *m
                             : 0);
     parts.size = parts.fields = parts.codes;
     if (product->repacked) return parts;
-    parts.fields +=
-        (size_t)(ql_round_up(SPREAD_COLUMNS, panels->tile) / panels->unit * panels->unit_bytes);
+    parts.fields += (size_t)(spread_columns(product->codelets) / panels->unit * panels->unit_bytes);
     parts.size = parts.fields + at_once * (size_t)(map->size - map->codes_size);
     return parts;
 }
@@ -73,8 +78,7 @@ QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k) {
 }
 
 /* The codelet that takes the next of `left` tokens, and how many it takes. */
-static size_t choose_tokens(const ql_arithmetic *arithmetic, size_t left) {
-    size_t most = QL_MOST_TOKENS;
+static size_t choose_tokens(const ql_arithmetic *arithmetic, size_t most, size_t left) {
     while (!arithmetic->by_tokens[most]) most--;
     /* Two even shares run better than a full one and a scrap. */
     const bool shares = left > most && left < 2 * most && left % 2 == 0 &&
@@ -87,8 +91,9 @@ static size_t choose_tokens(const ql_arithmetic *arithmetic, size_t left) {
 /* Multiplies a strip by every token in the cache. */
 static void multiply_strip(const multiplication *m, const ql_arithmetic *arithmetic,
                            ql_strip *strip, size_t token_offset) {
+    const int most = ql_tuned(m->decodes ? 0 : m->tuning->matmul_tokens, QL_MOST_TOKENS);
     for (size_t first = 0, count = 0; first < m->tokens; first += count) {
-        count = choose_tokens(arithmetic, m->tokens - first);
+        count = choose_tokens(arithmetic, (size_t)most, m->tokens - first);
         for (size_t t = 0; t < count; t++) strip->token[t] = m->token[first + t] + token_offset;
         arithmetic->by_tokens[count](strip);
         strip->totals += count * (size_t)m->panels->rows;
@@ -142,7 +147,7 @@ static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t f
                       .first = (size_t)first,
                       .units = (size_t)units,
                       .panels = 1,
-                      .ahead = AHEAD,
+                      .ahead = ql_tuned(m->tuning->matmul_ahead, AHEAD),
                       .book = m->book};
     point_at_fields(m, &strip, base + m->map.codes_size);
     return strip;
@@ -209,9 +214,10 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
 static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end) {
     if (m->job->product->repacked && !m->decodes && m->tokens <= FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
-        const int64_t apart = (end - begin) / STREAMS;
-        const int64_t rest = (end - begin) % STREAMS;
-        for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, STREAMS);
+        const int64_t streams = ql_tuned(m->tuning->matmul_streams, STREAMS);
+        const int64_t apart = (end - begin) / streams;
+        const int64_t rest = (end - begin) % streams;
+        for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, streams);
         if (rest) multiply_streams(m, end - rest, 1, rest);
         return;
     }
@@ -242,14 +248,16 @@ static void prepare_multiplication(multiplication *m, const ql_multiplication *j
     const ql_product *product = job->product;
     const ql_panels *panels = m->panels = product->codelets->panels;
     m->job = job;
+    m->tuning = &product->codelets->tuning;
     /* By the whole call's height, so that a tile sums in the same order as the whole. */
     m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
     m->arithmetic = m->decodes ? &panels->decoded : &panels->arithmetic[product->operand];
     ql_map_panel(product, job->k, &m->map);
     const int group = m->map.grouping.group;
     m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
-    m->chunk =
-        ql_round_up(m->decodes ? DECODED_COLUMNS : SPREAD_COLUMNS, panels->tile) / panels->unit;
+    const int64_t columns =
+        m->decodes ? ql_round_up(DECODED_COLUMNS, panels->tile) : spread_columns(product->codelets);
+    m->chunk = columns / panels->unit;
     if (product->repacked && !m->decodes) m->chunk = m->map.units;
 
     const workspace parts = divide_scratch(product, &m->map);
@@ -273,7 +281,8 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
         m.book = &table.book;
     }
 
-    const int64_t fitting = TOKEN_BYTES_IN_CACHE / ql_max(1, (int64_t)m.token_unit * m.map.units);
+    const int64_t cache = (int64_t)ql_tuned(m.tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
+    const int64_t fitting = cache / ql_max(1, (int64_t)m.token_unit * m.map.units);
     const int64_t most = m.decodes
                              ? MOST_TOKENS_IN_CACHE
                              : ql_min(MOST_TOKENS_IN_CACHE, ql_max(16, fitting - fitting % 8));

@@ -51,11 +51,17 @@ static void choose_tiles(ql_nest *nest, const ql_widths *width, int64_t *col_uni
     nest->slot_align = !nest->has_inline ? 1 : nest->across ? packer : packer / format->block;
 }
 
-static int64_t choose_cols(const ql_nest *nest, int64_t rows, int64_t col_unit) {
+static int64_t slab_target(const ql_tuning *tuning, qloom_op op) {
+    if (op == QLOOM_QUANTIZE) return ql_tuned(tuning->quantize_slab, SLAB_ELEMENTS);
+    if (op == QLOOM_DEQUANTIZE) return ql_tuned(tuning->dequantize_slab, SLAB_ELEMENTS);
+    return SLAB_ELEMENTS;
+}
+
+static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, int64_t col_unit) {
     const ql_loop *col = &nest->loop[nest->col];
     const int64_t required = alignment(nest, col);
     const int64_t block_rows = blocks_in(nest, &nest->loop[nest->row], rows);
-    int64_t limit = ql_max(SLAB_ELEMENTS / rows, col_unit);
+    int64_t limit = ql_max(target / rows, col_unit);
     if (nest->cut != QL_CUT_ANYWHERE) {
         if (col->span > 1 && col->span >= col->extent) return required;
         /* Short runs of a wide tensor waste the memory's bursts and the reductions' lanes. */
@@ -86,7 +92,8 @@ static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elemen
         nest->granule = ql_round_up(nest->granule, col->slabs);
 }
 
-QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_widths *width) {
+QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets) {
+    const int64_t target = slab_target(&codelets->tuning, job->op);
     ql_loop *row = &nest->loop[nest->row];
     ql_loop *col = &nest->loop[nest->col];
     const bool whole_blocks = nest->cut == QL_CUT_BETWEEN_BLOCKS;
@@ -98,13 +105,13 @@ QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_widths *
     }
 
     int64_t col_unit = 0;
-    choose_tiles(nest, width, &col_unit);
+    choose_tiles(nest, &codelets->width, &col_unit);
     row->slab = alignment(nest, row);
-    col->slab = whole_blocks && col->mapped ? 1 : choose_cols(nest, row->slab, col_unit);
+    col->slab = whole_blocks && col->mapped ? 1 : choose_cols(nest, target, row->slab, col_unit);
     const int64_t cols = ql_min(col->slab, col->extent);
     if ((cols == col->extent || col->mapped) && !(whole_blocks && row->mapped)) {
         const int64_t pitch = ql_round_up(blocks_in(nest, col, cols), nest->slot_align);
-        int64_t repeats = SLAB_ELEMENTS / (depth * row->slab * cols);
+        int64_t repeats = target / (depth * row->slab * cols);
         if (nest->cut != QL_CUT_ANYWHERE)
             repeats = ql_min(repeats, QL_SLAB_BLOCKS / (blocks_in(nest, row, row->slab) * pitch));
         row->slab *= ql_max(1, repeats);

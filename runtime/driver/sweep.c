@@ -119,11 +119,20 @@ static ptrdiff_t next_tile(const ql_nest *nest, const ql_tile *tile) {
     return (ptrdiff_t)tile->rows * tile->in_stride;
 }
 
+static bool streams_output(const ql_tuning *tuning, const ql_job *job) {
+    if (job->op != QLOOM_DEQUANTIZE || !tuning->dequantize_stream) return false;
+    const int64_t bytes = job->geometry.elements * (int64_t)ql_type_size(job->type);
+    return bytes >> 20 >= tuning->dequantize_stream;
+}
+
 QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
     const ql_nest *nest = worker->nest;
     const ql_job *job = worker->job;
     const ql_box *box = &worker->slab.box;
     const ql_items floats = {ql_type_size(job->type), ql_type_size(job->type)};
+    const ql_tuning *tuning = &worker->codelets->tuning;
+    const int tiles_ahead = job->op == QLOOM_QUANTIZE ? ql_tuned(tuning->quantize_ahead, 1) : 1;
+    const bool streams = !nest->ragged_flat && streams_output(tuning, job);
     if (nest->has_inline && nest->data_side == QL_OUT) ql_clear_missing_blocks(worker);
 
     int64_t at[QL_MAX_LOOPS];
@@ -144,7 +153,8 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
         };
         if (nest->ragged_flat && nest->data_side == QL_OUT) tile.in = worker->staged;
         if (nest->ragged_flat && nest->data_side == QL_IN) tile.out = worker->staged;
-        tile.ahead = next_tile(nest, &tile);
+        tile.ahead = tiles_ahead * next_tile(nest, &tile);
+        tile.streams = streams;
         if (job->op == QLOOM_FAKE_QUANT_GRAD) tile.grad = (const char *)job->call.grad + in_offset;
         if (sum_gradients) sum_tile_gradients(worker, &tile, at);
         switch (job->op) {
