@@ -18,6 +18,7 @@ static const struct {
     double over_default, over_best; /* in cache; 0 for no target */
 } TARGETS[] = {
     {"q4_0", 4, 1.2}, {"q4_1", 4, 1.2}, {"q5_0", 4, 1.2}, {"q5_1", 4, 1.2}, {"q8_0", 0, 1.2},
+    {"q2_0", 4, 0},   {"tq1_0", 4, 0},  {"tq2_0", 4, 0},  {"mxfp4", 4, 0},  {"nvfp4", 4, 0},
 };
 static const double SHARE_OF_MEMCPY = 0.7; /* from DRAM */
 
@@ -130,7 +131,7 @@ static void report_targets(const contest *c) {
         }
         if (TARGETS[i].over_default)
             ql_report_lead(&c->race, "ggml default gcc", TARGETS[i].over_default);
-        ql_report_lead(&c->race, "ggml", TARGETS[i].over_best);
+        if (TARGETS[i].over_best) ql_report_lead(&c->race, "ggml", TARGETS[i].over_best);
     }
 }
 

@@ -52,6 +52,7 @@ suites = {
   # Frameworks
   'apot': trial + files('frameworks/apot.c'),
   'burn': trial + files('frameworks/burn.c'),
+  'formats': files('frameworks/formats.c'),
   'keras': trial + files('frameworks/keras.c'),
   'keras_gptq': trial + files('frameworks/keras_gptq.c'),
   'paddle': trial + files('frameworks/paddle.c'),

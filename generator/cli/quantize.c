@@ -61,7 +61,7 @@ static const char *reason_to_copy(const ql_rewrite *rewrite, const ql_weight *we
     if (ql_flag(arguments, "include") && !ql_option_matches(arguments, "include", weight->name))
         return "left out by --include";
     if (rewrite->output.file.container == QL_GGUF &&
-        ql_gguf_needs_float(weight->name, &weight->shape))
+        ql_gguf_needs_float(&rewrite->output.file, weight->name, &weight->shape))
         return "llama.cpp needs it in float";
     return NULL;
 }

@@ -30,6 +30,6 @@ int64_t ql_gguf_alignment(const ql_tensor_file *file);
 void ql_gguf_declare_type(ql_tensor_file *file, const ql_dtype *dtype);
 
 /* Whether llama.cpp needs this tensor in float. */
-bool ql_gguf_needs_float(const char *name, const qloom_shape *shape);
+bool ql_gguf_needs_float(const ql_tensor_file *file, const char *name, const qloom_shape *shape);
 
 #endif

@@ -1,15 +1,20 @@
 #include <fnmatch.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "files/containers.h"
 #include "files/gguf.h"
 
-bool ql_gguf_needs_float(const char *name, const qloom_shape *shape) {
+bool ql_gguf_needs_float(const ql_tensor_file *file, const char *name, const qloom_shape *shape) {
     static const char *const globs[] = {
 #include "files/gguf_float_names.def"
     };
+    const char *architecture =
+        json_string_value(json_object_get(file->metadata, "general.architecture"));
+    char qualified[256];
+    snprintf(qualified, sizeof qualified, "%s/%s", architecture ? architecture : "", name);
     for (size_t i = 0; i < sizeof globs / sizeof *globs; i++)
-        if (fnmatch(globs[i], name, 0) == 0) return true;
+        if (fnmatch(globs[i], name, 0) == 0 || fnmatch(globs[i], qualified, 0) == 0) return true;
 
     int64_t rows = 1; /* to ggml, a single row is a vector */
     for (int axis = 0; axis + 1 < shape->rank; axis++) rows *= shape->extent[axis];

@@ -1,4 +1,6 @@
 /* The keys zero_offset and zero_order: how packed zero points depart from a dense stream. */
+#include <string.h>
+
 #include "scheme/settings.h"
 
 static bool read_order(const ql_settings *settings, ql_field_format *zero, int unit_bits) {
@@ -19,6 +21,7 @@ static bool read_order(const ql_settings *settings, ql_field_format *zero, int u
         zero->reordered |= index != place;
         zero->place[index] = place++;
     }
+    if (!zero->reordered) memset(zero->place, 0, sizeof zero->place);
     if (place == count && !rest.at) return true;
     return ql_bad_value(
         settings, QL_KEY_ZERO_ORDER,

@@ -136,6 +136,33 @@ START_TEST(quantizing_leaves_what_llama_cpp_needs) {
         assert_same_tensors(in->file.tensors[i], out->file.tensors[i]);
 }
 
+START_TEST(some_weights_stay_in_float_for_one_architecture) {
+    ql_tensor_file file = {.metadata = json_object()};
+    const char *name = "blk.0.attn_gate.weight";
+    ck_assert(!ql_gguf_needs_float(&file, name, &SHAPE(4, 32)));
+    json_object_set_new(file.metadata, "general.architecture", json_string("limite"));
+    ck_assert(ql_gguf_needs_float(&file, name, &SHAPE(4, 32)));
+    json_decref(file.metadata);
+}
+
+static const struct {
+    const char *scheme, *type, *fallback, *warning;
+} fallbacks[] = {
+    {"ggml.tq1_0", "TQ1_0", "Q4_0", "[4, 576] are not whole TQ1_0 blocks of 256; using Q4_0"},
+};
+
+START_TEST(a_row_that_is_not_whole_blocks_falls_back) {
+    put_samples("in.gguf", (sample[]){{"down.weight", "F16", SHAPE(4, 1536)},
+                                      {"up.weight", "F16", SHAPE(4, 576)},
+                                      {0}});
+    ql_assert_contains(QLOOM(0, "quantize", "in.gguf", "-s", fallbacks[_i].scheme, "-o", "q.gguf"),
+                       fallbacks[_i].warning);
+    const ql_model *in = open_model("in.gguf"), *out = open_model("q.gguf");
+    ck_assert_str_eq(out->file.tensors[0]->dtype->name, fallbacks[_i].type);
+    ck_assert_str_eq(out->file.tensors[1]->dtype->name, fallbacks[_i].fallback);
+    for (size_t i = 0; i < in->count; i++) assert_converted(&in->weights[i], &out->weights[i]);
+}
+
 START_TEST(the_table_of_types_agrees_with_the_presets) {
     const ql_dtype *dtype;
     int compared = 0;
@@ -161,6 +188,8 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, every_key_survives_in_gguf);
     tcase_add_loop_test(tests, malformed_gguf_is_refused, 0, COUNT(malformed));
     tcase_add_test(tests, quantizing_leaves_what_llama_cpp_needs);
+    tcase_add_test(tests, some_weights_stay_in_float_for_one_architecture);
+    tcase_add_loop_test(tests, a_row_that_is_not_whole_blocks_falls_back, 0, COUNT(fallbacks));
     tcase_add_test(tests, the_table_of_types_agrees_with_the_presets);
     return suite;
 }

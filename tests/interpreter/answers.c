@@ -1,11 +1,6 @@
 /* Known answers, none of them taken from qloom's own output. Each runs on every engine. */
-#include "../support/answers.h"
+#include "../support/rows.h"
 #include "../support/suite.h"
-
-#define SCALE(list) .given[QLOOM_SCALE] = (list)
-#define ZERO(list) .given[QLOOM_ZERO] = (list)
-#define RANGE(min, max) .given[QLOOM_MIN] = (min), .given[QLOOM_MAX] = (max)
-#define SHAPE(rank, ...) .shape = {rank, {__VA_ARGS__}}
 
 #define ZERO_TO_15 "0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 "
 #define MINUS_8_TO_7 "-8 -7 -6 -5 -4 -3 -2 -1 0 1 2 3 4 5 6 7 "

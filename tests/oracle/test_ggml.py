@@ -4,15 +4,16 @@ import ctypes
 import json
 import os
 import subprocess
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0"]
+TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_0", "tq1_0", "tq2_0", "mxfp4", "nvfp4"]
 BLOCK = 32
-SHAPE = (67, 13 * BLOCK)  # no whole number of any kernel's tiles
+SHAPE = (67, 3 * 256)  # whole blocks of every type, and no whole number of any kernel's tiles
 BLOCKS = SHAPE[0] * SHAPE[1] // BLOCK
 
 
@@ -59,10 +60,13 @@ def ties(rng):
     return rng.permuted(halves, axis=1) * step / 2
 
 
-def beside_ties(rng):
-    values = ties(rng).astype(np.float32)
+def nudge(rng, values):
     nudged = np.nextafter(values, rng.choice(np.float32([-np.inf, np.inf]), values.shape))
     return np.where(rng.random(values.shape) < 0.5, values, nudged)
+
+
+def beside_ties(rng):
+    return nudge(rng, ties(rng).astype(np.float32))
 
 
 def bf16_values(rng):
@@ -78,6 +82,22 @@ def signed_zeros(rng):
     return np.where(rng.random(zeros.shape) < rng.choice([0, 0.1, 0.9], (BLOCKS, 1)), others, zeros)
 
 
+def coarse_values(rng):
+    """Quarters up to 6, times scales of five bits: ties for e2m1, e4m3 and three levels."""
+    count = BLOCKS * BLOCK // 256
+    quarters = rng.integers(-24, 24, (count, 256), endpoint=True)
+    quarters[:, ::16] = 24
+    scale = rng.integers(16, 32, (count, 1)) * 2.0 ** rng.integers(-18, 6, (count, 1))
+    return nudge(rng, (quarters / 4 * scale).astype(np.float32))
+
+
+def below_powers(rng):
+    """Blocks whose largest value is a few places below a power of two, or on it."""
+    values = rng.uniform(-0.9, 0.9, (BLOCKS, BLOCK))
+    values[:, 0] = 1 - rng.choice([0, 1, 2, 3, 5, 6, 11, 12, 22, 23, 44, 45], BLOCKS) * 2.0**-24
+    return values * 2.0 ** rng.integers(-120, 120, (BLOCKS, 1))
+
+
 def tensor_bytes(path, name):
     contents = path.read_bytes()
     start = 8 + int.from_bytes(contents[:8], "little")
@@ -85,8 +105,10 @@ def tensor_bytes(path, name):
     return np.frombuffer(contents[start + begin : start + end], np.uint8)
 
 
-@pytest.mark.parametrize("make", [random_values, ties, beside_ties, bf16_values, signed_zeros])
-@pytest.mark.parametrize("kind", TYPES)
+MAKERS = [random_values, ties, beside_ties, bf16_values, signed_zeros, coarse_values]
+
+
+@pytest.mark.parametrize("kind, make", [*product(TYPES, MAKERS), ("mxfp4", below_powers)])
 def test_same_bytes_and_values(qloom, reference, tmp_path, kind, make):
     x = make(np.random.default_rng(1618)).astype(np.float32).reshape(SHAPE)
     source, quantized, restored = (tmp_path / name for name in ("x.npy", "q.safetensors", "y.npy"))
@@ -98,7 +120,7 @@ def test_same_bytes_and_values(qloom, reference, tmp_path, kind, make):
     filler = np.full(x.nbytes, 0xA5, np.uint8)
     expected, beyond = np.split(reference(f"quantize_row_{kind}_ref", x, filler), [data.size])
     assert (beyond == 0xA5).all(), "ggml writes more bytes"
-    np.testing.assert_array_equal(data.reshape(BLOCKS, -1), expected.reshape(BLOCKS, -1))
+    np.testing.assert_array_equal(data.reshape(len(x), -1), expected.reshape(len(x), -1))
 
     values = reference(f"dequantize_row_{kind}", expected, np.empty_like(x))
     np.testing.assert_array_equal(np.load(restored).view(np.uint32), values.view(np.uint32))
