@@ -34,8 +34,10 @@ static const char *const zeros[] = {[QL_ZERO_NONE] = "none",
                                     [QL_ZERO_BIAS] = "bias"};
 static const char *const value_types[] = {
     [QL_VALUE_F32] = "f32", [QL_VALUE_F64] = "f64", [QL_VALUE_BOOL] = "bool"};
-static const char *const scopes[] = {
-    [QL_SCOPE_CONSTANT] = "constant", [QL_SCOPE_BLOCK] = "block", [QL_SCOPE_ELEMENT] = "element"};
+static const char *const scopes[] = {[QL_SCOPE_CONSTANT] = "constant",
+                                     [QL_SCOPE_BLOCK] = "block",
+                                     [QL_SCOPE_TRIAL] = "trial",
+                                     [QL_SCOPE_ELEMENT] = "element"};
 #define OPERATOR_NAME(NAME, name, operands) #name,
 static const char *const operators[] = {QL_OPERATORS(OPERATOR_NAME)};
 
@@ -97,6 +99,7 @@ static void set_format(lua_State *lua, const ql_format *format) {
     BOOLEAN(format, refuse_tail);
     BOOLEAN(format, refuse_empty);
     INTEGER(format, min_rank);
+    BOOLEAN(format, weighs);
     set_fields(lua, format->field);
     lua_setfield(lua, -2, "format");
 }
@@ -207,8 +210,7 @@ static void set_slices(lua_State *lua, const ql_slice *slices, int count) {
     lua_createtable(lua, count, 0);
     for (const ql_slice *slice = slices; slice < slices + count; slice++) {
         lua_newtable(lua);
-        set_string(lua, "target",
-                   slice->target == QL_CODES ? "codes" : qloom_field_name(slice->target));
+        set_string(lua, "target", ql_target_name(slice->target));
         INTEGER(slice, first);
         INTEGER(slice, from);
         INTEGER(slice, width);
@@ -271,6 +273,7 @@ static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned t
         set_levels(lua, named->scheme);
     NAMED(scheme, zero, zeros);
     NAMED(scheme, store, stores);
+    INTEGER(scheme, summed_codes);
     INTEGER(scheme, slice_count);
     set_slices(lua, scheme->slices, scheme->slice_count);
     BOOLEAN(scheme, decode_uses_input);

@@ -82,10 +82,12 @@ typedef enum qloom_field {
     QLOOM_MAX,
     QLOOM_GROUP_INDEX, /* block=map: an int32 for each index along the axis */
     QLOOM_TABLE,       /* element=table: a float for each code */
-    QLOOM_SCALE_SCALE, /* the scale of a nested scale */
+    QLOOM_SCALE_SCALE, /* the scale of a nested scale: one for each group of blocks */
     QLOOM_ZERO_SCALE,  /* the scale of a nested bias */
-    QLOOM_SUM,         /* sums of codes, which some activation formats store */
-    QLOOM_IMPORTANCE   /* a float for each index along the axis; never stored */
+    QLOOM_SUM,         /* sum=TYPE: the block's sum, which some activation formats store */
+    /* Optional weights for a scale search: a float for each index along the axis. It is never
+     * stored, so qloom_sizes has it as not present, with only a type and shape. */
+    QLOOM_IMPORTANCE
 } qloom_field;
 
 enum { QLOOM_MAX_RANK = 8, QLOOM_MAX_FIELDS = 16, QLOOM_MAX_SCHEME_TEXT = 8192 };

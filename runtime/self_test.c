@@ -122,7 +122,8 @@ static qloom_status digest(trial *test, const ql_kernel *kernel, uint64_t *hash,
                            qloom_error *error) {
     const qloom_op op = kernel->op;
     const bool derives = op == QLOOM_CALIBRATE || op == QLOOM_QUANTIZE || op == QLOOM_FAKE_QUANT;
-    for (int field = QLOOM_SCALE; field <= QLOOM_ZERO; field++) {
+    for (int field = QLOOM_SCALE; field <= QLOOM_SUM; field++) {
+        if (test->format.field[field].placement == QL_ABSENT) continue;
         const qloom_array *array = &test->sizes.field[field];
         if (test->call.field[field] && (derives || (op == QLOOM_UNPACK && array->is_inline)))
             memset(test->call.field[field], 0xA5, array->bytes);

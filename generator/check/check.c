@@ -71,7 +71,7 @@ static void run_kernel(void *argument) {
 static qloom_status report(const checker *self, const ql_trial *trial, const attempt *run) {
     const qloom_call *call = &trial->call;
     char given[96] = "";
-    for (qloom_field field = QLOOM_SCALE; field <= QLOOM_MAX; field++) {
+    for (qloom_field field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++) {
         const qloom_given *values = &call->given[field];
         size_t length = strlen(given);
         if (values->values)
@@ -146,14 +146,18 @@ static qloom_status check_sample(checker *self, const qloom_shape *shape, unsign
 static unsigned given_fields(const ql_subject *subject, size_t turn) {
     enum { RANGE = 1 << QLOOM_MIN | 1 << QLOOM_MAX };
     static const unsigned ways[] = {1 << QLOOM_SCALE | 1 << QLOOM_ZERO, RANGE, 1 << QLOOM_SCALE};
+    static const unsigned outer[] = {1 << QLOOM_SCALE_SCALE, 0, 0,
+                                     1 << QLOOM_SCALE_SCALE | 1 << QLOOM_ZERO_SCALE};
     unsigned given = ways[turn % QL_COUNT_OF(ways)] & subject->accepts;
-    return given & RANGE ? RANGE : given;
+    return (given & RANGE ? RANGE : given) | (outer[turn % QL_COUNT_OF(outer)] & subject->accepts);
 }
 
-/* The interpreter reads every level of a codebook for every element. */
+/* The interpreter reads every level of a codebook for every element, and a search is slower still.
+ */
 static int64_t most_elements(const ql_subject *subject) {
-    enum { MOST_LEVEL_READS = 5000000, MOST_ELEMENTS = 1 << 18 };
+    enum { MOST_LEVEL_READS = 5000000, MOST_ELEMENTS = 1 << 18, MOST_SEARCHED = 9000 };
     const ql_scheme *scheme = ql_scheme_of(subject->scheme);
+    if (subject->format.weighs) return MOST_SEARCHED;
     bool searches = scheme->element == QL_ELEMENT_TABLE || scheme->element == QL_ELEMENT_APOT;
     int levels = searches ? scheme->level_count : 0;
     return levels > MOST_LEVEL_READS / MOST_ELEMENTS ? MOST_LEVEL_READS / levels : MOST_ELEMENTS;

@@ -67,6 +67,14 @@ static void *draw_table(draft *work, int size) {
     return table;
 }
 
+static void *draw_importance(draft *work, int64_t length) {
+    void *weights = ql_pool_take(work->pool, (size_t)length * sizeof(float));
+    for (int64_t i = 0; i < length; i++)
+        ql_set_item(QLOOM_F32, weights, i,
+                    ql_one_in(&work->random, 8) ? 0 : 4 * ql_random_unit(&work->random));
+    return weights;
+}
+
 /* ---- Floats ---- */
 
 static void list_blocks(draft *work, const ql_geometry *geometry) {
@@ -169,17 +177,30 @@ static void set_given(qloom_type type, void *values, size_t index, double value)
     ql_set_item(type, values, (int64_t)index, value);
 }
 
-static qloom_status give_scale(draft *work, qloom_error *error) {
+/* Of a nested scale or bias, a few of them beyond its levels or between two. */
+static void give_levels(draft *work, qloom_field field) {
+    const ql_inner_codes *codes = &ql_scheme_of(work->sample->subject->scheme)->nested[field];
+    qloom_given layout = draw_layout(work);
+    void *values = give(work, field, layout);
+    for (size_t i = 0; i < layout.count; i++) {
+        double level =
+            ql_random_between(&work->random, 2 * codes->lowest - 3, 2 * codes->highest + 3);
+        set_given(layout.type, values, i, or_special(&work->random, level / 2));
+    }
+}
+
+static qloom_status give_scale(draft *work, qloom_field field, qloom_error *error) {
     const ql_sample *sample = work->sample;
-    const qloom_array *stored = &sample->sizes.field[QLOOM_SCALE];
+    const qloom_array *stored = &sample->sizes.field[field];
     qloom_call call = sample->call;
-    call.field[QLOOM_SCALE] = ql_pool_take(work->pool, stored->bytes);
+    call.field[field] = ql_pool_take(work->pool, stored->bytes);
     QL_TRY(qloom_run(&sample->subject->interpreter[QLOOM_CALIBRATE], &call, NULL, error));
 
     qloom_given layout = draw_layout(work);
-    void *values = give(work, QLOOM_SCALE, layout);
+    if (layout.count > 1) layout.count = stored->bytes / ql_type_size(stored->type);
+    void *values = give(work, field, layout);
     for (size_t i = 0; i < layout.count; i++) {
-        double derived = ql_item(stored->type, call.field[QLOOM_SCALE], (int64_t)i);
+        double derived = ql_item(stored->type, call.field[field], (int64_t)i);
         set_given(layout.type, values, i,
                   or_special(&work->random, draw_scale(&work->random, derived)));
     }
@@ -225,6 +246,9 @@ static qloom_status lay_out(draft *work, ql_geometry *geometry, qloom_error *err
     }
     if (subject->format.table_size)
         call->field[QLOOM_TABLE] = draw_table(work, subject->format.table_size);
+    if (subject->format.weighs && ql_one_in(&work->random, 2))
+        call->field[QLOOM_IMPORTANCE] =
+            draw_importance(work, geometry->extent[geometry->block_axis]);
     sample->elements = (size_t)geometry->elements;
     sample->blocks = (size_t)geometry->blocks;
     return qloom_get_sizes(subject->scheme, subject->type, &call->shape, call->groups,
@@ -250,8 +274,15 @@ qloom_status ql_draw_sample(ql_sample *sample, const ql_subject *subject, const 
     work.values = ql_pool_take(pool, sample->elements * sizeof *work.values);
     list_blocks(&work, &geometry);
     fill_blocks(&work);
-    if (given >> QLOOM_SCALE & 1) QL_TRY(give_scale(&work, error));
-    if (given >> QLOOM_ZERO & 1) give_zero(&work);
+    for (qloom_field field = 0; field <= QLOOM_ZERO_SCALE; field++) {
+        if (!(given >> field & 1) || field == QLOOM_MIN || field == QLOOM_MAX) continue;
+        if (ql_is_nested(ql_scheme_of(subject->scheme), field))
+            give_levels(&work, field);
+        else if (field == QLOOM_ZERO)
+            give_zero(&work);
+        else
+            QL_TRY(give_scale(&work, field, error));
+    }
     if (given >> QLOOM_MIN & 1) give_range(&work);
     return plant_ties(&work, error);
 }

@@ -93,6 +93,7 @@ static void add_outlines(list *all, ql_random *random) {
     const ql_format *format = all->format;
     int64_t block = has_block_length(format) ? format->block : 32;
     int64_t rows = format->blocking == QL_BLOCK_TILE ? format->block_rows : 1;
+    int64_t group = block * larger(1, format->field[QLOOM_SCALE_SCALE].shared_by);
     int64_t tail = 1 + (int64_t)ql_random_below(random, (size_t)block);
     int64_t length = ql_random_between(random, 2, 200);
     int64_t width = ql_random_between(random, 2, 20);
@@ -117,6 +118,9 @@ static void add_outlines(list *all, ql_random *random) {
         {2, 300, 35, 1},
     };
     for (size_t i = 0; i < QL_COUNT_OF(outlines); i++) add(all, shape_of(format, outlines[i]));
+    if (group == block && !format->weighs) return;
+    add(all, shape_of(format, (outline){2, 2 * group, 9, 1}));
+    add(all, shape_of(format, (outline){3, group + block + tail, 10, 2}));
 }
 
 size_t ql_check_shapes(const ql_format *format, ql_random random, qloom_shape *shapes) {

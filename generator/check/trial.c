@@ -160,8 +160,8 @@ static void add_parameters(builder *work) {
         const qloom_array *array = &sample->sizes.field[field];
         if (sample->call.field[field])
             call->field[field] =
-                add_copy(work, qloom_field_name(field), array->type,
-                         array->bytes / ql_type_size(array->type), sample->call.field[field]);
+                add_copy(work, qloom_field_name(field), array->type, (size_t)array->shape.extent[0],
+                         sample->call.field[field]);
         else if (array->present)
             add_stored_field(work, field);
 

@@ -12,17 +12,20 @@ bool ql_is_block_field(const ql_format *format, qloom_field field) {
 
 ql_cost ql_cost_of(const ql_scheme *scheme) {
     const ql_format *format = &scheme->format;
-    int outside = 0; /* a block's bits that the records do not hold */
+    double outside = 0; /* a block's bits that the records do not hold */
     for (qloom_field f = 0; qloom_field_name(f); f++) {
         const ql_field_format *field = &format->field[f];
-        if (!ql_is_block_field(format, f) || field->placement == QL_INLINE) continue;
-        outside += field->placement == QL_PACKED ? field->bits : 8 * (int)ql_type_size(field->type);
+        if (!ql_is_block_field(format, f) || field->placement == QL_INLINE || field->per_tensor)
+            continue;
+        const double bits =
+            field->placement == QL_PACKED ? field->bits : 8 * (int)ql_type_size(field->type);
+        outside += field->shared_by ? bits / field->shared_by : bits;
     }
     const double inside = 8.0 * format->record_bytes / format->record_codes;
     const double rows = format->blocking == QL_BLOCK_TILE ? format->block_rows : 1;
     if (format->blocking == QL_BLOCK_RUN || format->blocking == QL_BLOCK_TILE)
         return (ql_cost){.per_weight = inside + outside / (rows * format->block)};
-    return (ql_cost){.per_weight = inside, .per_block = outside};
+    return (ql_cost){.per_weight = inside, .per_block = (int)outside};
 }
 
 /* ---- Who owns each bit ---- */
@@ -105,7 +108,7 @@ json_t *ql_describe_layout(const ql_scheme *scheme) {
         const piece *first = &map.bits[address];
         width = run_length(&map, address, 8 * map.bytes);
         if (!first->width) continue;
-        const char *of = first->target == QL_CODES ? "codes" : qloom_field_name(first->target);
+        const char *of = ql_target_name(first->target);
         json_array_append_new(
             pieces, map.is_ternary && first->target == QL_CODES
                         ? json_pack("{si si ss si}", "byte", address / 8, "digit", 7 - address % 8,
@@ -130,14 +133,16 @@ static void label_piece(const bit_map *map, const piece *first, int width, char 
         snprintf(label, LABEL_SIZE, "-");
         return;
     }
-    if (is_code || map->codes > format->block) {
-        length = snprintf(label, LABEL_SIZE, "%s%d",
-                          is_code ? "q" : qloom_field_name(first->target), first->index);
+    if (first->target < 0 || map->codes > format->block) {
+        length = snprintf(label, LABEL_SIZE, "%s%d", is_code ? "q" : ql_target_name(first->target),
+                          first->index);
     } else {
-        length = snprintf(label, LABEL_SIZE, "%s", qloom_field_name(first->target));
+        length = snprintf(label, LABEL_SIZE, "%s", ql_target_name(first->target));
     }
     if (is_code && map->is_ternary) return;
-    if (width == (is_code ? format->bits : format->field[first->target].bits)) return;
+    if (first->target != QL_CODE_SUMS &&
+        width == (is_code ? format->bits : format->field[first->target].bits))
+        return;
     const size_t room = LABEL_SIZE - (size_t)length;
     if (width == 1)
         snprintf(label + length, room, "[%d]", first->from);

@@ -25,7 +25,11 @@ static void print_fields(const ql_format *format) {
             printf("%d bits", field->bits);
         else
             fputs(qloom_type_name(field->type), stdout);
-        printf("%s, %s\n", ql_is_block_field(format, f) ? " for each block" : "",
+        if (field->shared_by)
+            printf(" for each %d blocks", field->shared_by);
+        else if (ql_is_block_field(format, f))
+            fputs(field->per_tensor ? " for the tensor" : " for each block", stdout);
+        printf(", %s\n",
                field->placement == QL_INLINE ? "among the codes" : "in an array of its own");
     }
 }

@@ -60,8 +60,9 @@ static int64_t independent_rows(const ql_weight *weight) {
     ql_geometry geometry;
     if (ql_resolve(format, &weight->shape, 0, &geometry, NULL) != QLOOM_OK) return 0;
     if (geometry.rank < 2 || geometry.pack_axis == QL_FLAT || geometry.elements == 0) return 0;
-    const int64_t rows =
-        least_common_multiple(geometry.span[0], geometry.pack_axis == 0 ? format->record_codes : 1);
+    const int shared_by = geometry.block_axis == 0 ? format->field[QLOOM_SCALE_SCALE].shared_by : 0;
+    const int64_t rows = least_common_multiple(geometry.span[0] * (shared_by ? shared_by : 1),
+                                               geometry.pack_axis == 0 ? format->record_codes : 1);
     if (rows >= weight->shape.extent[0]) return 0;
 
     /* A parameter that the whole tensor shares, as a nested scale may be, does not grow. */

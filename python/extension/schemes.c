@@ -117,7 +117,8 @@ static PyObject *from_shape(const qloom_shape *shape) {
 }
 
 static bool add_array(PyObject *arrays, const char *name, const qloom_array *array) {
-    if (!array->present) return true;
+    if (!array->present && array->shape.rank == 0)
+        return true; /* the importance has only a shape */
     return put(arrays, name,
                Py_BuildValue("iNNNN", (int)array->type, from_shape(&array->shape),
                              from_shape(&array->grid), PyBool_FromLong(array->packed),

@@ -173,10 +173,16 @@ static bool ql_is_range_end(int field) {
 
 static bool ql_needs_field(const ql_job *job, int field, const qloom_array *array) {
     if (array->bytes == 0 || job->geometry.elements == 0) return false;
+    if (field == QLOOM_SUM && job->op == QLOOM_DEQUANTIZE) return false;
     if (ql_is_never_derived(field)) return !ql_only_moves_codes(job->op);
     if (array->is_inline) return job->op == QLOOM_PACK;
     if (job->op == QLOOM_QUANTIZE) return !job->call.given[field].values;
     return job->op == QLOOM_DEQUANTIZE;
+}
+
+/* The importance is never present, but has a shape if the recipe reads it. */
+static bool ql_has_use(const qloom_array *array) {
+    return array->present || array->shape.rank > 0;
 }
 
 static qloom_status ql_refuse_unused(int field, qloom_error *error) {
@@ -198,7 +204,7 @@ static qloom_status ql_check_field(const ql_job *job, int field, const qloom_arr
     if (ql_is_range_end(field))
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "'%s' is never stored; pass it in call.given, not call.field", name);
-    return array->present ? QLOOM_OK : ql_refuse_unused(field, error);
+    return ql_has_use(array) ? QLOOM_OK : ql_refuse_unused(field, error);
 }
 
 static qloom_status ql_check_group_index(const ql_job *job, qloom_error *error) {
@@ -226,15 +232,30 @@ QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *lev
     return QLOOM_OK;
 }
 
+static qloom_status ql_check_importance(const ql_job *job, qloom_error *error) {
+    const void *weights = job->call.field[QLOOM_IMPORTANCE];
+    for (int64_t i = 0; weights && i < job->geometry.extent[job->geometry.block_axis]; i++) {
+        const double weight = ql_callers_number(weights, QLOOM_F32, i);
+        if (!(weight >= 0 && __builtin_isfinite(weight)))
+            return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                           "importance[%lld] is %g; it must be finite and not negative",
+                           (long long)i, weight);
+    }
+    return QLOOM_OK;
+}
+
 /* ---- Given parameters ---- */
 
 static qloom_status ql_check_given(const ql_job *job, int field, const qloom_array *array,
                                    qloom_error *error) {
     const qloom_given *given = &job->call.given[field];
     const char *name = ql_field_name((qloom_field)field);
-    if (!array->present && !ql_is_range_end(field)) return ql_refuse_unused(field, error);
+    if (!ql_has_use(array) && !ql_is_range_end(field)) return ql_refuse_unused(field, error);
     if (ql_is_never_derived(field))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "pass '%s' in call.field, not call.given", name);
+    if (field == QLOOM_SUM)
+        return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                       "'sum' follows from the codes; it cannot be given");
     if (ql_op_buffers[job->op].in != QL_HOLDS_FLOATS)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "'%s' is given, but this operation derives nothing; it reads stored "
@@ -244,11 +265,15 @@ static qloom_status ql_check_given(const ql_job *job, int field, const qloom_arr
         given->type != QLOOM_I64)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "the given '%s' must be of type f32, f64, i32 or i64", name);
-    if (given->count != 1 && given->count != (size_t)job->geometry.blocks)
+    const bool is_shared = ql_is_shared(&job->format->field[field]);
+    const size_t count =
+        is_shared ? array->bytes / ql_type_size(array->type) : (size_t)job->geometry.blocks;
+    if (given->count != 1 && given->count != count)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
-                       "the given '%s' has %llu values; give one for each of the %lld blocks, or "
+                       "the given '%s' has %llu values; give one for each of the %lld %s, or "
                        "one for all",
-                       name, (unsigned long long)given->count, (long long)job->geometry.blocks);
+                       name, (unsigned long long)given->count, (long long)count,
+                       is_shared ? "groups" : "blocks");
     return QLOOM_OK;
 }
 
@@ -282,6 +307,7 @@ static qloom_status ql_accept_parameters(ql_job *job, const qloom_sizes *sizes,
     }
     QL_TRY(ql_check_given_range(job, error));
     QL_TRY(ql_check_group_index(job, error));
+    QL_TRY(ql_check_importance(job, error));
     return ql_check_table(job->format, job->call.field[QLOOM_TABLE], error);
 }
 

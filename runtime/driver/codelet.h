@@ -11,9 +11,9 @@
 enum {
     QL_SLAB_BLOCKS = 256,
     QL_SLOT_WORDS = QL_SLAB_BLOCKS + 80, /* codelets work in whole vectors, so they run over */
-    QL_STAT_SLOTS = 10,
+    QL_STAT_SLOTS = 12,
     QL_COEF_SLOTS = 12,
-    QL_STAGES = 3,
+    QL_STAGES = 4,
     QL_EDGE_BYTES = 4096,  /* no codelet's smallest tile is larger */
     QL_LONGEST_RUN = 32768 /* that a reduction takes at once, so that its sums fit 32 bits */
 };
@@ -31,7 +31,8 @@ typedef struct ql_codebook {
     float lowest, highest;
 } ql_codebook;
 
-enum { QL_STORED_FIELDS = QLOOM_ZERO + 1, QL_GIVEN_FIELDS = QLOOM_MAX + 1 };
+/* Slots go by qloom_field. Each block has its own copy of an outer scale. */
+enum { QL_STORED_FIELDS = QLOOM_SUM + 1, QL_GIVEN_FIELDS = QLOOM_ZERO_SCALE + 1 };
 
 typedef struct ql_blocks {
     _Alignas(64) ql_slot stat[QL_STAT_SLOTS]; /* the reductions' running results */
@@ -68,6 +69,8 @@ typedef enum ql_stat_kind {
     QL_STAT_GREATEST,
     QL_STAT_EXTREME,
     QL_STAT_SUM,
+    QL_STAT_SHARED,
+    QL_STAT_SEARCHED,
     QL_STAT_TOTAL, /* int64 */
     QL_STAT_COUNT  /* double; the driver's to fill */
 } ql_stat_kind;
@@ -76,6 +79,20 @@ typedef struct ql_stat {
     ql_stat_kind kind;
     int slot, stage;
 } ql_stat;
+
+/* Fills the slots of a register's worth of blocks, from columns: lane i of each is block i's. */
+typedef void ql_search(ql_blocks *blocks, size_t block, const float *elements,
+                       const float *weights);
+
+/* These make such columns: of whole blocks that start anywhere, or that lie side by side. */
+typedef void ql_transposer(const char *const *starts, float *columns);
+typedef void ql_collector(const char *start, ptrdiff_t stride, float *columns);
+
+typedef struct ql_gatherers {
+    int lanes;
+    ql_transposer *along, *weights;
+    ql_collector *across;
+} ql_gatherers;
 
 /* Moves codes and inline fields in or out of records. */
 typedef struct ql_packer {
@@ -94,8 +111,13 @@ struct ql_codelets {
 
     /* Reductions, in order. Their `blocks` and `rows` take a block to a row, of any length. */
     ql_sweep stage[QL_STAGES];
-    uint8_t stage_needed[QL_STAGES]; /* bit m: still needed when the low 3 given bits are m */
-    ql_sweep grad_sums;              /* into the last two stat slots */
+    ql_search *search[QL_STAGES];
+    ql_derivation *share[QL_STAGES]; /* leaves each block's own term in the QL_STAT_SHARED slots */
+    ql_gatherers gather;
+    /* Bit m: still needed when the bits of m say that scale, zero, min and the two outer scales
+     * are given. */
+    uint32_t stage_needed[QL_STAGES];
+    ql_sweep grad_sums; /* into the last two stat slots */
     int stat_count;
     ql_stat stat[QL_STAT_SLOTS];
     unsigned given_read, given_f64; /* masks of fields */

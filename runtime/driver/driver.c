@@ -35,6 +35,16 @@ static void schedule_in_parts(ql_schedule *schedule) {
         add_pass(schedule, QL_PASS_FINISH_PARTS, QL_STAGES, &schedule->elements);
 }
 
+static void schedule_sharing(ql_schedule *schedule) {
+    for (int stage = 0; stage < QL_STAGES && ql_op_calibrates(schedule->job->op); stage++)
+        if (ql_stage_shares_tensor(schedule, stage))
+            add_pass(schedule, QL_PASS_SHARE, stage, &schedule->blocks);
+    if (schedule->pass_count == 0) return;
+    build_nest(schedule, &schedule->blocks, QL_CUT_BETWEEN_BLOCKS, false);
+    limit_parts(&schedule->blocks);
+    schedule->scratch_size = (size_t)QL_MAX_PARTS * QL_PART_BYTES;
+}
+
 static size_t indexed_scratch(const ql_schedule *schedule) {
     const ql_codelets *codelets = schedule->codelets;
     size_t bytes = 0;
@@ -85,7 +95,8 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
         schedule_in_parts(schedule);
     } else {
         ql_nest_cut(nest, job, codelets);
-        add_pass(schedule, QL_PASS_FUSED, 0, nest);
+        schedule_sharing(schedule);
+        add_pass(schedule, QL_PASS_FUSED, QL_STAGES, nest);
     }
 }
 

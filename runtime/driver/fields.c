@@ -54,6 +54,15 @@ QL_INTERNAL void ql_store_array(const ql_worker *worker, const void *slot, void 
                (const char *)slot + run * runs.pitch * size, runs.length * size);
 }
 
+static void load_values(const ql_worker *worker, int f, void *slot, const void *array,
+                        size_t size) {
+    const ql_field_format *field = &worker->job->format->field[f];
+    if (ql_is_shared(field))
+        ql_move_shared(worker, field, slot, (void *)array, size, false);
+    else
+        ql_load_array(worker, slot, array, size);
+}
+
 /* ---- Given parameters ---- */
 
 /* Converts in one step, since an int64 would round twice on its way through a double. */
@@ -93,9 +102,9 @@ QL_INTERNAL void ql_load_given(ql_worker *worker) {
         if (given->count == 1) {
             convert_items(slot, to_f64, given->values, given->type, slots, 0);
         } else if (given->type == (to_f64 ? QLOOM_F64 : QLOOM_F32)) {
-            ql_load_array(worker, slot, given->values, to_f64 ? 8 : 4);
+            load_values(worker, f, slot, given->values, to_f64 ? 8 : 4);
         } else {
-            ql_load_array(worker, worker->edge[0], given->values, ql_type_size(given->type));
+            load_values(worker, f, worker->edge[0], given->values, ql_type_size(given->type));
             convert_items(slot, to_f64, worker->edge[0], given->type, slots, 1);
         }
     }
@@ -118,9 +127,10 @@ QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones) {
         const ql_field_format *field = &worker->job->format->field[f];
         if (field->placement == QL_PACKED && !inline_ones)
             move_packed(worker, f, (char *)worker->blocks.field[f], false);
-        else if (field->placement == (inline_ones ? QL_INLINE : QL_ARRAY))
-            ql_load_array(worker, worker->blocks.field[f], worker->job->call.field[f],
-                          ql_type_size(field->type));
+        else if (field->placement == (inline_ones ? QL_INLINE : QL_ARRAY) &&
+                 (inline_ones || f != QLOOM_SUM))
+            load_values(worker, f, worker->blocks.field[f], worker->job->call.field[f],
+                        ql_type_size(field->type));
     }
 }
 
@@ -132,6 +142,9 @@ QL_INTERNAL void ql_store_fields(const ql_worker *worker) {
         if (worker->job->op == QLOOM_UNPACK && field->placement != QL_INLINE) continue;
         if (field->placement == QL_PACKED)
             move_packed(worker, f, (char *)worker->blocks.field[f], true);
+        else if (ql_is_shared(field))
+            ql_move_shared(worker, field, (void *)worker->blocks.field[f], array,
+                           ql_type_size(field->type), true);
         else
             ql_store_array(worker, worker->blocks.field[f], array, ql_type_size(field->type));
     }

@@ -65,13 +65,25 @@ typedef struct ql_format {
 
     bool refuse_tail, refuse_empty;
     int min_rank;
+    bool weighs; /* the recipe reads the importance */
     ql_field_format field[QLOOM_MAX_FIELDS];
 } ql_format;
 
-/* Whether `count` packed zero points end where others can be written without touching them. */
-static inline bool ql_zeros_end_cleanly(const ql_format *format, int64_t count) {
-    const ql_field_format *zero = &format->field[QLOOM_ZERO];
-    return count * zero->bits % (zero->reordered ? 8 * format->unit_bytes : 8) == 0;
+/* Whether the packed values of `count` blocks end where others can be written without touching
+ * them. */
+static inline bool ql_packed_end_cleanly(const ql_format *format, int64_t count) {
+    for (int f = QLOOM_SCALE; f <= QLOOM_ZERO; f++) {
+        const ql_field_format *field = &format->field[f];
+        const int step = field->reordered ? 8 * format->unit_bytes : 8;
+        if (field->placement == QL_PACKED && count * field->bits % step != 0) return false;
+    }
+    return true;
+}
+
+enum { QL_LONGEST_SEARCHED = 256 }; /* elements of a block */
+
+static inline bool ql_is_shared(const ql_field_format *field) {
+    return field->shared_by > 1 || field->per_tensor;
 }
 
 /* A format laid on a shape. A scalar, and any tensor with axis=flat, has rank 1 here. */
@@ -81,6 +93,7 @@ typedef struct ql_geometry {
     int64_t span[QLOOM_MAX_RANK]; /* of a block; at least 1. On the map's axis, 1. */
     int64_t grid[QLOOM_MAX_RANK]; /* blocks on each axis. On the map's axis, the groups. */
     int pack_axis;                /* from 0; QL_FLAT only if the rank is above 1 */
+    int block_axis;               /* that block=N runs along */
     int map_axis;                 /* -1 if there is no map */
     int64_t elements, blocks;
     int64_t line_units; /* store units in one line of codes */
@@ -88,6 +101,13 @@ typedef struct ql_geometry {
 
 QL_INTERNAL qloom_status ql_resolve(const ql_format *format, const qloom_shape *shape,
                                     int64_t groups, ql_geometry *geometry, qloom_error *error);
+
+/* The values of a field on the grid's `block_axis`; for one that the whole tensor shares, 1. */
+static inline int64_t ql_values_along(const ql_geometry *geometry, const ql_field_format *field) {
+    const int64_t blocks = geometry->grid[geometry->block_axis];
+    if (field->per_tensor) return blocks > 0;
+    return field->shared_by > 1 ? (blocks + field->shared_by - 1) / field->shared_by : blocks;
+}
 
 QL_INTERNAL qloom_status ql_get_sizes(const ql_format *format, const qloom_shape *shape,
                                       int64_t groups, qloom_sizes *sizes, qloom_error *error);

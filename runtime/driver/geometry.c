@@ -103,6 +103,7 @@ static qloom_status ql_lay_blocks(const ql_format *format, ql_block_axes axes, i
         geometry->span[axis] = span;
         geometry->grid[axis] = (geometry->extent[axis] + span - 1) / span;
     }
+    geometry->block_axis = axes.last;
     geometry->map_axis = format->blocking == QL_BLOCK_MAP ? axes.first : -1;
     if (geometry->map_axis >= 0 && geometry->extent[axes.first] > 0) {
         if (groups < 1 || groups > INT32_MAX)

@@ -29,11 +29,10 @@ static int data_side_of(qloom_op op) {
     return op == QLOOM_DEQUANTIZE || op == QLOOM_UNPACK ? QL_IN : QL_NO_SIDE;
 }
 
-/* Whether packed zero points leave gaps in the grid, which a merged loop would not know of. */
+/* Whether packed fields leave gaps in the grid, which a merged loop would not know of. */
 static bool grid_is_padded(const ql_job *job) {
-    const ql_field_format *zero = &job->format->field[QLOOM_ZERO];
     const int64_t line = job->geometry.grid[job->geometry.rank - 1];
-    return zero->placement == QL_PACKED && line > 1 && !ql_zeros_end_cleanly(job->format, line);
+    return line > 1 && !ql_packed_end_cleanly(job->format, line);
 }
 
 static bool blocks_merge(const ql_loop *outer, const ql_loop *inner) {
@@ -61,7 +60,8 @@ static bool merge(const ql_nest *nest, const ql_job *job, const ql_loop *outer, 
         if (dense || !innermost) *inner = *outer;
         return dense || !innermost;
     }
-    if (!strides_merge(nest, outer, inner)) return false;
+    if (!strides_merge(nest, outer, inner) || outer->shared_by) return false;
+    if (inner->shared_by && inner->extent % (inner->span * inner->shared_by) != 0) return false;
     const bool blockless = nest->cut == QL_CUT_ANYWHERE;
     const bool is_run = job->format->blocking == QL_BLOCK_RUN && outer->span == 1 && innermost &&
                         inner->span == job->format->block && inner->extent % inner->span == 0;
@@ -100,7 +100,7 @@ static void choose_rows(ql_nest *nest) {
     nest->col = nest->rank - 1;
     nest->row = nest->rank - 2;
     for (int i = 0; i < nest->col; i++)
-        if (nest->loop[i].packs) nest->row = i;
+        if (nest->loop[i].packs || nest->loop[i].shared_by) nest->row = i;
     nest->across = nest->loop[nest->row].packs;
 }
 
@@ -131,6 +131,8 @@ QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, boo
             .packs = has_data && shares_units && axis == geometry->pack_axis,
             .mapped = cut != QL_CUT_ANYWHERE && axis == geometry->map_axis,
         };
+        if (cut == QL_CUT_BETWEEN_BLOCKS && axis == geometry->block_axis)
+            loop.shared_by = format->field[QLOOM_SCALE_SCALE].shared_by;
         if (flat) loop.stride[nest->data_side] = 0;
         block_stride *= geometry->grid[axis];
         if (count == 0 || !merge(nest, job, &loop, &inward[count - 1], count == 1))

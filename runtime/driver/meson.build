@@ -14,10 +14,12 @@ runtime_sources += files(
   'edges.c',
   'fields.c',
   'flat.c',
+  'groups.c',
   'loops.c',
   'packed.c',
   'passes.c',
   'reduce.c',
+  'search.c',
   'slabs.c',
   'sweep.c',
 )

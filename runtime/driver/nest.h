@@ -16,6 +16,7 @@ typedef struct ql_loop {
     int64_t block_stride; /* in the grid of blocks */
     int64_t stride[2];    /* in bytes, of the input and the output */
     int64_t slab, slabs;  /* a slab's extent, and their number */
+    int shared_by;        /* its blocks that share an outer scale, or 0 */
     bool packs, mapped;
 } ql_loop;
 

@@ -10,12 +10,38 @@ static void derive_slots(ql_worker *worker) {
         ->derive(&worker->blocks, ql_slab_slots(&worker->slab));
 }
 
-static void calibrate_slab(const ql_schedule *schedule, ql_worker *worker) {
+static bool is_shared_in(const ql_stat *stat, int stage) {
+    return stat->kind == QL_STAT_SHARED && stat->stage == stage;
+}
+
+static void share_stats(ql_worker *worker, int stage) {
+    const ql_codelets *codelets = worker->codelets;
+    const size_t slots = ql_slab_slots(&worker->slab);
+    const bool per_tensor = worker->job->format->field[QLOOM_SCALE_SCALE].per_tensor;
+    if (!per_tensor) codelets->share[stage](&worker->blocks, slots);
+    for (int s = 0; s < codelets->stat_count; s++) {
+        if (!is_shared_in(&codelets->stat[s], stage)) continue;
+        uint32_t *slot = worker->blocks.stat[codelets->stat[s].slot];
+        const uint32_t of_tensor = per_tensor ? worker->of_tensor[codelets->stat[s].slot] : 0;
+        for (size_t i = 0; per_tensor && i < slots; i++) slot[i] = of_tensor;
+        if (!per_tensor) ql_share_in_groups(worker, slot);
+    }
+}
+
+static void run_stages(const ql_schedule *schedule, ql_worker *worker, int end) {
+    const ql_codelets *codelets = worker->codelets;
     ql_load_given(worker);
     ql_reset_stats(worker);
-    for (int stage = 0; stage < QL_STAGES; stage++)
-        if (ql_stage_needed(schedule, stage))
-            ql_reduce_slab(worker, &worker->codelets->stage[stage]);
+    for (int stage = 0; stage < end; stage++) {
+        if (!ql_stage_needed(schedule, stage)) continue;
+        if (codelets->stage[stage].rows) ql_reduce_slab(worker, &codelets->stage[stage]);
+        if (codelets->search[stage]) ql_search_slab(worker, codelets->search[stage]);
+        if (codelets->share[stage]) share_stats(worker, stage);
+    }
+}
+
+static void calibrate_slab(const ql_schedule *schedule, ql_worker *worker) {
+    run_stages(schedule, worker, QL_STAGES);
     derive_slots(worker);
     if (worker->job->op != QLOOM_FAKE_QUANT_GRAD) ql_store_fields(worker);
 }
@@ -189,6 +215,43 @@ static void run_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker
         memcpy(part_result(job, part, slot), worker->blocks.stat[slot], sizeof(float));
 }
 
+/* ---- An outer scale for the whole tensor: the scratch holds each part's share of it. ---- */
+
+static void share_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker *worker,
+                       size_t part) {
+    const ql_codelets *codelets = worker->codelets;
+    const ql_slab *slab = &worker->slab;
+    uint32_t found[QL_STAT_SLOTS] = {0};
+    const int64_t first = (int64_t)part * pass->nest->granule;
+    for (int64_t i = first; i < ql_min(first + pass->nest->granule, pass->nest->slabs); i++) {
+        ql_nest_slab(pass->nest, i, &worker->slab);
+        run_stages(schedule, worker, pass->stage);
+        codelets->share[pass->stage](&worker->blocks, ql_slab_slots(slab));
+        for (int s = 0; s < codelets->stat_count; s++)
+            if (is_shared_in(&codelets->stat[s], pass->stage))
+                found[s] = ql_fold_shared(found[s], worker->blocks.stat[codelets->stat[s].slot],
+                                          ql_slab_slots(slab));
+    }
+    for (int s = 0; s < codelets->stat_count; s++)
+        if (is_shared_in(&codelets->stat[s], pass->stage))
+            memcpy(part_result(worker->job, part, codelets->stat[s].slot), &found[s], 4);
+}
+
+/* Reads what the passes before this one found. */
+static void gather_shares(const ql_schedule *schedule, const ql_pass *pass, ql_worker *worker) {
+    for (int s = 0; s < worker->codelets->stat_count; s++) {
+        const ql_stat *stat = &worker->codelets->stat[s];
+        if (stat->kind != QL_STAT_SHARED || stat->stage >= pass->stage ||
+            !ql_stage_shares_tensor(schedule, stat->stage))
+            continue;
+        uint32_t shares[QL_MAX_PARTS];
+        const size_t parts = ql_nest_granules(&schedule->blocks);
+        for (size_t part = 0; part < parts; part++)
+            memcpy(&shares[part], part_result(worker->job, part, stat->slot), 4);
+        worker->of_tensor[stat->slot] = ql_fold_shared(0, shares, parts);
+    }
+}
+
 QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, size_t begin,
                              size_t end) {
     const ql_job *job = schedule->job;
@@ -206,6 +269,11 @@ QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, s
 
     if (schedule->strategy == QL_IN_PARTS) {
         for (size_t part = begin; part < end; part++) run_part(schedule, pass, &worker, part);
+        return;
+    }
+    if (schedule->pass[0].kind == QL_PASS_SHARE) gather_shares(schedule, pass, &worker);
+    if (pass->kind == QL_PASS_SHARE) {
+        for (size_t part = begin; part < end; part++) share_part(schedule, pass, &worker, part);
         return;
     }
     const int64_t last = ql_min((int64_t)end * nest->granule, nest->slabs);

@@ -17,6 +17,7 @@ typedef enum ql_strategy {
 
 typedef enum ql_pass_kind {
     QL_PASS_FUSED,
+    QL_PASS_SHARE, /* before a fused pass: what an outer scale needs of the whole tensor */
     QL_PASS_CALIBRATE,
     QL_PASS_REDUCE_PARTS,
     QL_PASS_SWEEP,
@@ -43,7 +44,14 @@ typedef struct ql_schedule {
 } ql_schedule;
 
 static inline bool ql_stage_needed(const ql_schedule *schedule, int stage) {
-    return schedule->codelets->stage_needed[stage] >> (schedule->job->given & 7) & 1;
+    const unsigned given = schedule->job->given;
+    const unsigned way = (given & 7) | (given >> QLOOM_SCALE_SCALE & 3) << 3;
+    return schedule->codelets->stage_needed[stage] >> way & 1;
+}
+
+static inline bool ql_stage_shares_tensor(const ql_schedule *schedule, int stage) {
+    return schedule->job->format->field[QLOOM_SCALE_SCALE].per_tensor &&
+           schedule->codelets->share[stage] && ql_stage_needed(schedule, stage);
 }
 
 static inline size_t ql_nest_granules(const ql_nest *nest) {

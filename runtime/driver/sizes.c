@@ -101,9 +101,17 @@ static qloom_array ql_field_array(const ql_format *format, const ql_geometry *ge
         return ql_plain_array(QLOOM_F32, ql_shape_of(1, &levels));
     if (field == QLOOM_GROUP_INDEX && geometry->map_axis >= 0)
         return ql_plain_array(QLOOM_I32, ql_shape_of(1, &geometry->extent[geometry->map_axis]));
+    if (field == QLOOM_IMPORTANCE && format->weighs)
+        return (qloom_array){.type = QLOOM_F32,
+                             .shape = ql_shape_of(1, &geometry->extent[geometry->block_axis])};
 
     const ql_field_format *stored = &format->field[field];
     if (stored->placement == QL_ABSENT) return (qloom_array){0};
+    for (int axis = 0; axis < grid.rank && ql_is_shared(stored); axis++)
+        if (axis == geometry->block_axis)
+            grid.extent[axis] = ql_values_along(geometry, stored);
+        else if (stored->per_tensor && grid.extent[axis] > 0)
+            grid.extent[axis] = 1;
     if (stored->placement == QL_PACKED)
         return ql_packed_array(format, geometry, stored->bits, grid);
     qloom_array array = ql_plain_array(stored->type, grid);

@@ -27,7 +27,8 @@ static int64_t fit(int64_t limit, int64_t preferred, int64_t required) {
 static int64_t alignment(const ql_nest *nest, const ql_loop *loop) {
     const int64_t record = loop->packs ? nest->format->record_codes : 1;
     if (nest->cut != QL_CUT_BETWEEN_BLOCKS) return record;
-    return loop->span >= loop->extent ? ql_round_up(loop->extent, record) : lcm(loop->span, record);
+    if (loop->span >= loop->extent) return ql_round_up(loop->extent, record);
+    return lcm(loop->span * ql_max(1, loop->shared_by), record);
 }
 
 static int64_t blocks_in(const ql_nest *nest, const ql_loop *loop, int64_t extent) {
@@ -75,20 +76,19 @@ static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, in
     return fit(limit, lcm(required, col_unit), required);
 }
 
-/* Two granules must never write to one byte of packed zero points. */
+/* Two granules must never write to one byte of a packed field. */
 static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elements) {
     const ql_loop *col = &nest->loop[nest->col];
-    const ql_field_format *zero = &job->format->field[QLOOM_ZERO];
     nest->granule = ql_max(1, GRANULE_ELEMENTS / slab_elements);
-    if (nest->cut != QL_CUT_BETWEEN_BLOCKS || zero->placement != QL_PACKED) return;
+    if (nest->cut != QL_CUT_BETWEEN_BLOCKS || ql_packed_end_cleanly(job->format, 1)) return;
     if (job->op == QLOOM_DEQUANTIZE) return;
 
     const int64_t row_blocks = col->mapped ? job->call.groups : blocks_in(nest, col, col->extent);
     const int64_t slab_blocks = col->mapped ? 1 : blocks_in(nest, col, col->slab);
     const bool is_one_line = job->format->pack_axis == QL_FLAT || job->format->axis == QL_FLAT;
-    if (is_one_line && !ql_zeros_end_cleanly(job->format, row_blocks))
+    if (is_one_line && !ql_packed_end_cleanly(job->format, row_blocks))
         nest->granule = nest->slabs;
-    else if (!ql_zeros_end_cleanly(job->format, slab_blocks))
+    else if (!ql_packed_end_cleanly(job->format, slab_blocks))
         nest->granule = ql_round_up(nest->granule, col->slabs);
 }
 

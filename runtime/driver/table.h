@@ -5,7 +5,7 @@
 #include "driver/format.h"
 
 /* Changes with any structure that emitted code fills in or reads. */
-enum { QL_TABLE_VERSION = 1 };
+enum { QL_TABLE_VERSION = 2 };
 
 typedef struct ql_codelets ql_codelets;
 

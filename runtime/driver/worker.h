@@ -21,10 +21,17 @@ typedef struct ql_worker {
     const ql_job *job;
     const ql_nest *nest;
     ql_slab slab;
-    int64_t index[QL_SLAB_BLOCKS];   /* QL_CUT_INDEXED: the block of each element */
-    char staged[4 * QL_SLAB_BLOCKS]; /* ragged_flat: the elements */
+    int64_t index[QL_SLAB_BLOCKS];     /* QL_CUT_INDEXED: the block of each element */
+    char staged[4 * QL_SLAB_BLOCKS];   /* ragged_flat: the elements */
+    uint32_t of_tensor[QL_STAT_SLOTS]; /* the shared statistics, if all blocks share them */
     ql_table_codebook table;
 } ql_worker;
+
+/* The first block of one of the slab's rows, in the grid. */
+static inline int64_t ql_row_start(const ql_worker *worker, size_t row) {
+    return worker->slab.first_block +
+           (int64_t)row * worker->nest->loop[worker->nest->row].block_stride;
+}
 
 static inline size_t ql_slab_slots(const ql_slab *slab) {
     return slab->block_rows * slab->pitch;
@@ -53,6 +60,15 @@ QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geom
 /* flat.c: before and after the sweep of a nest that is ragged_flat. */
 QL_INTERNAL void ql_gather_flat(ql_worker *worker);
 QL_INTERNAL void ql_scatter_flat(ql_worker *worker);
+
+/* groups.c. Statistics are the bits of floats. */
+QL_INTERNAL void ql_move_shared(const ql_worker *worker, const ql_field_format *field, void *slot,
+                                void *array, size_t size, bool store);
+QL_INTERNAL void ql_share_in_groups(const ql_worker *worker, uint32_t *slot);
+QL_INTERNAL uint32_t ql_fold_shared(uint32_t so_far, const uint32_t *values, size_t count);
+
+/* search.c */
+QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search);
 
 /* reduce.c */
 QL_INTERNAL int64_t ql_group_of(const ql_job *job, int64_t index);

@@ -23,6 +23,42 @@ ql_block ql_block_at(const ql_job *job, int64_t index) {
     return block;
 }
 
+/* The grid as lines along the blocks' axis, `width` of them side by side. */
+typedef struct lines {
+    int64_t length, width, shared_by, groups;
+} lines;
+
+static lines lines_of(const ql_job *job, qloom_field field) {
+    const ql_geometry *geometry = &job->geometry;
+    const ql_field_format *format = &job->format->field[field];
+    if (format->per_tensor) return (lines){geometry->blocks, 1, geometry->blocks, 1};
+    if (format->shared_by == 0) return (lines){1, 1, 1, 1};
+    lines grid = {geometry->grid[geometry->block_axis], 1, format->shared_by, 0};
+    for (int axis = geometry->block_axis + 1; axis < geometry->rank; axis++)
+        grid.width *= geometry->grid[axis];
+    grid.groups = (grid.length + grid.shared_by - 1) / grid.shared_by;
+    return grid;
+}
+
+int64_t ql_group_count(const ql_job *job) {
+    lines grid = lines_of(job, QLOOM_SCALE_SCALE);
+    return job->geometry.blocks / grid.length * grid.groups;
+}
+
+ql_group ql_group_at(const ql_job *job, int64_t index) {
+    lines grid = lines_of(job, QLOOM_SCALE_SCALE);
+    int64_t line = index / grid.width / grid.groups;
+    int64_t at = index / grid.width % grid.groups * grid.shared_by;
+    return (ql_group){(line * grid.length + at) * grid.width + index % grid.width, grid.width,
+                      grid.length - at < grid.shared_by ? grid.length - at : grid.shared_by};
+}
+
+int64_t ql_value_index(const ql_job *job, qloom_field field, int64_t block) {
+    lines grid = lines_of(job, field);
+    int64_t line = block / grid.width / grid.length, at = block / grid.width % grid.length;
+    return (line * grid.groups + at / grid.shared_by) * grid.width + block % grid.width;
+}
+
 static bool belongs(const ql_block *block, const ql_point *point) {
     if (block->map_axis < 0) return true;
     int32_t group;

@@ -40,6 +40,17 @@ typedef struct ql_block {
 
 ql_block ql_block_at(const ql_job *job, int64_t index);
 
+/* The blocks that share outer scales. Without those, each block is a group. */
+typedef struct ql_group {
+    int64_t first, step, count;
+} ql_group;
+
+int64_t ql_group_count(const ql_job *job);
+ql_group ql_group_at(const ql_job *job, int64_t index);
+
+/* Where a block's value is in a field. */
+int64_t ql_value_index(const ql_job *job, qloom_field field, int64_t block);
+
 /* Both give false when there is no such element. A group of a map may have none at all. */
 bool ql_first_element(const ql_block *block, ql_point *point);
 bool ql_next_element(const ql_block *block, ql_point *point);

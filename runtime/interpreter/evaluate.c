@@ -17,6 +17,7 @@ void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage) {
     evaluator->storage = storage;
     evaluator->block = NULL;
     evaluator->element = NULL;
+    evaluator->trial = 0;
     ql_compile(storage->scheme, job->type, &evaluator->program);
     ql_open_codebook(&evaluator->codebook, storage->scheme, job->call.field[QLOOM_TABLE]);
     memset(evaluator->time, 0, sizeof evaluator->time);
@@ -27,8 +28,17 @@ void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage) {
 
 static double element_of(const ql_evaluator *evaluator, const void *tensor) {
     const ql_job *job = evaluator->storage->job;
+    if (!evaluator->element) return 0;
     int64_t offset = ql_point_offset(job->geometry.rank, evaluator->element, job->in_stride);
     return ql_item(job->type, (const char *)tensor + offset, 0);
+}
+
+static double weight_of(const ql_evaluator *evaluator) {
+    const ql_job *job = evaluator->storage->job;
+    const void *importance = job->call.field[QLOOM_IMPORTANCE];
+    if (!evaluator->element) return 0;
+    if (!importance) return 1;
+    return ql_item(QLOOM_F32, importance, evaluator->element->on[job->geometry.block_axis]);
 }
 
 /* A 64-bit integer would round twice on its way through a double. */
@@ -38,8 +48,10 @@ static double converted(const ql_node *node, qloom_type type, uint64_t bits) {
 }
 
 static double given_value(const ql_evaluator *evaluator, const ql_node *node) {
-    const qloom_given *given = &evaluator->storage->job->call.given[node->index];
-    int64_t index = given->count == 1 ? 0 : evaluator->block->index;
+    const ql_job *job = evaluator->storage->job;
+    const qloom_given *given = &job->call.given[node->index];
+    int64_t index =
+        given->count == 1 ? 0 : ql_value_index(job, node->index, evaluator->block->index);
     return converted(node, given->type, ql_item_bits(given->type, given->values, index));
 }
 
@@ -65,6 +77,7 @@ static double input(const ql_evaluator *evaluator, const ql_node *node) {
     switch (node->op) {
     case QL_OP_ELEMENT: return element_of(evaluator, call->in);
     case QL_OP_GRADIENT: return element_of(evaluator, call->grad);
+    case QL_OP_WEIGHT: return weight_of(evaluator);
     case QL_OP_CODE: return (double)(int64_t)ql_read_code(evaluator->storage, evaluator->element);
     case QL_OP_FIELD: return field_value(evaluator, node);
     case QL_OP_COUNT: return count_of(evaluator->block);
@@ -162,6 +175,54 @@ static double reduce(ql_evaluator *evaluator, const ql_node *node) {
     }
 }
 
+static double sum(ql_evaluator *evaluator, const ql_node *node) {
+    const ql_point *interrupted = evaluator->element;
+    float so_far = 0;
+    ql_point point;
+    bool is_real = ql_first_element(evaluator->block, &point);
+    for (int i = 0; i < evaluator->storage->job->format->block; i++) {
+        ql_enter_element(evaluator, is_real ? &point : NULL);
+        so_far += (float)operand(evaluator, node->a);
+        is_real = is_real && ql_next_element(evaluator->block, &point);
+    }
+    ql_enter_element(evaluator, interrupted);
+    return so_far;
+}
+
+static void enter_trial(ql_evaluator *evaluator, int trial) {
+    evaluator->trial = trial;
+    evaluator->clock[QL_SCOPE_TRIAL]++;
+}
+
+static double best(ql_evaluator *evaluator, const ql_node *node) {
+    int interrupted = evaluator->trial;
+    double least = INFINITY, chosen = NAN;
+    for (int trial = 0; trial < node->index; trial++) {
+        enter_trial(evaluator, trial);
+        double error = operand(evaluator, node->a), value = operand(evaluator, node->b);
+        if (!(error < least)) continue;
+        least = error;
+        chosen = value;
+    }
+    enter_trial(evaluator, interrupted);
+    return chosen;
+}
+
+void ql_enter_group(ql_evaluator *evaluator, const ql_group *group) {
+    for (int node = 0; node < evaluator->program.count; node++) {
+        if (evaluator->program.node[node].op != QL_OP_SHARED) continue;
+        double top = 0;
+        for (int64_t i = 0; i < group->count; i++) {
+            ql_block block = ql_block_at(evaluator->storage->job, group->first + i * group->step);
+            ql_enter_block(evaluator, &block);
+            double a = ql_evaluate(evaluator, evaluator->program.node[node].a);
+            if (fabs(a) > fabs(top) || (a > 0 && a == -top)) top = a;
+        }
+        evaluator->shared[node] = (float)top;
+    }
+    evaluator->block = NULL;
+}
+
 static double work_out(ql_evaluator *evaluator, const ql_node *node) {
     static const uint8_t operands[] = {
 #define QL_OPERANDS(NAME, name, count) count,
@@ -176,6 +237,10 @@ static double work_out(ql_evaluator *evaluator, const ql_node *node) {
     case QL_OP_GREATEST:
     case QL_OP_EXTREME:
     case QL_OP_TOTAL: return reduce(evaluator, node);
+    case QL_OP_SHARED: return evaluator->shared[node - evaluator->program.node];
+    case QL_OP_SUM: return sum(evaluator, node);
+    case QL_OP_BEST: return best(evaluator, node);
+    case QL_OP_TRIAL: return evaluator->trial;
     default: break;
     }
     if (operands[node->op] == 0) return input(evaluator, node);

@@ -12,7 +12,9 @@ typedef struct ql_evaluator {
     ql_codebook codebook;
 
     const ql_block *block;
-    const ql_point *element;
+    const ql_point *element; /* NULL in the padding of a short block */
+    int trial;
+    float shared[QL_MAX_NODES]; /* the group's SHARED nodes */
 
     /* Each scope has a clock that ticks on moving to another block or element. A node's value
      * holds for as long as its scope's clock shows the time at which it was worked out. */
@@ -22,6 +24,9 @@ typedef struct ql_evaluator {
 } ql_evaluator;
 
 void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage);
+
+/* Works out what the group's blocks share, before a recipe is evaluated on any of them. */
+void ql_enter_group(ql_evaluator *evaluator, const ql_group *group);
 
 static inline void ql_enter_block(ql_evaluator *evaluator, const ql_block *block) {
     evaluator->block = block;

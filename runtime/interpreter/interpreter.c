@@ -129,10 +129,14 @@ static void run_formulas(const ql_storage *storage) {
     const ql_job *job = storage->job;
     ql_evaluator evaluator;
     ql_start_evaluator(&evaluator, storage);
-    for (int64_t index = 0; index < job->geometry.blocks; index++) {
-        ql_block block = ql_block_at(job, index);
-        ql_enter_block(&evaluator, &block);
-        operations[job->op](&evaluator, &block);
+    for (int64_t index = 0; index < ql_group_count(job); index++) {
+        ql_group group = ql_group_at(job, index);
+        if (job->op != QLOOM_DEQUANTIZE) ql_enter_group(&evaluator, &group);
+        for (int64_t i = 0; i < group.count; i++) {
+            ql_block block = ql_block_at(job, group.first + i * group.step);
+            ql_enter_block(&evaluator, &block);
+            operations[job->op](&evaluator, &block);
+        }
     }
 }
 
@@ -144,4 +148,5 @@ void ql_interpret(const ql_scheme *scheme, const ql_job *job) {
         move_bits(&storage);
     else
         run_formulas(&storage);
+    if (job->op == QLOOM_QUANTIZE || job->op == QLOOM_PACK) ql_write_code_sums(&storage);
 }

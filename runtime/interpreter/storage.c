@@ -94,8 +94,11 @@ static slot slot_of(const ql_storage *storage, int target, const ql_point *point
     int64_t position;
     stream line = line_of(storage, point, &position);
     int code = (int)(position % format->record_codes);
-    return (slot){line, position / format->record_codes * format->record_bytes * 8, target,
-                  target == QL_CODES ? code : code / format->block};
+    int index = target == QL_CODES       ? code
+                : target == QL_CODE_SUMS ? code / storage->scheme->summed_codes
+                                         : code / format->block;
+    if (target >= 0 && format->field[target].shared_by) index /= format->field[target].shared_by;
+    return (slot){line, position / format->record_codes * format->record_bytes * 8, target, index};
 }
 
 /* The bit address of the slice's part of a value, or -1 if it has none. */
@@ -110,8 +113,7 @@ static int64_t address_in(const ql_slice *slice, const slot *value) {
     return rest == 0 ? value->record + address : -1;
 }
 
-static uint64_t read_slices(const ql_storage *storage, int target, const ql_point *point) {
-    slot value = slot_of(storage, target, point);
+static uint64_t read_slot(const ql_storage *storage, slot value) {
     uint64_t bits = 0;
     for (int i = 0; i < storage->scheme->slice_count; i++) {
         const ql_slice *slice = &storage->scheme->slices[i];
@@ -119,6 +121,10 @@ static uint64_t read_slices(const ql_storage *storage, int target, const ql_poin
         if (address >= 0) bits |= read_bits(&value.line, address, slice->width) << slice->from;
     }
     return bits;
+}
+
+static uint64_t read_slices(const ql_storage *storage, int target, const ql_point *point) {
+    return read_slot(storage, slot_of(storage, target, point));
 }
 
 static void write_slices(const ql_storage *storage, int target, const ql_point *point,
@@ -196,6 +202,23 @@ void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bi
     write_bits(&line, position * stream_width(storage), stream_width(storage), bits);
 }
 
+void ql_write_code_sums(const ql_storage *storage) {
+    const ql_geometry *geometry = &storage->job->geometry;
+    int run = storage->scheme->summed_codes;
+    if (run == 0) return;
+    ql_box tensor = {.rank = geometry->rank};
+    memcpy(tensor.end.on, geometry->extent, sizeof tensor.end.on);
+    ql_point point = tensor.begin;
+    do {
+        slot code = slot_of(storage, QL_CODES, &point);
+        if (code.index % run != 0) continue;
+        uint64_t sum = 0;
+        for (int i = 0; i < run; i++, code.index++)
+            sum += ql_extend_bits(storage->job->format->code_type, read_slot(storage, code), 8);
+        write_slices(storage, QL_CODE_SUMS, &point, sum);
+    } while (ql_next_point(&tensor, &point));
+}
+
 uint64_t ql_read_inline(const ql_storage *storage, qloom_field field, const ql_block *block) {
     const ql_field_format *format = &storage->job->format->field[field];
     uint64_t bits = read_slices(storage, (int)field, &block->box.begin);
@@ -238,7 +261,8 @@ void ql_clear_field(const ql_job *job, qloom_field field) {
 uint64_t ql_read_field(const ql_job *job, qloom_field field, int64_t block) {
     const ql_field_format *format = &job->format->field[field];
     if (format->placement != QL_PACKED)
-        return ql_item_bits(format->type, job->call.field[field], block);
+        return ql_item_bits(format->type, job->call.field[field],
+                            ql_value_index(job, field, block));
     stream all = {job->call.field[field], 1, 1};
     uint64_t bits = read_bits(&all, ordered_address(job, field, block), format->bits);
     return ql_extend_bits(format->type, bits - (uint64_t)format->offset, format->bits);
@@ -247,7 +271,8 @@ uint64_t ql_read_field(const ql_job *job, qloom_field field, int64_t block) {
 void ql_write_field(const ql_job *job, qloom_field field, int64_t block, uint64_t bits) {
     const ql_field_format *format = &job->format->field[field];
     if (format->placement != QL_PACKED) {
-        ql_set_item_bits(format->type, job->call.field[field], block, bits);
+        ql_set_item_bits(format->type, job->call.field[field], ql_value_index(job, field, block),
+                         bits);
         return;
     }
     stream all = {job->call.field[field], 1, 1};

@@ -21,6 +21,9 @@ void ql_clear_data(const ql_storage *storage);
 uint64_t ql_read_code(const ql_storage *storage, const ql_point *point);
 void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits);
 
+/* Once every code is written: the sums that records keep of them, if any. */
+void ql_write_code_sums(const ql_storage *storage);
+
 /* A field inside the data. */
 uint64_t ql_read_inline(const ql_storage *storage, qloom_field field, const ql_block *block);
 void ql_write_inline(const ql_storage *storage, qloom_field field, const ql_block *block,

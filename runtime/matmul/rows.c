@@ -47,6 +47,8 @@ typedef struct stored_rows {
 /* The bytes of a field that the first `blocks` blocks of a row take. */
 static int64_t field_bytes(const ql_format *format, int field, int64_t blocks) {
     const ql_field_format *stored = &format->field[field];
+    if (stored->per_tensor) return 0;
+    if (stored->shared_by) blocks = ql_parts_of(blocks, stored->shared_by);
     if (stored->placement != QL_PACKED) return blocks * (int64_t)ql_type_size(stored->type);
     return ql_parts_of(blocks * stored->bits, 8 * format->unit_bytes) * format->unit_bytes;
 }
@@ -54,12 +56,15 @@ static int64_t field_bytes(const ql_format *format, int field, int64_t blocks) {
 static bool rows_share_units(const stored_rows *self) {
     const ql_format *format = &self->format;
     const ql_geometry *geometry = &self->stored.geometry;
+    const int shared_by = format->field[QLOOM_SCALE_SCALE].shared_by;
     if (geometry->rank == 2 && geometry->pack_axis != QL_FLAT)
-        return geometry->pack_axis == 0 && format->record_codes > 1;
-    const ql_field_format *zero = &format->field[QLOOM_ZERO];
-    const bool zeros_share = zero->placement == QL_PACKED && self->grid.grid[0] > 1 &&
-                             self->grid.grid[1] * zero->bits % (8 * format->unit_bytes) != 0;
-    return zeros_share || self->stored.weights.k % format->record_codes != 0;
+        return geometry->pack_axis == 0 && (format->record_codes > 1 || shared_by);
+    bool fields_share = shared_by && self->grid.grid[1] % shared_by != 0;
+    for (int f = QLOOM_SCALE; f <= QLOOM_ZERO; f++)
+        fields_share |= format->field[f].placement == QL_PACKED &&
+                        self->grid.grid[1] * format->field[f].bits % (8 * format->unit_bytes) != 0;
+    return (fields_share && self->grid.grid[0] > 1) ||
+           self->stored.weights.k % format->record_codes != 0;
 }
 
 static qloom_status open_rows(stored_rows *self, const qloom_kernel *kernel,
@@ -103,7 +108,7 @@ static void dequantize(const stored_rows *self, window at, void *out, int64_t ou
     job.call.out = out;
     job.out_stride[0] = out_stride;
     job.call.field[QLOOM_TABLE] = (void *)w->field[QLOOM_TABLE];
-    for (int field = QLOOM_SCALE; field <= QLOOM_ZERO; field++) {
+    for (int field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++) {
         const ql_placement placement = view->field[field].placement;
         if (placement == QL_ABSENT || placement == QL_INLINE) continue;
         job.call.field[field] =
@@ -149,8 +154,11 @@ static int64_t columns_at_once(const stored_rows *self) {
     const int64_t k = self->stored.weights.k;
     if (k <= STACK_FLOATS) return k;
     int64_t blocks = self->grid.grid[1] == 1 ? 1 : self->grid.span[1];
-    if (self->grid.grid[1] > 1 && view->field[QLOOM_ZERO].placement == QL_PACKED)
+    if (self->grid.grid[1] > 1 && (view->field[QLOOM_SCALE].placement == QL_PACKED ||
+                                   view->field[QLOOM_ZERO].placement == QL_PACKED))
         blocks *= 8 * view->unit_bytes;
+    if (view->field[QLOOM_SCALE_SCALE].shared_by)
+        blocks *= view->field[QLOOM_SCALE_SCALE].shared_by;
     int64_t step = blocks;
     while (step % view->record_codes != 0) step += blocks;
     return STACK_FLOATS / step * step;

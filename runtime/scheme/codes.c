@@ -64,19 +64,49 @@ static void integer_zero_range(const ql_compiler *compiler, double *low, double 
 }
 
 static int as_stored(ql_compiler *compiler, qloom_field field, int value) {
-    if (field == QLOOM_SCALE || compiler->scheme->zero != QL_ZERO_INT)
-        return ql_cast(&compiler->graph, value, compiler->format.field[field].type);
+    const qloom_type type = compiler->format.field[field].type;
+    if (type < QLOOM_I8) return ql_cast(&compiler->graph, value, type);
+    if (ql_is_nested(compiler->scheme, field)) {
+        const ql_inner_codes *codes = &compiler->scheme->nested[field];
+        return to_integer(&compiler->graph, value, codes->lowest, codes->highest);
+    }
     double low = 0, high = 0;
     integer_zero_range(compiler, &low, &high);
     return to_integer(&compiler->graph, value, low, high);
 }
 
-int ql_stored(ql_compiler *compiler, qloom_field field) {
-    return as_stored(compiler, field, ql_output_value(compiler, (ql_output)field));
+bool ql_has_parameter(const ql_compiler *compiler, ql_output output) {
+    return compiler->format.field[ql_field_of(output)].placement != QL_ABSENT;
+}
+
+int ql_stored(ql_compiler *compiler, ql_output output) {
+    const int value = ql_output_value(compiler, output);
+    if (!ql_has_parameter(compiler, output)) return value;
+    return as_stored(compiler, ql_field_of(output), value);
+}
+
+int ql_inner_offset(ql_compiler *compiler, ql_output output) {
+    const int offset = output <= QL_OUT_ZERO ? compiler->scheme->nested[output].offset : 0;
+    return offset ? ql_literal(&compiler->graph, offset) : QL_NO_NODE;
+}
+
+/* The float type that sets how large a scale or bias can be, and how finely it is rounded. */
+static qloom_type outer_type(const ql_compiler *compiler, qloom_field field) {
+    if (ql_is_nested(compiler->scheme, field)) field = ql_outer_field(field);
+    return compiler->format.field[field].type;
+}
+
+/* What a nested parameter's outer scale is multiplied by, at most; 1 for any other. */
+static double inner_reach(const ql_compiler *compiler, qloom_field field) {
+    const ql_inner_codes *codes = &compiler->scheme->nested[field];
+    return fmax(1, fmax(-codes->lowest, codes->highest));
 }
 
 double ql_zero_cap(const ql_compiler *compiler) {
     if (compiler->scheme->zero == QL_ZERO_NONE) return 0;
+    if (ql_is_nested(compiler->scheme, QLOOM_ZERO))
+        return ql_round_down(outer_type(compiler, QLOOM_ZERO),
+                             ql_value_cap(compiler) / 2 / inner_reach(compiler, QLOOM_ZERO));
     if (compiler->scheme->zero != QL_ZERO_INT)
         return ql_largest(compiler->format.field[QLOOM_ZERO].type);
     double low = 0, high = 0;
@@ -93,7 +123,7 @@ static double largest_decoded(const ql_compiler *compiler) {
 
 /* Leaves room for storing one parameter, and for the roundings of decoding. */
 double ql_value_cap(const ql_compiler *compiler) {
-    const qloom_type type = compiler->format.field[QLOOM_SCALE].type;
+    const qloom_type type = outer_type(compiler, QLOOM_SCALE);
     const double storing = type == QLOOM_E8M0 ? 0 : ql_epsilon(type);
     const double margin = storing + 4 * ql_epsilon(QLOOM_F32);
     return ql_round_down(QLOOM_F32, largest_decoded(compiler) * (1 - margin));
@@ -115,16 +145,19 @@ static int reach(ql_compiler *compiler) {
 
 int ql_scale_cap(ql_compiler *compiler) {
     ql_graph *graph = &compiler->graph;
-    qloom_type type = compiler->format.field[QLOOM_SCALE].type;
+    qloom_type type = outer_type(compiler, QLOOM_SCALE);
     if (type == QLOOM_F64) type = QLOOM_F32;
-    const int levels = reach(compiler);
+    /* A nested bias has the other half of the room. */
+    const double factor =
+        inner_reach(compiler, QLOOM_SCALE) * (ql_is_nested(compiler->scheme, QLOOM_ZERO) ? 2 : 1);
+    const int levels = ql_binary(graph, QL_OP_MUL, reach(compiler), ql_literal(graph, factor));
     if (!ql_is_constant(graph, levels)) {
         const int cap =
             ql_binary(graph, QL_OP_DIV, ql_literal(graph, ql_value_cap(compiler)), levels);
         return ql_binary(graph, QL_OP_MIN, cap, ql_literal(graph, ql_largest(type)));
     }
-    const bool has_bias = compiler->scheme->zero == QL_ZERO_BIAS;
-    const double limit = has_bias ? ql_value_cap(compiler) : largest_decoded(compiler);
+    const bool rounds_again = compiler->scheme->zero == QL_ZERO_BIAS || factor > 1;
+    const double limit = rounds_again ? ql_value_cap(compiler) : largest_decoded(compiler);
     return ql_literal(graph, ql_round_down(type, limit / fabs(graph->node[levels].value)));
 }
 
@@ -136,7 +169,7 @@ static int code_of_zero(ql_compiler *compiler) {
     if (scheme->element == QL_ELEMENT_SIGN) return ql_constant(graph, QL_VALUE_F32, 1);
     int code = ql_literal(graph, scheme->offset);
     if (scheme->zero == QL_ZERO_INT || scheme->zero == QL_ZERO_FLOAT) {
-        const int zero = ql_stored(compiler, QLOOM_ZERO);
+        const int zero = ql_stored(compiler, QL_OUT_ZERO);
         if (scheme->zero == QL_ZERO_INT && !scheme->zero_is_typed && scheme->offset == 0)
             return zero;
         code = ql_binary(graph, QL_OP_ADD, zero, code);

@@ -11,16 +11,25 @@ static void start(ql_compiler *compiler, const ql_scheme *scheme, const ql_setti
     if (scheme->zero == QL_ZERO_NONE) compiler->output[QL_OUT_ZERO] = zero;
 }
 
-static int stored_field(ql_compiler *compiler, qloom_field field) {
-    if (compiler->format.field[field].placement == QL_ABSENT) return compiler->output[field];
-    return ql_leaf(&compiler->graph, QL_OP_FIELD, ql_field_type(compiler, field), field);
+static int read_field(ql_compiler *compiler, ql_output output) {
+    if (!ql_has_parameter(compiler, output)) return compiler->output[output];
+    const qloom_field field = ql_field_of(output);
+    const int code = ql_leaf(&compiler->graph, QL_OP_FIELD, ql_field_type(compiler, field), field);
+    const int offset = ql_inner_offset(compiler, output);
+    return offset == QL_NO_NODE ? code : ql_binary(&compiler->graph, QL_OP_SUB, code, offset);
+}
+
+static int write_field(ql_compiler *compiler, ql_output output) {
+    const int level = ql_stored(compiler, output), offset = ql_inner_offset(compiler, output);
+    return offset == QL_NO_NODE ? level : ql_binary(&compiler->graph, QL_OP_ADD, level, offset);
 }
 
 static int read_decode(ql_compiler *compiler) {
-    const int level = ql_level(compiler, ql_leaf(&compiler->graph, QL_OP_CODE, QL_VALUE_F32, 0));
-    const int scale = stored_field(compiler, QLOOM_SCALE),
-              zero = stored_field(compiler, QLOOM_ZERO);
-    return ql_decode(compiler, (ql_decoding){level, scale, zero});
+    ql_decoding decoding = {
+        .level = ql_level(compiler, ql_leaf(&compiler->graph, QL_OP_CODE, QL_VALUE_F32, 0))};
+    for (ql_output output = 0; output < QL_OUT_SUM; output++)
+        decoding.parameter[output] = read_field(compiler, output);
+    return ql_decode(compiler, decoding);
 }
 
 static void read_recipe(ql_compiler *compiler) {
@@ -35,9 +44,9 @@ static bool compile(ql_compiler *compiler, ql_program *program) {
     program->decode = read_decode(compiler);
     read_recipe(compiler);
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) program->field[field] = QL_NO_NODE;
-    program->field[QLOOM_SCALE] = ql_stored(compiler, QLOOM_SCALE);
-    if (compiler->scheme->zero != QL_ZERO_NONE)
-        program->field[QLOOM_ZERO] = ql_stored(compiler, QLOOM_ZERO);
+    for (ql_output output = 0; output < QL_OUT_Q; output++)
+        if (ql_has_parameter(compiler, output))
+            program->field[ql_field_of(output)] = write_field(compiler, output);
     program->code = ql_output_value(compiler, QL_OUT_Q);
     program->fake_quant = ql_output_value(compiler, QL_OUT_Y);
     program->input_grad = ql_output_value(compiler, QL_OUT_DX);
@@ -102,6 +111,8 @@ static bool check_formulas(const ql_settings *settings, ql_scheme *scheme) {
         if (!compile(&compiler, &program)) return false;
     }
     scheme->decode_uses_input |= compiler.decode_uses_input;
+    for (int i = 0; i < program.count; i++)
+        scheme->format.weighs |= program.node[i].op == QL_OP_WEIGHT;
     return true;
 }
 
@@ -111,7 +122,9 @@ bool ql_read_formulas(const ql_settings *settings, ql_scheme *scheme) {
         if (ql_has(settings, key) && !ql_unwrap(settings->value[key], "", &inside))
             return ql_bad_value(settings, key, "put all of it in one pair of parentheses");
     scheme->decode_uses_input = scheme->scale_is_input;
-    const bool has_formulas = ql_has(settings, QL_KEY_RECIPE) || ql_has(settings, QL_KEY_DECODE);
+    const bool has_formulas = ql_has(settings, QL_KEY_RECIPE) || ql_has(settings, QL_KEY_DECODE) ||
+                              scheme->search || ql_is_nested(scheme, QLOOM_SCALE) ||
+                              scheme->format.field[QLOOM_SUM].placement != QL_ABSENT;
     if (has_formulas && !check_formulas(settings, scheme)) return false;
 
     /* Text that is cut short here is also over the limit on the whole, and is refused for that. */

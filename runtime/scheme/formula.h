@@ -7,10 +7,13 @@
 #include "scheme/graph.h"
 #include "scheme/settings.h"
 
-/* What a recipe may assign. The first two have the numbers of their fields. */
+/* What a recipe may assign. Those before QL_OUT_Q are fields. */
 typedef enum ql_output {
     QL_OUT_SCALE,
     QL_OUT_ZERO,
+    QL_OUT_SCALE_SCALE,
+    QL_OUT_ZERO_SCALE,
+    QL_OUT_SUM,
     QL_OUT_Q,
     QL_OUT_Y,
     QL_OUT_DX,
@@ -18,6 +21,12 @@ typedef enum ql_output {
     QL_OUT_DMAX,
     QL_OUTPUT_COUNT
 } ql_output;
+
+static inline qloom_field ql_field_of(ql_output output) {
+    return (qloom_field)(output <= QL_OUT_ZERO
+                             ? (int)output
+                             : (int)output - QL_OUT_SCALE_SCALE + QLOOM_SCALE_SCALE);
+}
 
 /* The default recipe's variables and the user's do not see each other. */
 typedef struct ql_variable {
@@ -28,7 +37,8 @@ typedef struct ql_variable {
 
 /* What the names in a decode formula stand for. */
 typedef struct ql_decoding {
-    int level, scale, zero;
+    int level;
+    int parameter[QL_OUT_SUM]; /* QL_NO_NODE if the scheme has none such */
 } ql_decoding;
 
 /* The formula being read. One may interrupt another, to supply a default or to decode. */
@@ -103,6 +113,18 @@ enum { QL_MAX_ARGUMENTS = 3 };
 int ql_call(ql_compiler *compiler, ql_span name, const int *arguments, int count);
 int ql_reduce(ql_compiler *compiler, ql_operator op, int value);
 
+/* Adds a node that has to wait for its f32 operands on a whole block or group. */
+int ql_add_stage(ql_compiler *compiler, ql_operator op, int type, int a, int b);
+
+/* ---- search.c ---- */
+
+int ql_trial(ql_compiler *compiler, int count);
+int ql_sum(ql_compiler *compiler, int term);
+int ql_best(ql_compiler *compiler, int error, int value);
+
+/* Whether a value means anything outside a search; if not, that is a mistake. */
+bool ql_is_settled(ql_compiler *compiler, int value);
+
 /* ---- codes.c: what formulas know of the format ---- */
 
 int ql_level(ql_compiler *compiler, int code);
@@ -113,7 +135,9 @@ int ql_in_range(ql_compiler *compiler, int code);
 bool ql_is_code(const ql_compiler *compiler, int value);
 
 int ql_field_type(const ql_compiler *compiler, qloom_field field); /* a ql_value_type */
-int ql_stored(ql_compiler *compiler, qloom_field field);
+bool ql_has_parameter(const ql_compiler *compiler, ql_output output);
+int ql_stored(ql_compiler *compiler, ql_output output); /* of a nested parameter, the level */
+int ql_inner_offset(ql_compiler *compiler, ql_output output);
 int ql_scale_cap(ql_compiler *compiler);
 double ql_zero_cap(const ql_compiler *compiler);
 double ql_value_cap(const ql_compiler *compiler);

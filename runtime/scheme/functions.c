@@ -17,17 +17,40 @@ static int cast(ql_compiler *compiler, int type, const int *arguments) {
     return ql_cast(&compiler->graph, arguments[0], type < 0 ? compiler->input : (qloom_type)type);
 }
 
+int ql_add_stage(ql_compiler *compiler, ql_operator op, int type, int a, int b) {
+    ql_graph *graph = &compiler->graph;
+    if (graph->node[a].type != QL_VALUE_F32)
+        return ql_mistake(compiler, "a reduction takes an f32; wrap its argument in f32(...)");
+    const int trials =
+        b == QL_NO_NODE ? 0 : ql_common_trials(graph->facts[a].trials, graph->facts[b].trials);
+    const int node = ql_add_node(graph, op, type, trials, a, b, QL_NO_NODE);
+    if (graph->facts[node].stage <= QL_MAX_STAGES) return node;
+    return ql_mistake(compiler, "reductions may depend on each other only %d deep", QL_MAX_STAGES);
+}
+
 int ql_reduce(ql_compiler *compiler, ql_operator op, int value) {
     ql_graph *graph = &compiler->graph;
     if (graph->node[value].scope != QL_SCOPE_ELEMENT || graph->facts[value].uses_gradient)
         return ql_mistake(compiler, "a reduction needs a value that depends on x, and not on g");
-    if (graph->node[value].type != QL_VALUE_F32)
-        return ql_mistake(compiler, "a reduction takes an f32; wrap its argument in f32(...)");
-    if (graph->facts[value].stage == QL_MAX_STAGES)
-        return ql_mistake(compiler, "reductions may depend on each other only %d deep",
-                          QL_MAX_STAGES);
-    const int type = op == QL_OP_TOTAL ? QL_VALUE_F64 : QL_VALUE_F32;
-    return ql_add_node(graph, op, type, 0, value, QL_NO_NODE, QL_NO_NODE);
+    if (!ql_is_settled(compiler, value)) return ql_literal(graph, 0);
+    return ql_add_stage(compiler, op, op == QL_OP_TOTAL ? QL_VALUE_F64 : QL_VALUE_F32, value,
+                        QL_NO_NODE);
+}
+
+static int shared(ql_compiler *compiler, int op, const int *arguments) {
+    ql_graph *graph = &compiler->graph;
+    const int value = arguments[0];
+    if (!ql_is_nested(compiler->scheme, QLOOM_SCALE))
+        return ql_mistake(compiler, "shared() needs a nested scale, as in scale=(bits=8,block=8)");
+    if (!ql_is_settled(compiler, value)) return ql_literal(graph, 0);
+    if (graph->node[value].scope != QL_SCOPE_BLOCK)
+        return ql_mistake(compiler, "shared() takes a value of each block, such as amax");
+    return ql_add_stage(compiler, (ql_operator)op, QL_VALUE_F32, value, QL_NO_NODE);
+}
+
+static int search(ql_compiler *compiler, int op, const int *arguments) {
+    if (op == QL_OP_BEST) return ql_best(compiler, arguments[0], arguments[1]);
+    return op == QL_OP_SUM ? ql_sum(compiler, arguments[0]) : ql_trial(compiler, arguments[0]);
 }
 
 static int reduce(ql_compiler *compiler, int op, const int *arguments) {
@@ -46,17 +69,18 @@ static int nearest(ql_compiler *compiler, const int *arguments) {
 }
 
 static int stored(ql_compiler *compiler, int value) {
-    const bool has_zero = compiler->scheme->zero != QL_ZERO_NONE;
-    if (value == compiler->output[QL_OUT_SCALE]) return ql_stored(compiler, QLOOM_SCALE);
-    if (value == compiler->output[QL_OUT_ZERO])
-        return has_zero ? ql_stored(compiler, QLOOM_ZERO) : value;
+    for (ql_output output = 0; output < QL_OUT_Q; output++)
+        if (value == compiler->output[output]) return ql_stored(compiler, output);
     return ql_mistake(compiler, "write stored(scale), stored(zero) or stored(bias)");
 }
 
 static int decode(ql_compiler *compiler, int level) {
-    const int scale = ql_stored(compiler, QLOOM_SCALE);
-    const int zero = stored(compiler, ql_output_value(compiler, QL_OUT_ZERO));
-    return ql_decode(compiler, (ql_decoding){level, scale, zero});
+    ql_decoding decoding = {.level = level};
+    for (ql_output output = 0; output < QL_OUT_SUM; output++)
+        decoding.parameter[output] = output == QL_OUT_ZERO || ql_has_parameter(compiler, output)
+                                         ? ql_stored(compiler, output)
+                                         : QL_NO_NODE;
+    return ql_decode(compiler, decoding);
 }
 
 enum { CLAMP, FINITE, RANGED, ENCODE, NEAREST, LEVEL, DECODE, STORED };
@@ -110,6 +134,10 @@ static const struct {
     {"max", reduce, QL_OP_GREATEST, 1, true},
     {"ext", reduce, QL_OP_EXTREME, 1, true},
     {"total", reduce, QL_OP_TOTAL, 1, true},
+    {"shared", shared, QL_OP_SHARED, 1, true},
+    {"sum", search, QL_OP_SUM, 1, true},
+    {"trial", search, QL_OP_TRIAL, 1, true},
+    {"best", search, QL_OP_BEST, 2, true},
     {"ranged", special, RANGED, 2, true},
     {"encode", special, ENCODE, 1, true},
     {"nearest", special, NEAREST, 2, true},
@@ -121,7 +149,8 @@ static const struct {
 static int unknown_function(ql_compiler *compiler, ql_span name) {
     if (ql_is(name, "round") || ql_is(name, "rint"))
         return ql_mistake(compiler, "say where ties go: use even(...) or away(...)");
-    if (ql_is(name, "search")) return ql_mistake(compiler, "scale search is not supported");
+    if (ql_is(name, "search"))
+        return ql_mistake(compiler, "use the key search=N, or trial(N) and best(error, value)");
     ql_guess guess = {.word = name};
     for (int i = 0; i < QL_COUNT(functions); i++) ql_offer(&guess, ql_span_of(functions[i].name));
     return ql_unknown(compiler, "function", &guess, "docs/schemes.md lists them all");

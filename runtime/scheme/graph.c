@@ -3,10 +3,6 @@
 
 #include <math.h>
 
-static bool is_reduction(int op) {
-    return op >= QL_OP_LEAST && op <= QL_OP_TOTAL;
-}
-
 static bool same_node(const ql_node *a, const ql_node *b) {
     if (a->op != b->op || a->type != b->type || a->index != b->index) return false;
     if (a->a != b->a || a->b != b->b || a->c != b->c) return false;
@@ -16,7 +12,8 @@ static bool same_node(const ql_node *a, const ql_node *b) {
 
 static ql_scope least_scope(int op) {
     if (op == QL_OP_CONSTANT) return QL_SCOPE_CONSTANT;
-    const bool each = op == QL_OP_ELEMENT || op == QL_OP_GRADIENT || op == QL_OP_CODE;
+    const bool each =
+        op == QL_OP_ELEMENT || op == QL_OP_GRADIENT || op == QL_OP_WEIGHT || op == QL_OP_CODE;
     return each ? QL_SCOPE_ELEMENT : QL_SCOPE_BLOCK;
 }
 
@@ -43,6 +40,48 @@ static bool is_integral(const ql_graph *graph, const ql_node *node) {
     }
 }
 
+static bool differs_by_block(const ql_node *node) {
+    if (node->op == QL_OP_GIVEN || node->op == QL_OP_FIELD)
+        return node->index != QLOOM_SCALE_SCALE && node->index != QLOOM_ZERO_SCALE;
+    return node->op == QL_OP_COUNT || least_scope(node->op) == QL_SCOPE_ELEMENT;
+}
+
+/* The scope and the facts that follow from a node's operands. */
+static ql_facts inherit(const ql_graph *graph, ql_node *node) {
+    ql_facts facts = {.is_integral = is_integral(graph, node),
+                      .is_shared = !differs_by_block(node),
+                      .uses_gradient = node->op == QL_OP_GRADIENT,
+                      .uses_weight = node->op == QL_OP_WEIGHT};
+    node->scope = (uint8_t)least_scope(node->op);
+    const int operands[] = {node->a, node->b, node->c};
+    for (int i = 0; i < 3 && operands[i] != QL_NO_NODE; i++) {
+        const ql_facts *known = &graph->facts[operands[i]];
+        const uint8_t scope = graph->node[operands[i]].scope;
+        if (scope > node->scope) node->scope = scope;
+        if (known->stage > facts.stage) facts.stage = known->stage;
+        if (known->entry > facts.entry) facts.entry = known->entry;
+        facts.trials = (int16_t)ql_common_trials(facts.trials, known->trials);
+        facts.is_shared &= known->is_shared;
+        facts.uses_gradient |= known->uses_gradient;
+        facts.uses_weight |= known->uses_weight;
+    }
+    return facts;
+}
+
+/* Corrects them for an operator that ranges over elements, blocks or trials. */
+static void gather(const ql_graph *graph, ql_node *node, ql_facts *facts) {
+    if (node->op == QL_OP_TRIAL)
+        facts->trials = (int16_t)graph->node[node->a].value;
+    else if (node->op == QL_OP_SUM || node->op == QL_OP_BEST)
+        facts->stage = facts->entry + 1;
+    else
+        facts->entry = ++facts->stage;
+    if (node->op == QL_OP_BEST) facts->trials = 0;
+    facts->is_shared |= node->op == QL_OP_SHARED;
+    facts->uses_weight = false;
+    node->scope = facts->trials ? QL_SCOPE_TRIAL : QL_SCOPE_BLOCK;
+}
+
 static int intern(ql_graph *graph, ql_node node) {
     for (int i = 0; i < graph->count; i++)
         if (same_node(&graph->node[i], &node)) return i;
@@ -51,17 +90,8 @@ static int intern(ql_graph *graph, ql_node node) {
         return 0;
     }
 
-    ql_facts facts = {0, is_integral(graph, &node), node.op == QL_OP_GRADIENT};
-    node.scope = (uint8_t)least_scope(node.op);
-    const int operands[] = {node.a, node.b, node.c};
-    for (int i = 0; i < 3 && operands[i] != QL_NO_NODE; i++) {
-        const ql_facts *known = &graph->facts[operands[i]];
-        const uint8_t scope = graph->node[operands[i]].scope;
-        if (scope > node.scope && !is_reduction(node.op)) node.scope = scope;
-        if (known->stage > facts.stage) facts.stage = known->stage;
-        facts.uses_gradient |= known->uses_gradient;
-    }
-    if (is_reduction(node.op)) facts.stage++;
+    ql_facts facts = inherit(graph, &node);
+    if (node.op >= QL_OP_LEAST) gather(graph, &node, &facts);
     graph->node[graph->count] = node;
     graph->facts[graph->count] = facts;
     return graph->count++;

@@ -12,9 +12,18 @@ enum { QL_MAX_GRAPH_NODES = 2 * QL_MAX_NODES };
 
 typedef struct ql_facts {
     uint8_t stage;    /* how many reductions, one after another, it waits for */
+    uint8_t entry;    /* the same inside a search, whose own sums follow each other in one stage */
+    int16_t trials;   /* N of the trial(N) that it depends on, 0, or QL_MIXED_TRIALS */
     bool is_integral; /* unless it is not finite */
-    bool uses_gradient;
+    bool is_shared;   /* the same for all the blocks that share outer scales */
+    bool uses_gradient, uses_weight;
 } ql_facts;
+
+enum { QL_MIXED_TRIALS = -1 };
+
+static inline int ql_common_trials(int a, int b) {
+    return a == 0 || a == b ? b : b == 0 ? a : QL_MIXED_TRIALS;
+}
 
 /* Once `is_full` is set, the nodes handed out are valid but wrong. */
 typedef struct ql_graph {

@@ -19,6 +19,7 @@ typedef enum builtin {
     HIGHEST,
     X,
     G,
+    W,
     N,
     MIN,
     MAX,
@@ -27,13 +28,44 @@ typedef enum builtin {
     SCALE_CAP,
     ZERO_CAP,
     VALUE_CAP,
+    SCALE_LOWEST,
+    SCALE_HIGHEST,
+    ZERO_LOWEST,
+    ZERO_HIGHEST,
+    SEARCH,
     IN_RANGE
 } builtin;
 
-static const char *const builtin_names[] = {
-    "bits",  "lo",    "hi",     "offset",    "block",    "inf",       "nan",      "true",
-    "false", "level", "lowest", "highest",   "x",        "g",         "n",        "min",
-    "max",   "amax",  "ext",    "scale_cap", "zero_cap", "value_cap", "in_range", NULL};
+static const char *const builtin_names[] = {"bits",
+                                            "lo",
+                                            "hi",
+                                            "offset",
+                                            "block",
+                                            "inf",
+                                            "nan",
+                                            "true",
+                                            "false",
+                                            "level",
+                                            "lowest",
+                                            "highest",
+                                            "x",
+                                            "g",
+                                            "w",
+                                            "n",
+                                            "min",
+                                            "max",
+                                            "amax",
+                                            "ext",
+                                            "scale_cap",
+                                            "zero_cap",
+                                            "value_cap",
+                                            "scale_lowest",
+                                            "scale_highest",
+                                            "zero_lowest",
+                                            "zero_highest",
+                                            "search",
+                                            "in_range",
+                                            NULL};
 
 bool ql_is_reserved(ql_span name) {
     return ql_find_word(name, builtin_names) >= 0 || ql_find_output(name) >= 0;
@@ -83,6 +115,12 @@ static int builtin_value(ql_compiler *compiler, builtin which) {
     case HIGHEST: return ql_highest(compiler);
     case X: return ql_leaf(graph, QL_OP_ELEMENT, QL_VALUE_F32, 0);
     case G: return ql_leaf(graph, QL_OP_GRADIENT, QL_VALUE_F32, 0);
+    case W: return ql_leaf(graph, QL_OP_WEIGHT, QL_VALUE_F32, 0);
+    case SCALE_LOWEST: return ql_literal(graph, scheme->nested[QLOOM_SCALE].lowest);
+    case SCALE_HIGHEST: return ql_literal(graph, scheme->nested[QLOOM_SCALE].highest);
+    case ZERO_LOWEST: return ql_literal(graph, scheme->nested[QLOOM_ZERO].lowest);
+    case ZERO_HIGHEST: return ql_literal(graph, scheme->nested[QLOOM_ZERO].highest);
+    case SEARCH: return ql_literal(graph, scheme->search);
     case N: return ql_leaf(graph, QL_OP_COUNT, QL_VALUE_F64, 0);
     case SCALE_CAP: return ql_scale_cap(compiler);
     case ZERO_CAP: return ql_literal(graph, ql_zero_cap(compiler));
@@ -112,8 +150,8 @@ static int decoding_value(ql_compiler *compiler, ql_span name) {
     const ql_decoding *decoding = compiler->source.decoding;
     const int which = ql_find_word(name, builtin_names), output = ql_find_output(name);
     if (which == LEVEL) return decoding->level;
-    if (output == QL_OUT_SCALE) return decoding->scale;
-    if (output == QL_OUT_ZERO) return decoding->zero;
+    if (output >= 0 && output < QL_OUT_SUM && decoding->parameter[output] != QL_NO_NODE)
+        return decoding->parameter[output];
     if (which >= 0 && which < (compiler->format.table_size > 0 ? LOWEST : X))
         return builtin_value(compiler, (builtin)which);
     return ql_mistake(compiler,

@@ -8,7 +8,12 @@
 typedef enum ql_value_type { QL_VALUE_F32, QL_VALUE_F64, QL_VALUE_BOOL } ql_value_type;
 
 /* How often a value changes. A node's scope is the finest of its operands', except as noted. */
-typedef enum ql_scope { QL_SCOPE_CONSTANT, QL_SCOPE_BLOCK, QL_SCOPE_ELEMENT } ql_scope;
+typedef enum ql_scope {
+    QL_SCOPE_CONSTANT,
+    QL_SCOPE_BLOCK,
+    QL_SCOPE_TRIAL,
+    QL_SCOPE_ELEMENT
+} ql_scope;
 
 /* X(NAME, name, operands). Operands are a, b, c; those of arithmetic have the node's own type, and
  * each operation rounds once. Codes are numbers like any other, of type f32. */
@@ -16,6 +21,7 @@ typedef enum ql_scope { QL_SCOPE_CONSTANT, QL_SCOPE_BLOCK, QL_SCOPE_ELEMENT } ql
     X(CONSTANT, constant, 0) /* `value`, exact in the node's type */                               \
     X(ELEMENT, element, 0)   /* the input element; f32, element scope */                           \
     X(GRADIENT, gradient, 0) /* its incoming gradient; likewise */                                 \
+    X(WEIGHT, weight, 0)     /* its importance, or 1; likewise, but only under SUM */              \
     X(CODE, code, 0)         /* decoding only: the stored code; likewise */                        \
     X(FIELD, field, 0)       /* decoding only: stored field `index` as a number; block scope */    \
     X(COUNT, count, 0)       /* the elements in this block; f64, block scope */                    \
@@ -71,7 +77,17 @@ typedef enum ql_scope { QL_SCOPE_CONSTANT, QL_SCOPE_BLOCK, QL_SCOPE_ELEMENT } ql
     X(GREATEST, greatest, 1) /* from -Inf */                                                       \
     X(EXTREME, extreme, 1)   /* the first of the largest magnitude, from +0 */                     \
     /* The exact sum of even(a), each within +-2^30 and NaN as 0, rounded once to f64. */          \
-    X(TOTAL, total, 1)
+    X(TOTAL, total, 1)                                                                             \
+    /* The a of largest magnitude among the blocks that share outer scales, from +0. It skips NaN, \
+     * and of two that differ only in sign takes the positive. Block scope, as `a` is. */          \
+    X(SHARED, shared, 1)                                                                           \
+    /* In order, from +0, over a whole block: a short one is padded with elements and weights of   \
+     * 0. Trial scope if `a` depends on a TRIAL, else block scope. */                              \
+    X(SUM, sum, 1)                                                                                 \
+    /* b at the first of `index` trials with the least a; NaN if no a is below Inf. Block scope.   \
+     */                                                                                            \
+    X(BEST, best, 2)                                                                               \
+    X(TRIAL, trial, 1) /* 0, 1, ... below the constant a; trial scope, and only under BEST */
 
 typedef enum ql_operator {
 #define QL_ENUMERATE(NAME, name, operands) QL_OP_##NAME,
@@ -89,7 +105,7 @@ typedef struct ql_node {
 enum { QL_MAX_NODES = 512, QL_NO_NODE = -1 };
 
 /* Reductions may read the results of others, this many deep. */
-enum { QL_MAX_STAGES = 3 };
+enum { QL_MAX_STAGES = 4 };
 
 /* Equal nodes are shared, constants are folded, and every node is reachable from a root. */
 typedef struct ql_program {

@@ -22,7 +22,7 @@ typedef enum ql_store {
 typedef enum ql_zero { QL_ZERO_NONE, QL_ZERO_INT, QL_ZERO_FLOAT, QL_ZERO_BIAS } ql_zero;
 
 enum { QL_MAX_LEVELS = 256, QL_MAX_SLICES = 16, QL_MAX_DIGITS = 4, QL_MAX_RECORD_CODES = 256 };
-enum { QL_CODES = -1 };
+enum { QL_CODES = -1, QL_CODE_SUMS = -2 };
 
 /* The codes of a ternary byte, in order, are the leading digits of a five-digit number t; the byte
  * is ceil(256 t / 243). Digit n of any byte is 3 * (byte * 3^n mod 256) / 256, rounded down. */
@@ -32,11 +32,21 @@ enum { QL_TERNARY_DIGITS = 5 };
  * written in the mixed radix `radix` (most significant first), has them at bit address
  * base + sum(digit * stride). No two slices overlap, and bits that none names are zero. */
 typedef struct ql_slice {
-    int target; /* QL_CODES or a qloom_field */
+    int target; /* QL_CODES, QL_CODE_SUMS or a qloom_field */
     int first, from, width, base;
     int digits;
     int radix[QL_MAX_DIGITS], stride[QL_MAX_DIGITS];
 } ql_slice;
+
+static inline const char *ql_target_name(int target) {
+    if (target >= 0) return ql_field_name((qloom_field)target);
+    return target == QL_CODES ? "codes" : "code_sums";
+}
+
+/* The levels of a nested scale or bias: level = code - offset. All 0 if it is not nested. */
+typedef struct ql_inner_codes {
+    int lowest, highest, offset;
+} ql_inner_codes;
 
 typedef struct ql_scheme {
     ql_format format; /* as for f32 tensors; ql_bind gives it for another type */
@@ -52,8 +62,11 @@ typedef struct ql_scheme {
     ql_zero zero;
     bool zero_is_typed;  /* zero=int(TYPE), which is not confined to [lo, hi] */
     bool scale_is_input; /* scale=input */
+    ql_inner_codes nested[QLOOM_ZERO + 1];
+    int search; /* the default recipe's trials, or 0 */
 
     ql_store store;
+    int summed_codes; /* a record has the sum of each run of this many codes; or 0 */
     int slice_count;
     ql_slice slices[QL_MAX_SLICES];
 
@@ -71,6 +84,15 @@ static inline const ql_scheme *ql_scheme_of(const qloom_scheme *scheme) {
 
 static inline bool ql_has_slices(const ql_scheme *scheme) {
     return scheme->slice_count > 0;
+}
+
+static inline bool ql_is_nested(const ql_scheme *scheme, qloom_field field) {
+    return field <= QLOOM_ZERO && scheme->nested[field].highest > 0;
+}
+
+/* The field that scales a nested one. */
+static inline qloom_field ql_outer_field(qloom_field field) {
+    return field == QLOOM_SCALE ? QLOOM_SCALE_SCALE : QLOOM_ZERO_SCALE;
 }
 
 /* The format when the call's floats are of `type`: resolves scale=input. */

@@ -21,6 +21,8 @@ typedef enum ql_key {
     QL_KEY_ZERO,
     QL_KEY_ZERO_OFFSET,
     QL_KEY_ZERO_ORDER,
+    QL_KEY_SUM,
+    QL_KEY_SEARCH,
     QL_KEY_INPUT,
     QL_KEY_TAIL,
     QL_KEY_EMPTY,
@@ -103,6 +105,8 @@ bool ql_read_parameters(const ql_settings *settings, ql_scheme *scheme);
 bool ql_read_element(const ql_settings *settings, ql_scheme *scheme);
 bool ql_read_blocking(const ql_settings *settings, ql_scheme *scheme);
 bool ql_read_store(const ql_settings *settings, ql_scheme *scheme);
+bool ql_check_nested(const ql_settings *settings, const ql_scheme *scheme);
+bool ql_read_search(const ql_settings *settings, ql_scheme *scheme);
 bool ql_read_formulas(const ql_settings *settings, ql_scheme *scheme);
 
 void ql_print_element(ql_writer *out, const ql_scheme *scheme);
@@ -110,6 +114,16 @@ void ql_print_block(ql_writer *out, const ql_format *format);
 void ql_print_shape_rules(ql_writer *out, const ql_format *format);
 void ql_print_store(ql_writer *out, const ql_scheme *scheme);
 void ql_print_parameters(ql_writer *out, const ql_scheme *scheme);
+
+static inline ql_field_format ql_array_of(qloom_type type) {
+    return (ql_field_format){
+        .placement = QL_ARRAY, .type = type, .bits = 8 * (int)ql_type_size(type)};
+}
+
+/* ---- nested.c: the inside of scale=(...) and zero=bias(...) ---- */
+
+bool ql_read_nested(const ql_settings *settings, ql_key key, ql_span inside, ql_scheme *scheme);
+void ql_print_nested(ql_writer *out, const ql_scheme *scheme, qloom_field field);
 
 /* ---- slices.c: the inside of store=(...) ---- */
 

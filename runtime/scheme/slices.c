@@ -5,9 +5,10 @@
 
 enum { MAX_RECORD_BYTES = 2048, MAX_RECORD_BITS = 8 * MAX_RECORD_BYTES, MAX_WIDTH = 64 };
 
-enum { BYTES, UNIT, BASE, CODES, SCALE, ZERO, BIAS, PART_COUNT };
-static const char *const part_names[] = {"bytes", "unit", "base", "codes",
-                                         "scale", "zero", "bias", NULL};
+enum { BYTES, UNIT, BASE, CODES, SCALE, ZERO, SCALE_SCALE, ZERO_SCALE, SUM, CODE_SUMS, PART_COUNT };
+static const char *const part_names[] = {"bytes", "unit",      "base",        "codes",
+                                         "scale", "zero",      "scale_scale", "zero_scale",
+                                         "sum",   "code_sums", NULL};
 
 typedef struct layout {
     ql_scheme *scheme;
@@ -86,6 +87,13 @@ static bool holds_digits(const layout *record, int target) {
     return target == QL_CODES && record->scheme->store == QL_STORE_TERNARY;
 }
 
+/* Only codes, a nested parameter's among them, may be cut up. */
+static bool is_whole_bytes(const layout *record, int target) {
+    if (target < 0) return target != QL_CODES;
+    return !ql_is_nested(record->scheme, (qloom_field)target) ||
+           record->scheme->format.field[target].type == QLOOM_E4M3;
+}
+
 static bool claim_digit(layout *record, ql_span piece, const ql_slice *slice, int start) {
     if (start % 8 != 0 || slice->width != 8)
         return refuse(record, piece, "with base=3 a code names a whole byte, as in 8@0(5:0,32:8)");
@@ -105,7 +113,7 @@ static bool claim_bits(layout *record, ql_span piece, const ql_slice *slice) {
             if (!claim_digit(record, piece, slice, start)) return false;
             continue;
         }
-        if (slice->target != QL_CODES && (start % 8 != 0 || slice->from > 0))
+        if (is_whole_bytes(record, slice->target) && (start % 8 != 0 || slice->from > 0))
             return refuse(record, piece, "a scale or zero is one piece, which starts on a byte");
         for (int bit = start; bit < start + slice->width; bit++) {
             if (record->used[bit / 8] >> bit % 8 & 1)
@@ -139,7 +147,7 @@ static bool read_run(layout *record, ql_span run, int target, int width, int *co
         return refuse(record, run, "a record holds at most %d values", QL_MAX_RECORD_CODES);
     if (from == width) return true;
     return refuse(record, run, "it places %d bits, but each %s has %d; change it, or use store=u8",
-                  from, target == QL_CODES ? "code" : qloom_field_name((qloom_field)target), width);
+                  from, target == QL_CODES ? "code" : ql_target_name(target), width);
 }
 
 static bool read_runs(layout *record, ql_span runs, int target, int width, int *count) {
@@ -151,10 +159,15 @@ static bool read_runs(layout *record, ql_span runs, int target, int width, int *
 static const char *obstacle_to_inline(const ql_scheme *scheme, qloom_field field) {
     const ql_format *format = &scheme->format;
     if (format->field[field].placement == QL_ABSENT)
-        return "the scheme has no zero point or bias to place; set zero=, or leave this out";
-    if (scheme->scale_is_input && (field == QLOOM_SCALE || scheme->zero != QL_ZERO_INT))
+        return field == QLOOM_ZERO
+                   ? "the scheme has no zero point or bias to place; set zero=, or leave this out"
+               : field == QLOOM_SUM ? "the scheme has no sum to place; set sum=, or leave this out"
+                                    : "only a nested scale or bias has an outer scale to place";
+    if (format->field[field].per_tensor) return "a scale for the whole tensor cannot be inline";
+    if (scheme->scale_is_input &&
+        (field == QLOOM_SCALE || (field == QLOOM_ZERO && scheme->zero != QL_ZERO_INT)))
         return "the width of scale=input varies; name the scale's type";
-    if (format->field[field].bits % 8 != 0)
+    if (format->field[field].bits % 8 != 0 && !ql_is_nested(scheme, field))
         return "an inline zero point takes whole bytes; name its type, as in zero=int(u8)";
     if (format->blocking != QL_BLOCK_RUN || format->record_codes % format->block != 0)
         return "inline parameters need block=N, with N dividing the codes of a record; for other "
@@ -172,11 +185,27 @@ static bool read_field(layout *record, ql_span runs, qloom_field field) {
     int count = 0;
     if (!read_runs(record, runs, field, format->field[field].bits, &count)) return false;
     format->field[field].placement = QL_INLINE;
-    if (count == format->record_codes / format->block) return true;
+    const int shared_by = format->field[field].shared_by;
+    const int needed = format->record_codes / format->block / (shared_by ? shared_by : 1);
+    if (count == needed) return true;
     return refuse(record, runs,
                   "with block=%d a record needs %d of these, not %d; change it, or use "
                   "store=u8",
-                  format->block, format->record_codes / format->block, count);
+                  format->block, needed, count);
+}
+
+static bool read_code_sums(layout *record, ql_span runs) {
+    enum { SUM_BITS = 16, SHORTEST_RUN = 4, LONGEST_RUN = 128 };
+    ql_scheme *scheme = record->scheme;
+    int count = 0;
+    if (!runs.at) return true;
+    if (!read_runs(record, runs, QL_CODE_SUMS, SUM_BITS, &count)) return false;
+    const int run = scheme->summed_codes = scheme->format.record_codes / count;
+    if (scheme->format.bits == 8 && run * count == scheme->format.record_codes &&
+        run >= SHORTEST_RUN && run <= LONGEST_RUN && (run & (run - 1)) == 0)
+        return true;
+    return refuse(record, runs, "sums need bits=8, and runs of a power of two codes from %d to %d",
+                  SHORTEST_RUN, LONGEST_RUN);
 }
 
 static bool read_size(layout *record) {
@@ -213,12 +242,13 @@ static bool split_parts(layout *record, ql_span text) {
         if (ql_is_blank(whole)) continue;
         ql_span value = whole;
         const ql_span name = ql_split(&value, '=');
-        if (ql_is(name, "sum")) return refuse(record, whole, "sum fields are not supported");
-        int part = ql_find_word(name, part_names);
+        const int part = ql_is(name, "bias")         ? ZERO
+                         : ql_is(name, "bias_scale") ? ZERO_SCALE
+                                                     : ql_find_word(name, part_names);
         if (part < 0 || ql_is_blank(value))
             return refuse(record, whole,
-                          "expected bytes=, unit=, base=, codes=, scale=, zero= or bias=");
-        if (part == BIAS) part = ZERO;
+                          "expected bytes=, unit=, base=, codes=, code_sums=, or a field such as "
+                          "scale=, zero= or bias=");
         if (record->part[part].at) return refuse(record, whole, "it is given twice");
         ql_skip_blanks(&value);
         record->part[part] = value;
@@ -234,7 +264,11 @@ bool ql_read_slices(ql_span text, ql_scheme *scheme, qloom_error *error) {
     format->whole_records = true;
     return split_parts(&record, text) && read_size(&record) && read_codes(&record) &&
            read_field(&record, record.part[SCALE], QLOOM_SCALE) &&
-           read_field(&record, record.part[ZERO], QLOOM_ZERO);
+           read_field(&record, record.part[ZERO], QLOOM_ZERO) &&
+           read_field(&record, record.part[SCALE_SCALE], QLOOM_SCALE_SCALE) &&
+           read_field(&record, record.part[ZERO_SCALE], QLOOM_ZERO_SCALE) &&
+           read_field(&record, record.part[SUM], QLOOM_SUM) &&
+           read_code_sums(&record, record.part[CODE_SUMS]);
 }
 
 static void print_piece(ql_writer *out, const ql_slice *slice) {
@@ -253,10 +287,8 @@ void ql_print_slices(ql_writer *out, const ql_scheme *scheme) {
         const ql_slice *slice = &scheme->slices[i];
         if (slice->from > 0 || slice->first > 0)
             ql_print(out, slice->from > 0 ? "+" : "|");
-        else if (slice->target == QL_CODES)
-            ql_print(out, ";codes=");
         else
-            ql_print(out, ";%s=", qloom_field_name((qloom_field)slice->target));
+            ql_print(out, ";%s=", ql_target_name(slice->target));
         print_piece(out, slice);
     }
 }

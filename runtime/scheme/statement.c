@@ -1,9 +1,11 @@
 /* Statements, and the variables and outputs that they assign. */
 #include "scheme/formula.h"
 
-const char *const ql_output_names[] = {"scale", "zero", "q", "y", "dx", "dmin", "dmax", NULL};
+const char *const ql_output_names[] = {"scale", "zero", "scale_scale", "zero_scale", "sum", "q",
+                                       "y",     "dx",   "dmin",        "dmax",       NULL};
 
 int ql_find_output(ql_span name) {
+    if (ql_is(name, "bias_scale")) return QL_OUT_ZERO_SCALE;
     return ql_is(name, "bias") ? QL_OUT_ZERO : ql_find_word(name, ql_output_names);
 }
 
@@ -68,14 +70,26 @@ static void assign_variable(ql_compiler *compiler, ql_span name, int value) {
     label(compiler, value, name);
 }
 
+static int no_such(ql_compiler *compiler, ql_output output) {
+    return ql_mistake(compiler, "the scheme has no %s; that comes with %s", ql_output_names[output],
+                      output == QL_OUT_SUM           ? "sum=TYPE"
+                      : output == QL_OUT_SCALE_SCALE ? "scale=(...)"
+                                                     : "zero=bias(...)");
+}
+
 /* The caller may give a parameter in the formula's place. */
-static int as_parameter(ql_compiler *compiler, qloom_field field, int value) {
+static int as_parameter(ql_compiler *compiler, ql_output output, int value) {
     ql_graph *graph = &compiler->graph;
+    const qloom_field field = ql_field_of(output);
     if (graph->node[value].scope == QL_SCOPE_ELEMENT)
         return ql_mistake(compiler,
                           "a block has one %s, so it cannot depend on x or g, except "
                           "through a statistic such as amax or max(x)",
-                          ql_output_names[field]);
+                          ql_output_names[output]);
+    if (ql_is_shared(&compiler->format.field[field]) && !graph->facts[value].is_shared)
+        return ql_mistake(compiler, "several blocks have one %s; take it from shared(...)",
+                          ql_output_names[output]);
+    if (output == QL_OUT_SUM) return value;
     const bool is_wide = graph->node[value].type == QL_VALUE_F64;
     const int type = is_wide ? QL_VALUE_F64 : ql_field_type(compiler, field);
     return ql_if_given(graph, field, ql_leaf(graph, QL_OP_GIVEN, type, field), value);
@@ -92,6 +106,8 @@ static int as_code(ql_compiler *compiler, int value) {
 static int as_output(ql_compiler *compiler, ql_output output, int value) {
     if (output == QL_OUT_ZERO && compiler->scheme->zero == QL_ZERO_NONE)
         return ql_mistake(compiler, "the scheme has zero=none; use zero=int, float or bias");
+    if (output < QL_OUT_Q && !ql_has_parameter(compiler, output)) return no_such(compiler, output);
+    if (!ql_is_settled(compiler, value)) return ql_literal(&compiler->graph, 0);
     if (compiler->output[output] != QL_NO_NODE)
         return ql_mistake(compiler,
                           "%s has a value already; assign it once, before any use "
@@ -99,7 +115,7 @@ static int as_output(ql_compiler *compiler, ql_output output, int value) {
                           ql_output_names[output]);
     if (output < QL_OUT_DX && compiler->graph.facts[value].uses_gradient)
         return ql_mistake(compiler, "only dx, dmin and dmax may depend on g");
-    if (output <= QL_OUT_ZERO) return as_parameter(compiler, (qloom_field)output, value);
+    if (output < QL_OUT_Q) return as_parameter(compiler, output, value);
     if (output == QL_OUT_Q) return as_code(compiler, value);
     return ql_convert(&compiler->graph, value, QL_VALUE_F32);
 }
@@ -144,8 +160,9 @@ static void read_default(ql_compiler *compiler, ql_span name) {
 }
 
 int ql_output_value(ql_compiler *compiler, ql_output output) {
-    if (compiler->output[output] == QL_NO_NODE)
-        read_default(compiler, ql_span_of(ql_output_names[output]));
+    if (compiler->output[output] != QL_NO_NODE) return compiler->output[output];
+    if (output < QL_OUT_Q && !ql_has_parameter(compiler, output)) return no_such(compiler, output);
+    read_default(compiler, ql_span_of(ql_output_names[output]));
     return compiler->output[output];
 }
 

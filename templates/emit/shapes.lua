@@ -22,6 +22,12 @@ end
 
 local shapes = {
     ql_derivation = { parameters = "UNUSED ql_blocks *blocks, size_t count", given, book },
+    ql_search = {
+        parameters = "ql_blocks *blocks, size_t block, UNUSED const float *elements, UNUSED const float *weights",
+        given, book,
+    },
+    ql_transposer = { parameters = "const char *const *starts, float *columns" },
+    ql_collector = { parameters = "const char *start, ptrdiff_t stride, float *columns" },
     ql_widener = { parameters = "const char *in, char *out, size_t count" },
     ql_codelet = copies("UNUSED ql_blocks *blocks, const ql_tile *tile", "tile",
         { "const char *const", "in_rows=in grad_rows=grad" }, { "char *const", "out_rows=out" },

@@ -7,7 +7,7 @@ local sources = require "emit.sources"
 
 local DRIVER = list.map({
     "fail", "geometry", "sizes", "accept", "loops", "slabs", "codebook", "fields", "flat", "packed", "reduce", "edges", "sweep",
-    "passes", "driver", "standalone",
+    "groups", "search", "passes", "driver", "standalone",
 }, function(name) return "driver/" .. name .. ".c" end)
 
 local RUN = "qloom_status %s(qloom_type type, const qloom_call *call,\n%sconst qloom_parallel *parallel, qloom_error *error)"

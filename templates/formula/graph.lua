@@ -7,19 +7,21 @@ local graph = {}
 ---@field id integer
 ---@field op string
 ---@field type "f32"|"f64"|"bool"
----@field scope "constant"|"block"|"element"
+---@field scope "constant"|"block"|"trial"|"element"
 ---@field value number
 ---@field index string a field or a type
 ---@field name? string
 
 -- As in runtime/driver/codelet.h. The last two stat slots are the gradient sums'.
-local STAT_SLOTS, COEF_SLOTS = 10, 12
+local STAT_SLOTS, COEF_SLOTS = 12, 12
 graph.GRADIENT_SLOT = STAT_SLOTS - 2
 
 --- qloom_field, by name.
-graph.field_number = { scale = 0, zero = 1, min = 2, max = 3 }
+graph.field_number = { scale = 0, zero = 1, min = 2, max = 3, scale_scale = 6, zero_scale = 7, sum = 8 }
 
-local statistics = { least = 1, greatest = 1, extreme = 1, total = 2, count = 2 } -- and their slots
+--- The operators that are statistics, and the slots that each takes.
+local statistics = { least = 1, greatest = 1, extreme = 1, total = 2, count = 2, shared = 1, sum = 1, best = 1 }
+graph.searches = { sum = true, best = true }
 
 --- The nodes under the roots, operands first. `operands` says where to go on from a node.
 ---@param roots Node[]
@@ -52,6 +54,7 @@ end
 ---@class Slots
 ---@field nodes Node[]
 ---@field slot table<Node, integer>
+---@field array? string the member of ql_blocks that holds them, if not `coef`
 
 --- The per-block values that the roots' per-element arithmetic reads.
 ---@param roots Node[]
@@ -64,17 +67,50 @@ function graph.coefficients(roots)
     return { nodes = nodes, slot = assign_slots(nodes, size_of, COEF_SLOTS, "values") }
 end
 
+--- The stage that finds each statistic, from 0. Sums and bests follow each other in one stage.
+local function stages_of(roots)
+    local stage, outside, inside = {}, {}, {} -- the last two: the stages that a node waits for
+    for _, node in ipairs(graph.under(roots)) do
+        outside[node], inside[node] = 0, 0
+        for _, operand in ipairs(node) do
+            outside[node], inside[node] = math.max(outside[node], outside[operand]), math.max(inside[node], inside[operand])
+        end
+        if graph.searches[node.op] then
+            stage[node], outside[node] = inside[node], inside[node] + 1
+        elseif statistics[node.op] then
+            stage[node] = outside[node]
+            if node.op ~= "count" then outside[node], inside[node] = stage[node] + 1, stage[node] + 1 end
+        end
+    end
+    return stage
+end
+
+--- The statistics that need a slot. Sums and bests do if they are read outside a search, and bests
+--- also if a later search reads them.
+local function kept_statistics(roots, stage)
+    local kept = {}
+    local function keep(readers, own_stage)
+        local function is_boundary(node)
+            return stage[node] and not (own_stage and (node.op == "sum" or node.op == "best" and stage[node] == own_stage))
+        end
+        for _, node in ipairs(graph.under(readers, function(node) return is_boundary(node) and {} or node end)) do
+            if is_boundary(node) and not kept[node] then
+                kept[node] = true
+                keep(node, graph.searches[node.op] and stage[node])
+            end
+        end
+    end
+    keep(roots)
+    return kept
+end
+
 --- The statistics under the roots, each with the stage that gathers it, from 0.
 ---@param roots Node[]
 ---@return Slots|{stage: table<Node, integer>}
 function graph.statistics(roots)
-    local nodes, stage, stages_before = {}, {}, {}
-    for _, node in ipairs(graph.under(roots)) do
-        local before = 0
-        for _, operand in ipairs(node) do before = math.max(before, stages_before[operand]) end
-        if statistics[node.op] then nodes[#nodes + 1], stage[node] = node, before end
-        stages_before[node] = statistics[node.op] and node.op ~= "count" and before + 1 or before
-    end
+    local stage = stages_of(roots)
+    local kept = kept_statistics(roots, stage)
+    local nodes = list.filter(graph.under(roots), function(node) return kept[node] end)
     local function size_of(node) return statistics[node.op] end
     return { nodes = nodes, stage = stage, slot = assign_slots(nodes, size_of, graph.GRADIENT_SLOT, "statistics") }
 end

@@ -28,8 +28,8 @@ end
 ---@param value_row fun(target: string, index: integer): string
 function across.write(r, lanes, unit_row, value_row)
     local planes, parts = {}, record.by_byte(r)
-    for _, target in ipairs(r.targets) do
-        planes[target.name] = rows_of_planes(function(index) return value_row(target.name, index) end, target.size, lanes)
+    for name, target in pairs(r.target) do
+        planes[name] = rows_of_planes(function(index) return value_row(name, index) end, target.size, lanes)
     end
     for row = 0, r.bytes // r.unit - 1 do
         store_planes(unit_row(row), list.of(r.unit, function(byte)
@@ -45,7 +45,7 @@ end
 ---@param r Record
 ---@param lanes integer
 ---@param unit_row fun(row: integer): string
----@param value_row fun(target: string, index: integer): string
+---@param value_row fun(target: string, index: integer, copy: integer): string
 function across.read(r, lanes, unit_row, value_row)
     local units = rows_of_planes(unit_row, r.unit, lanes)
     for _, byte in ipairs(list.keys(r.digits)) do
@@ -56,13 +56,14 @@ function across.read(r, lanes, unit_row, value_row)
     for _, target in ipairs(list.filter(r.targets, function(target) return target.slot or not next(r.digits) end)) do
         local parts = record.by_value(r, target)
         for index = 0, target.count - 1 do
-            store_planes(value_row(target.name, index), list.of(target.size, function(plane)
+            local planes = list.of(target.size, function(plane)
                 local own = list.filter(parts[index], function(part) return part.plane == plane end)
                 local bits = bytes.union(types.vector("u8", lanes), list.map(own, function(part)
                     return bytes.move(units(part.byte // r.unit, part.byte % r.unit), part.at, part.width, part.from)
                 end))
                 return plane == target.size - 1 and bytes.extend_sign(bits, target) or bits
-            end))
+            end)
+            for copy = 0, target.blocks - 1 do store_planes(value_row(target.name, index, copy), planes) end
         end
     end
 end

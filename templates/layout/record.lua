@@ -27,6 +27,7 @@ local record = {}
 ---@field size integer of a value, in bytes
 ---@field bits integer
 ---@field signed boolean
+---@field blocks integer that share a value
 ---@field slot? string where a field's values are
 
 ---@class Record
@@ -36,7 +37,7 @@ local record = {}
 ---@field pieces Piece[]
 ---@field digits table<integer, integer[]> in base 3, the codes in each byte; those have no pieces
 ---@field targets Target[] the codes come first
----@field target table<string, Target>
+---@field target table<string, Target> also `code_sums`, which is only ever written
 
 local function slice_pieces(slice, pieces)
     local count = 1
@@ -64,14 +65,16 @@ local function targets_of(format, codes)
     local function target(name, type, bits, count, slot)
         local size = storage.size(type)
         return { name = name, count = count, size = size, bits = bits > 0 and bits or 8 * size,
-            signed = type:sub(1, 1) == "i", slot = slot }
+            signed = type:sub(1, 1) == "i", slot = slot, blocks = 1 }
     end
     local targets = { target("codes", format.code_type, format.bits, codes) }
     for _, name in ipairs(list.keys(format.field)) do
         local field = format.field[name]
         if field.placement == "inline" then
             local slot = ("field[%d]"):format(graph.field_number[name])
-            targets[#targets + 1] = target(name, field.type, field.bits, codes // format.block, slot)
+            local blocks = math.max(1, field.shared_by)
+            targets[#targets + 1] = target(name, field.type, field.bits, codes // format.block // blocks, slot)
+            targets[#targets].blocks = blocks
         end
     end
     return targets
@@ -91,7 +94,8 @@ end
 function record.signature(scheme, format)
     local words = { format.record_bytes, format.unit_bytes, scheme.store }
     for _, target in ipairs(targets_of(format, format.record_codes)) do
-        words[#words + 1] = ("%s %d %d %d %s"):format(target.name, target.count, target.size, target.bits, target.signed)
+        words[#words + 1] = ("%s %d %d %d %d %s")
+            :format(target.name, target.count, target.blocks, target.size, target.bits, target.signed)
     end
     for _, s in ipairs(slices_of(scheme, format)) do
         words[#words + 1] = ("%s %d %d %d %d %s %s"):format(s.target, s.first, s.from, s.width, s.base,
@@ -119,6 +123,9 @@ function record.new(scheme, format, copies)
     }
     r.targets = targets_of(format, r.codes)
     for _, target in ipairs(r.targets) do r.target[target.name] = target end
+    if (scheme.summed_codes or 0) > 0 then
+        r.target.code_sums = { name = "code_sums", count = r.codes // scheme.summed_codes, size = 2, bits = 16 }
+    end
     local single = {}
     for _, slice in ipairs(slices_of(scheme, format)) do slice_pieces(slice, single) end
     for copy = 0, copies - 1 do

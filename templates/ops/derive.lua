@@ -1,30 +1,13 @@
 -- The formulas on blocks, a block to a lane: from statistics, given parameters or stored fields,
 -- to the fields to store and the coefficients that the next step reads.
 local code = require "dsl.code"
-local graph = require "formula.graph"
+local inputs = require "ops.block_inputs"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
 local value = require "dsl.value"
-
-local stat_types = { total = "i64", count = "f64" }
-
-local function field_address(format, name)
-    local slot = ("field[%d]"):format(graph.field_number[name])
-    return slots.address(slot, storage.size(format.field[name].type), "block")
-end
-
-local function load_given(node)
-    local number = graph.field_number[node.index]
-    local address = slots.address(("given[%d]"):format(number), storage.size(node.type), "block")
-    local function if_there(v)
-        return value.new(v.type, ("given & %d ? %s : %s"):format(1 << number, v, value.splat(v.type, 0)))
-    end
-    local loaded = storage.load(node.type, address, node.type)
-    return loaded.type and if_there(loaded) or list.map(loaded, if_there)
-end
 
 --- One NaN, so that every CPU stores the same bytes.
 local function with_plain_nan(v)
@@ -35,19 +18,10 @@ end
 local function write(scheme, variant, coefficients, stats, fields)
     local format = variant.format
     code.loop("block", "count", simd.lanes, function()
-        local lowering = lower.new(scheme, function(node)
-            if stats.slot[node] then
-                local type = stat_types[node.op] or "f32"
-                local slot = ("stat[%d]"):format(stats.slot[node])
-                return storage.load(type, slots.address(slot, storage.size(type), "block"), node.type)
-            elseif node.op == "field" then
-                return storage.load(format.field[node.index].type, field_address(format, node.index), node.type)
-            end
-            return node.op == "given" and load_given(node)
-        end)
+        local lowering = lower.new(scheme, function(node) return inputs.load(format, stats.slot, node) end)
         for _, name in ipairs(fields) do
             local type, v = format.field[name].type, lowering:value(variant.program.field[name])
-            storage.store(type, field_address(format, name), type:find("^[iu]") and v or with_plain_nan(v))
+            storage.store(type, inputs.field_address(format, name), type:find("^[iu]") and v or with_plain_nan(v))
         end
         for _, node in ipairs(coefficients.nodes) do slots.store(coefficients, node, "block", lowering:value(node)) end
     end)
@@ -71,7 +45,9 @@ return function(unit, scheme, variant, coefficients, stats, stores_fields)
     return unit:codelet {
         shape = "ql_derivation",
         name = stores_fields and "derive" or "coefficients",
-        key = ("%d %s %s"):format(#fields, table.concat(field_types, " "), lower.signature(scheme, roots, stats.slot)),
+        key = ("%d %s %s %s %s"):format(#fields, table.concat(field_types, " "), coefficients.array,
+            table.concat(list.map(coefficients.nodes, function(node) return coefficients.slot[node] end), " "),
+            lower.signature(scheme, roots, stats.slot)),
         about = stores_fields and "The recipe's formulas on blocks." or "What the next step needs of each block.",
         write = function() write(scheme, variant, coefficients, stats, fields) end,
     }

@@ -2,6 +2,7 @@
 local across = require "layout.across"
 local bytes = require "layout.bytes"
 local code = require "dsl.code"
+local fields = require "layout.fields"
 local list = require "dsl.list"
 local read = require "layout.read"
 local record = require "layout.record"
@@ -78,9 +79,11 @@ local function copy_codes(r, format, from, to)
 end
 
 local function pack_record(r)
+    if r.target.code_sums then fields.sum_along(r, "codes") end
     write_record(r, "data", function(name, index)
         local target = r.target[name]
-        return target.slot and field_address(target, code.plus("block", index)) or code.plus("codes", index * target.size)
+        if target.slot then return field_address(target, code.plus("block", index * target.blocks)) end
+        return code.plus(name == "codes" and "codes" or "sums", index * target.size)
     end)
 end
 
@@ -106,10 +109,7 @@ local function unpack_record(r)
     if next(r.digits) then ternary.read(r, "data", "codes") else unpack_bits(r) end
     for t = 2, #r.targets do
         local target = r.targets[t]
-        local parts = record.by_value(r, target)
-        for index = 0, target.count - 1 do
-            read.field("data", target, parts[index], field_address(target, code.plus("block", index)))
-        end
+        fields.read(r, "data", target, function(block) return field_address(target, code.plus("block", block)) end)
     end
 end
 
@@ -131,14 +131,21 @@ local function write_across(scheme, format, packing)
     local function unit_row(row)
         return code.item(code.row(unit_rows, code.plus(("line * %d"):format(r.bytes // r.unit), row)), r.unit, "col")
     end
-    local function value_row(name, index)
+    local function value_row(name, index, copy)
+        if name == "code_sums" then return code.plus("sums", 2 * lanes * index) end
         local target = r.target[name]
-        local row = code.plus(("line * %d"):format(target.count), index)
+        local row = code.plus(("line * %d"):format(target.count * target.blocks), index * target.blocks + (copy or 0))
         if target.slot then return field_address(target, ("first + (%s) * pitch + col"):format(row)) end
         return code.item(code.row(code_rows, row), target.size, "col")
     end
     code.loop("line", "rows / " .. r.codes, 1, function()
-        code.loop("col", "cols", lanes, function() (packing and across.write or across.read)(r, lanes, unit_row, value_row) end)
+        code.loop("col", "cols", lanes, function()
+            if not packing then return across.read(r, lanes, unit_row, value_row) end
+            if r.target.code_sums then
+                fields.sum_across(r, lanes, function(i) return code.row("in", ("line * %d + %s"):format(r.codes, i)) .. " + col" end)
+            end
+            across.write(r, lanes, unit_row, value_row)
+        end)
     end)
 end
 

@@ -1,10 +1,12 @@
 -- Takes a scheme apart into codelets, and describes them to the driver as a ql_codelets.
 local codebook = require "formula.codebook"
 local derive = require "ops.derive"
+local gather = require "ops.gather"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local pack = require "ops.pack"
 local reduce = require "ops.reduce"
+local search = require "ops.search"
 local transform = require "ops.transform"
 
 ---@class Variant a scheme for one float type
@@ -20,7 +22,7 @@ local transform = require "ops.transform"
 ---@field key string
 ---@field variants Variant[]
 
-local STAGES, GIVEN_COMBINATIONS = 3, 8
+local STAGES, GIVEN_WAYS = 4, 32
 
 --- Everything that the operations on floats compute.
 local function recipe_roots(program)
@@ -31,10 +33,14 @@ local function recipe_roots(program)
     return roots
 end
 
+local function kind_of(statistic)
+    return graph.searches[statistic.op] and "searched" or statistic.op
+end
+
 local function describe_inputs(plan, roots, stats)
     plan.stat_count = #stats.nodes
     plan.stat = list.map(stats.nodes, function(node)
-        return { kind = "QL_STAT_" .. node.op:upper(), slot = stats.slot[node], stage = stats.stage[node] }
+        return { kind = "QL_STAT_" .. kind_of(node):upper(), slot = stats.slot[node], stage = stats.stage[node] }
     end)
     plan.given_read, plan.given_f64 = 0, 0
     for _, node in ipairs(graph.under(roots)) do
@@ -42,10 +48,14 @@ local function describe_inputs(plan, roots, stats)
         plan.given_read, plan.given_f64 = plan.given_read | bit, plan.given_f64 | (node.type == "f64" and bit or 0)
     end
     plan.stage_needed = list.of(STAGES, function() return 0 end)
-    for given = 0, GIVEN_COMBINATIONS - 1 do
-        for _, node in ipairs(graph.live(roots, given | (given & 4) << 1)) do -- max comes with min
-            local stage = node.op ~= "count" and stats.stage[node]
-            if stage then plan.stage_needed[stage + 1] = plan.stage_needed[stage + 1] | 1 << given end
+    local live = {}
+    for way = 0, GIVEN_WAYS - 1 do
+        local given = way & 7 | (way & 4) << 1 | way >> 3 << graph.field_number.scale_scale -- max comes with min
+        given = given & (plan.given_read | 15)
+        live[given] = live[given] or graph.live(roots, given)
+        for _, node in ipairs(live[given]) do
+            local stage = node.op ~= "count" and stats.slot[node] and stats.stage[node]
+            if stage then plan.stage_needed[stage + 1] = plan.stage_needed[stage + 1] | 1 << way end
         end
     end
 end
@@ -54,18 +64,35 @@ local function terms_of(statistics)
     return list.map(statistics, function(statistic) return statistic.term end)
 end
 
-local function plan_stages(unit, scheme, variant, stats)
-    local stages = {}
-    for stage = 0, STAGES - 1 do
-        local nodes = list.filter(stats.nodes, function(node) return node.op ~= "count" and stats.stage[node] == stage end)
-        if #nodes == 0 then break end
-        local statistics = list.map(nodes, function(node) return { op = node.op, term = node[1], slot = stats.slot[node] } end)
-        local coefficients = graph.coefficients(terms_of(statistics))
-        local sweep = reduce.codelets(unit, scheme, variant, statistics, coefficients)
-        sweep.derive = #coefficients.nodes > 0 and derive(unit, scheme, variant, coefficients, stats, false) or nil
-        stages[stage + 1] = sweep
+local function plan_reductions(unit, scheme, variant, stats, nodes)
+    local statistics = list.map(nodes, function(node) return { op = node.op, term = node[1], slot = stats.slot[node] } end)
+    local coefficients = graph.coefficients(terms_of(statistics))
+    local sweep = reduce.codelets(unit, scheme, variant, statistics, coefficients)
+    sweep.derive = #coefficients.nodes > 0 and derive(unit, scheme, variant, coefficients, stats, false) or nil
+    return sweep
+end
+
+local function plan_sharing(unit, scheme, variant, stats, nodes)
+    local terms = { array = "stat", nodes = list.map(nodes, function(node) return node[1] end), slot = {} }
+    for _, node in ipairs(nodes) do terms.slot[node[1]] = stats.slot[node] end
+    return derive(unit, scheme, variant, terms, stats, false)
+end
+
+local function plan_stages(plan, unit, scheme, variant, stats)
+    local function put(member, stage, entry)
+        plan[member] = plan[member] or {}
+        plan[member][("[%d]"):format(stage)] = entry
     end
-    return stages
+    for stage = 0, STAGES - 1 do
+        local nodes = { count = {}, shared = {}, searched = {}, reduced = {} }
+        for _, node in ipairs(stats.nodes) do
+            if stats.stage[node] == stage then table.insert(nodes[kind_of(node)] or nodes.reduced, node) end
+        end
+        if #nodes.reduced > 0 then put("stage", stage, plan_reductions(unit, scheme, variant, stats, nodes.reduced)) end
+        if #nodes.shared > 0 then put("share", stage, plan_sharing(unit, scheme, variant, stats, nodes.shared)) end
+        if #nodes.searched > 0 then put("search", stage, search(unit, scheme, variant.format, nodes.searched, stats)) end
+    end
+    plan.gather = plan.search and gather(unit, variant.type, variant.format.block)
 end
 
 local function gradient_sums(program)
@@ -103,7 +130,7 @@ return function(unit, scheme, variant, ops)
 
     if ops.calibrate or ops.quantize or ops["fake-quant"] or ops["fake-quant-grad"] then
         describe_inputs(plan, roots, stats)
-        plan.stage = plan_stages(unit, scheme, variant, stats)
+        plan_stages(plan, unit, scheme, variant, stats)
     end
     if ops.calibrate or ops.quantize then plan.encode = sweep("encode", program.code, not ops.quantize) end
     if ops.dequantize then plan.decode = sweep("decode", program.decode) end

@@ -36,7 +36,7 @@ static const example expansions[] = {
     {"bits=4,{,zero=int}", "bits=4, bits=4,zero=int"},
     {"recipe=(q={min(x,1),x})", "recipe=(q=min(x,1)) recipe=(q=x)"},
     {"bits={4,4} # {5,6}", "bits=4"},
-    {"ggml.q5_*,axis=0", "ggml.q5_0,axis=0 ggml.q5_1,axis=0"},
+    {"ggml.q5_*,axis=0", "ggml.q5_0,axis=0 ggml.q5_1,axis=0 ggml.q5_k,axis=0"},
     {"My-Q4 = bits=4", "my-q4"},
     {"bit = ggml.q4_0", "bit"},
 };

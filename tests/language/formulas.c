@@ -116,14 +116,10 @@ END_TEST
  */
 static void check_program(void) {
     bool used[QL_MAX_NODES] = {false};
-    const int roots[] = {program.field[QLOOM_SCALE],
-                         program.field[QLOOM_ZERO],
-                         program.code,
-                         program.fake_quant,
-                         program.decode,
-                         program.input_grad,
-                         program.min_grad,
-                         program.max_grad};
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
+        if (program.field[field] != QL_NO_NODE) used[program.field[field]] = true;
+    const int roots[] = {program.code,       program.fake_quant, program.decode,
+                         program.input_grad, program.min_grad,   program.max_grad};
     for (int i = 0; i < COUNT(roots); i++)
         if (roots[i] != QL_NO_NODE) used[roots[i]] = true;
     for (int i = program.count - 1; i >= 0; i--) {
@@ -203,7 +199,7 @@ static const example refusals[] = {
     {"recipe=(q = x / step)", "unknown name 'step'"},
     {"recipe=(q = flor(x))", "did you mean 'floor'?"},
     {"recipe=(q = round(x))", "even(...) or away(...)"},
-    {"recipe=(scale = search(x))", "scale search is not supported"},
+    {"recipe=(scale = search(x))", "use the key search=N"},
     {"recipe=(q = clamp(x, 1))", "takes 3 arguments, not 2"},
     {"recipe=(q = abs(x, 1, 2, 3, 4))", "takes 1 argument, not 5"},
     {"recipe=(q = x > 0)", "a condition is used as a number"},
@@ -221,7 +217,7 @@ static const example refusals[] = {
     {"recipe=(y = level(x))", "only a code has a level"},
     {"recipe=(q = nearest(x, 1))", "for tables and APoT"},
     {"element=nf4,recipe=(q = nearest(x, x))", "the same for a whole block"},
-    {"recipe=(scale = max(x - max(x - max(x - amax))))", "only 3 deep"},
+    {"recipe=(scale = max(x - max(x - max(x - max(x - amax)))))", "only 4 deep"},
     {"options=(rule=a|b),recipe=(q = rule.c ? x : -x)", "one of a|b"},
     {"decode=(level * level)", "affine"},
     {"decode=(scale / level)", "affine"},
