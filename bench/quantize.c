@@ -13,12 +13,16 @@ static const char UNIT[] = "Gelem/s";
 /* Builds with FMA round a few codes the other way, which moves the error by less than this. */
 static const double ERROR_SLACK = 1.01;
 
-static const struct {
+/* Leads in cache, over ggml's default build and over its best; 0 for no target. */
+typedef struct target {
     const char *type;
-    double over_default, over_best; /* in cache; 0 for no target */
-} TARGETS[] = {
-    {"q4_0", 4, 1.2}, {"q4_1", 4, 1.2}, {"q5_0", 4, 1.2}, {"q5_1", 4, 1.2}, {"q8_0", 0, 1.2},
-    {"q2_0", 4, 0},   {"tq1_0", 4, 0},  {"tq2_0", 4, 0},  {"mxfp4", 4, 0},  {"nvfp4", 4, 0},
+    double quantize, dequantize, over_best;
+} target;
+
+static const target TARGETS[] = {
+    {"q4_0", 4, 4, 1.2},  {"q4_1", 4, 4, 1.2},  {"q5_0", 4, 4, 1.2},  {"q5_1", 4, 4, 1.2},
+    {"q8_0", 0, 0, 1.2},  {"q1_0", 4, 1.2, 0},  {"q2_0", 4, 1.2, 0},  {"tq1_0", 4, 1.2, 0},
+    {"tq2_0", 4, 1.2, 0}, {"mxfp4", 4, 1.2, 0}, {"nvfp4", 4, 1.2, 0},
 };
 static const double SHARE_OF_MEMCPY = 0.7; /* from DRAM */
 
@@ -123,15 +127,15 @@ static void check_against_ggml(contest *c, void *reference) {
 }
 
 static void report_targets(const contest *c) {
-    for (size_t i = 0; i < QL_COUNT(TARGETS); i++) {
-        if (strcmp(TARGETS[i].type, c->type) != 0) continue;
+    for (const target *aim = TARGETS; aim < TARGETS + QL_COUNT(TARGETS); aim++) {
+        if (strcmp(aim->type, c->type) != 0) continue;
         if (c->workload.elements == DRAM_ELEMENTS) {
-            ql_report_lead(&c->race, "memcpy", SHARE_OF_MEMCPY);
+            if (aim->over_best) ql_report_lead(&c->race, "memcpy", SHARE_OF_MEMCPY);
             continue;
         }
-        if (TARGETS[i].over_default)
-            ql_report_lead(&c->race, "ggml default gcc", TARGETS[i].over_default);
-        if (TARGETS[i].over_best) ql_report_lead(&c->race, "ggml", TARGETS[i].over_best);
+        const double lead = c->workload.op == QLOOM_QUANTIZE ? aim->quantize : aim->dequantize;
+        if (lead) ql_report_lead(&c->race, "ggml default gcc", lead);
+        if (aim->over_best) ql_report_lead(&c->race, "ggml", aim->over_best);
     }
 }
 
