@@ -34,4 +34,5 @@ generator_sources = files(
 subdir('check')
 subdir('files')
 subdir('timing')
+subdir('explore')
 subdir('cli')

@@ -47,6 +47,7 @@ suites = {
   'containers': files('files/containers.c', 'files/fixture.c'),
   'slabs': files('files/slabs.c', 'files/fixture.c'),
   'gguf': files('files/gguf.c', 'files/fixture.c'),
+  'explore': files('files/explore.c', 'files/fixture.c'),
   'file_commands': files('files/commands.c', 'files/fixture.c'),
 
   # Frameworks

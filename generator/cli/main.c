@@ -15,7 +15,7 @@
     X(bench) \
     \
     /* files */ \
-    X(quantize) X(dequantize)
+    X(quantize) X(dequantize) X(explore)
 
 // clang-format on
 

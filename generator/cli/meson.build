@@ -1,7 +1,8 @@
-command_sources = files(
+command_sources = explore_sources + files(
   'bench.c',
   'check.c',
   'dequantize.c',
+  'explore.c',
   'gen.c',
   'layout.c',
   'list.c',

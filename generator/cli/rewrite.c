@@ -26,13 +26,17 @@ bool ql_option_matches(const ql_arguments *arguments, const char *option, const 
     return false;
 }
 
-void ql_check_glob(ql_rewrite *rewrite, const char *option, const char *glob) {
-    const ql_model *input = &rewrite->input;
+bool ql_glob_finds_weight(const ql_model *input, const char *option, const char *glob) {
     for (size_t i = 0; i < input->count; i++)
-        if (ql_glob_matches(glob, input->weights[i].name)) return;
+        if (ql_glob_matches(glob, input->weights[i].name)) return true;
     ql_warn("--%s '%s' matches no tensor; a glob must match a whole name, such as '%s'", option,
             ql_printable(glob).text, ql_printable(input->count ? input->weights->name : "*").text);
-    json_array_append_new(rewrite->unmatched, json_string(glob));
+    return false;
+}
+
+void ql_check_glob(ql_rewrite *rewrite, const char *option, const char *glob) {
+    if (!ql_glob_finds_weight(&rewrite->input, option, glob))
+        json_array_append_new(rewrite->unmatched, json_string(glob));
 }
 
 void ql_check_globs(ql_rewrite *rewrite, const char *option) {

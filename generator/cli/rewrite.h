@@ -43,6 +43,7 @@ bool ql_glob_matches(const char *glob, const char *name);
 bool ql_option_matches(const ql_arguments *arguments, const char *option, const char *name);
 
 /* Warns about a glob, or about each value of an option, that matches no weight of the input. */
+bool ql_glob_finds_weight(const ql_model *input, const char *option, const char *glob);
 void ql_check_glob(ql_rewrite *rewrite, const char *option, const char *glob);
 void ql_check_globs(ql_rewrite *rewrite, const char *option);
 

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "files/memory.h"
+
 /* The length of the UTF-8 character at `text` if a terminal would only draw it, else 0. */
 static size_t harmless_length(const unsigned char *text) {
     if (*text < 0x80) return *text >= ' ' && *text != 0x7F;
@@ -17,7 +19,10 @@ static size_t harmless_length(const unsigned char *text) {
     }
     const bool reorders =
         (point >= 0x2028 && point <= 0x202E) || (point >= 0x2066 && point <= 0x2069);
-    return point < 0xA0 || reorders ? 0 : length;
+    static const uint32_t least[] = {[2] = 0xA0, [3] = 0x800, [4] = 0x10000};
+    const bool is_character = point >= least[length] && point <= 0x10FFFF &&
+                              (point < 0xD800 || point > 0xDFFF) && (point & 0xFFFE) != 0xFFFE;
+    return is_character && !reorders ? length : 0;
 }
 
 /* Escapes as many whole characters as fit, and returns the first that did not. */
@@ -49,6 +54,13 @@ ql_label ql_printable(const char *text) {
     char *end = stpcpy(strchr(label.text, '\0'), "...");
     escape(tail, end, TAIL + 1);
     return label;
+}
+
+char *ql_escaped(const char *text) {
+    const size_t capacity = strlen(text) * strlen("\\x00") + 1;
+    char *escaped = ql_allocate(capacity);
+    escape(text, escaped, capacity);
+    return escaped;
 }
 
 ql_label ql_shape_label(const qloom_shape *shape) {

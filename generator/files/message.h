@@ -14,6 +14,9 @@ typedef struct ql_label {
 /* The text with control characters and stray bytes as \xNN, and its middle left out if long. */
 ql_label ql_printable(const char *text);
 
+/* The same with nothing left out, as a string to free. */
+char *ql_escaped(const char *text);
+
 /* As in "[768, 3072]". */
 ql_label ql_shape_label(const qloom_shape *shape);
 

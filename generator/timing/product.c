@@ -10,10 +10,12 @@ static qloom_status out_of_memory(qloom_error *error) {
 
 static qloom_status quantize_weights(ql_product *p, qloom_error *error) {
     ql_workload *w = &p->weights;
+    const qloom_shape n_by_k = {2, {p->shape.n, p->shape.k}},
+                      k_by_n = {2, {p->shape.k, p->shape.n}};
     *w = (ql_workload){.scheme = p->scheme,
                        .op = QLOOM_DEQUANTIZE,
                        .type = QLOOM_F32,
-                       .shape = {2, {p->shape.n, p->shape.k}}};
+                       .shape = p->options.transposed ? k_by_n : n_by_k};
     const qloom_status status = ql_workload_open(w, error);
     if (status) return status;
 
