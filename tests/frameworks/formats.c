@@ -36,6 +36,10 @@ static const ql_answer awq[] = {
 };
 
 static const ql_answer ggml[] = {
+    {"Q1_0 counts -0 as positive", "ggml.q1_0", .x = "-64 -0 64 0*125", .data = "00 3C FE FF*15",
+     .decoded = "-1 1*127"},
+    {"Q1_0 adds in order, so that small values are lost", "ggml.q1_0",
+     .x = "128.0625 0x1p-18*127", .data = "00 3C FF*16"},
     {"Q2_0 rounds away from zero", "ggml.q2_0", .x = "2 -1 0.9 1 0*60", .data = "00 40 92 55*15"},
     {"Q2_0 has a fourth level", "ggml.q2_0", .data = "00 3C E4*16", .decoded = "-1 0 1 2",
      SHAPE(1, 64)},

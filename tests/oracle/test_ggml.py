@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q2_0", "tq1_0", "tq2_0", "mxfp4", "nvfp4"]
+TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q1_0", "q2_0", "tq1_0", "tq2_0", "mxfp4", "nvfp4"]
 BLOCK = 32
 SHAPE = (67, 3 * 256)  # whole blocks of every type, and no whole number of any kernel's tiles
 BLOCKS = SHAPE[0] * SHAPE[1] // BLOCK
