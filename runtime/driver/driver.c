@@ -87,7 +87,9 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
 
     ql_nest *nest = &schedule->elements;
     ql_nest_loops(nest, job, QL_CUT_BETWEEN_BLOCKS, true);
-    const bool blockless = (job->op == QLOOM_PACK || job->op == QLOOM_UNPACK) && !nest->has_inline;
+    const bool direct = job->op == QLOOM_DEQUANTIZE && codelets->decode_records && !nest->across;
+    const bool blockless =
+        direct || ((job->op == QLOOM_PACK || job->op == QLOOM_UNPACK) && !nest->has_inline);
     if (blockless) ql_nest_loops(nest, job, QL_CUT_ANYWHERE, true);
     if (nest->ragged_flat || (geometry->map_axis >= 0 && !blockless)) {
         schedule_indexed(schedule);
@@ -96,7 +98,7 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     } else {
         ql_nest_cut(nest, job, codelets);
         schedule_sharing(schedule);
-        add_pass(schedule, QL_PASS_FUSED, QL_STAGES, nest);
+        add_pass(schedule, direct ? QL_PASS_DECODE_RECORDS : QL_PASS_FUSED, QL_STAGES, nest);
     }
 }
 

@@ -60,7 +60,7 @@ static void run_row_ends(ql_worker *worker, ql_codelet *codelet, ql_tile tile, q
 /* `span` is the columns to a slot, or 0 if a row is in one block. */
 QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
                                size_t width, size_t span) {
-    const size_t rest = tile.cols % width;
+    const size_t rest = (size_t)ql_mod((int64_t)tile.cols, (int64_t)width);
     const size_t whole = tile.cols -= rest;
     if (whole) codelet(&worker->blocks, &tile);
     if (!rest) return;
@@ -85,30 +85,31 @@ static ql_items sides(const ql_worker *worker, size_t codes, size_t data) {
     return worker->nest->data_side == QL_OUT ? (ql_items){codes, data} : (ql_items){data, codes};
 }
 
-static void run_along(ql_worker *worker, ql_codelet *codelet, ql_tile tile) {
+/* `item_size` is that of an element on the side that is not the data. */
+QL_INTERNAL void ql_run_along(ql_worker *worker, ql_codelet *codelet, ql_tile tile,
+                              size_t item_size) {
     const ql_format *format = worker->job->format;
-    const size_t code_size = ql_type_size(format->code_type);
     const size_t width = (size_t)worker->codelets->width.along;
     if (tile.rows > 1 && !worker->nest->has_inline &&
         tile.cols % (size_t)format->record_codes == 0) {
-        const ql_items row = sides(worker, tile.cols * code_size, ql_line_bytes(format, tile.cols));
+        const ql_items row = sides(worker, tile.cols * item_size, ql_line_bytes(format, tile.cols));
         if (tile.in_stride == (ptrdiff_t)row.in && tile.out_stride == (ptrdiff_t)row.out) {
             tile.cols *= tile.rows;
             tile.rows = 1;
         }
     }
 
-    const size_t rest = tile.cols % width;
+    const size_t rest = (size_t)ql_mod((int64_t)tile.cols, (int64_t)width);
     const size_t whole = tile.cols -= rest;
     if (whole) codelet(&worker->blocks, &tile);
     if (!rest) return;
-    const ql_items done = sides(worker, whole * code_size, ql_line_bytes(format, whole));
+    const ql_items done = sides(worker, whole * item_size, ql_line_bytes(format, whole));
     move_tile(&tile, (ptrdiff_t)done.in, (ptrdiff_t)done.out,
               worker->nest->has_inline ? whole / (size_t)format->block : 0);
     tile.cols = width;
     run_row_ends(worker, codelet, tile,
-                 sides(worker, rest * code_size, ql_line_bytes(format, rest)),
-                 sides(worker, width * code_size, ql_line_bytes(format, width)));
+                 sides(worker, rest * item_size, ql_line_bytes(format, rest)),
+                 sides(worker, width * item_size, ql_line_bytes(format, width)));
 }
 
 /* One record of `rows` x `cols` codes, short on either side, at `row` and `col` of the tile. */
@@ -153,5 +154,5 @@ QL_INTERNAL void ql_run_packer(ql_worker *worker, const ql_packer *packer, ql_ti
     if (worker->nest->across)
         run_across(worker, packer->across, &tile);
     else
-        run_along(worker, packer->along, tile);
+        ql_run_along(worker, packer->along, tile, ql_type_size(worker->job->format->code_type));
 }

@@ -4,7 +4,7 @@
 static int64_t loop_offset(const ql_nest *nest, const ql_loop *loop, int side, int64_t at) {
     const ql_format *format = nest->format;
     if (side == nest->data_side && loop->packs)
-        at = at / format->record_codes * (format->record_bytes / format->unit_bytes);
+        at = ql_div(at, format->record_codes) * ql_div(format->record_bytes, format->unit_bytes);
     return at * loop->stride[side];
 }
 

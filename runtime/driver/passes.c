@@ -281,6 +281,8 @@ QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, s
         ql_nest_slab(nest, slab, &worker.slab);
         if (pass->kind == QL_PASS_FUSED)
             run_fused(schedule, &worker);
+        else if (pass->kind == QL_PASS_DECODE_RECORDS)
+            ql_decode_records(&worker);
         else if (pass->kind == QL_PASS_CALIBRATE)
             run_calibration(schedule, &worker);
         else

@@ -18,6 +18,7 @@ typedef enum ql_strategy {
 typedef enum ql_pass_kind {
     QL_PASS_FUSED,
     QL_PASS_SHARE, /* before a fused pass: what an outer scale needs of the whole tensor */
+    QL_PASS_DECODE_RECORDS,
     QL_PASS_CALIBRATE,
     QL_PASS_REDUCE_PARTS,
     QL_PASS_SWEEP,

@@ -101,13 +101,13 @@ static void reduce_runs(ql_worker *worker, const ql_sweep *sweep, ql_tile rows, 
         ql_tile tile = rows;
         int64_t length = end - at;
         if (!is_one_block) {
-            tile.first += (size_t)((at - origin) / span);
-            length = ql_min(length, span - (at - origin) % span);
+            tile.first += (size_t)ql_div(at - origin, span);
+            length = ql_min(length, span - ql_mod(at - origin, span));
         }
         length = ql_min(length, QL_LONGEST_RUN);
         int64_t runs = 1;
         if (!is_one_block && length == span) {
-            runs = (end - at) / span;
+            runs = ql_div(end - at, span);
             tile.rows = (size_t)runs;
             tile.in_stride = span * size;
         }

@@ -72,7 +72,7 @@ static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, in
         limit = ql_min(limit, fit(QL_SLAB_BLOCKS / block_rows, nest->slot_align, 1) * col->span);
     }
     /* Inline fields come out of the records with their codes, so a slab is one tile. */
-    if (nest->has_inline) limit = ql_min(limit, nest->tile_cols);
+    if (nest->has_inline && nest->cut != QL_CUT_ANYWHERE) limit = ql_min(limit, nest->tile_cols);
     return fit(limit, lcm(required, col_unit), required);
 }
 
@@ -93,7 +93,8 @@ static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elemen
 }
 
 QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets) {
-    const int64_t target = slab_target(&codelets->tuning, job->op);
+    const int64_t target =
+        nest->cut == QL_CUT_ANYWHERE ? GRANULE_ELEMENTS : slab_target(&codelets->tuning, job->op);
     ql_loop *row = &nest->loop[nest->row];
     ql_loop *col = &nest->loop[nest->col];
     const bool whole_blocks = nest->cut == QL_CUT_BETWEEN_BLOCKS;
@@ -137,10 +138,10 @@ QL_INTERNAL void ql_nest_slab(const ql_nest *nest, int64_t index, ql_slab *slab)
         const ql_loop *loop = &nest->loop[i];
         box->begin[i] = 0;
         if (loop->slabs > 1) {
-            box->begin[i] = index % loop->slabs * loop->slab;
-            index /= loop->slabs;
+            box->begin[i] = ql_mod(index, loop->slabs) * loop->slab;
+            index = ql_div(index, loop->slabs);
             if (nest->cut != QL_CUT_ANYWHERE)
-                slab->first_block += box->begin[i] / loop->span * loop->block_stride;
+                slab->first_block += ql_div(box->begin[i], loop->span) * loop->block_stride;
         }
         /* On a map's loop, a slab of whole blocks is one group, and `begin` is its number. */
         const bool is_group = loop->mapped && nest->cut == QL_CUT_BETWEEN_BLOCKS;

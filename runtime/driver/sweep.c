@@ -125,6 +125,29 @@ static bool streams_output(const ql_tuning *tuning, const ql_job *job) {
     return bytes >> 20 >= tuning->dequantize_stream;
 }
 
+/* The rows and columns from `at`, to the end of the slab or as many as asked for. */
+static ql_tile tile_at(const ql_worker *worker, const int64_t *at, int64_t rows, int64_t cols) {
+    const ql_nest *nest = worker->nest;
+    const qloom_call *call = &worker->job->call;
+    const ql_box *box = &worker->slab.box;
+    const int64_t in_offset = ql_nest_offset(nest, QL_IN, at);
+    return (ql_tile){
+        .in = (const char *)call->in + in_offset,
+        .grad =
+            worker->job->op == QLOOM_FAKE_QUANT_GRAD ? (const char *)call->grad + in_offset : NULL,
+        .out = (char *)call->out + ql_nest_offset(nest, QL_OUT, at),
+        .in_stride = nest->loop[nest->row].stride[QL_IN],
+        .out_stride = nest->loop[nest->row].stride[QL_OUT],
+        .rows = (size_t)ql_min(rows, box->end[nest->row] - at[nest->row]),
+        .cols = (size_t)ql_min(cols, box->end[nest->col] - at[nest->col]),
+    };
+}
+
+QL_INTERNAL void ql_decode_records(ql_worker *worker) {
+    ql_run_along(worker, worker->codelets->decode_records,
+                 tile_at(worker, worker->slab.box.begin, INT64_MAX, INT64_MAX), sizeof(float));
+}
+
 QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
     const ql_nest *nest = worker->nest;
     const ql_job *job = worker->job;
@@ -142,20 +165,11 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
         step[i] = i == nest->col ? nest->tile_cols : i == nest->row ? nest->tile_rows : 1;
     }
     do {
-        const int64_t in_offset = ql_nest_offset(nest, QL_IN, at);
-        ql_tile tile = {
-            .in = (const char *)job->call.in + in_offset,
-            .out = (char *)job->call.out + ql_nest_offset(nest, QL_OUT, at),
-            .in_stride = nest->loop[nest->row].stride[QL_IN],
-            .out_stride = nest->loop[nest->row].stride[QL_OUT],
-            .rows = (size_t)ql_min(nest->tile_rows, box->end[nest->row] - at[nest->row]),
-            .cols = (size_t)ql_min(nest->tile_cols, box->end[nest->col] - at[nest->col]),
-        };
+        ql_tile tile = tile_at(worker, at, nest->tile_rows, nest->tile_cols);
         if (nest->ragged_flat && nest->data_side == QL_OUT) tile.in = worker->staged;
         if (nest->ragged_flat && nest->data_side == QL_IN) tile.out = worker->staged;
         tile.ahead = tiles_ahead * next_tile(nest, &tile);
         tile.streams = streams;
-        if (job->op == QLOOM_FAKE_QUANT_GRAD) tile.grad = (const char *)job->call.grad + in_offset;
         if (sum_gradients) sum_tile_gradients(worker, &tile, at);
         switch (job->op) {
         case QLOOM_QUANTIZE: quantize_tile(worker, tile, at); break;

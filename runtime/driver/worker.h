@@ -84,10 +84,13 @@ typedef struct ql_items {
 QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
                                size_t width, size_t span);
 QL_INTERNAL size_t ql_line_bytes(const ql_format *format, size_t codes);
+QL_INTERNAL void ql_run_along(ql_worker *worker, ql_codelet *codelet, ql_tile tile,
+                              size_t item_size);
 QL_INTERNAL void ql_run_packer(ql_worker *worker, const ql_packer *packer, ql_tile tile);
 
 /* sweep.c: the job's own work on every element of the slab, whose slots are loaded. */
 QL_INTERNAL const ql_sweep *ql_sweep_of(const ql_codelets *codelets, qloom_op op);
+QL_INTERNAL void ql_decode_records(ql_worker *worker);
 QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients);
 
 #endif

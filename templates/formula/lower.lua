@@ -174,11 +174,19 @@ function Lowering:position(node)
     return self.positions[node]
 end
 
---- Saturating commutes with rounding, so the conversion to an integer can do the rounding.
+--- What a `saturate` node rounds, and how. Saturating commutes with rounding, so the conversion to
+--- an integer can do the rounding.
+---@param node Node
+---@return Value|Value[], string
+function Lowering:unsaturated(node)
+    local source = node[1]
+    if roundings[source.op] and source.scope == node.scope then return self:value(source[1]), source.op end
+    return self:value(source), "even"
+end
+
 local function saturate(self, node)
-    local source, mode = node[1], "even"
-    if roundings[source.op] and source.scope == node.scope then source, mode = source[1], source.op end
-    local v, if_nan = self:value(source), self:value(node[2])
+    local v, mode = self:unsaturated(node)
+    local if_nan = self:value(node[2])
     local lo, hi = self.scheme.lo, self.scheme.hi
     if not v.type then
         v = storage.narrow(each(function(half) return simd.round(half, mode) end, v)):let("whole")

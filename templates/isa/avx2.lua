@@ -49,12 +49,15 @@ end
 
 -- A float that is out of range converts to the lowest integer.
 function isa.to_int(v, mode)
+    -- Setting the last bit moves a tie outwards, and takes no other number across one.
+    if mode == "away" then v, mode = (v:as("u32") | 1):as("f32"), "even" end
     local name = ({ even = "cvtps_epi32", trunc = "cvttps_epi32" })[mode]
     return name and call(types.recut(v.type, "i32"), name, v)
 end
 
 function isa.from_f16(halves)
-    if halves.type.lanes == 8 then return call(types.vector("f32", 8), "cvtph_ps", halves) end
+    -- Where clang 14 can see that a float came from an f16, it compares it a lane at a time.
+    if halves.type.lanes == 8 then return call(types.vector("f32", 8), "cvtph_ps", halves):unfused("widened") end
 end
 
 function isa.to_f16(v)
@@ -67,20 +70,36 @@ function isa.widen(v, kind)
     return call(type, ("cvt%s_epi%d"):format(suffix(v.type), type.bits), x86.at_least_16_bytes(v))
 end
 
--- The packs saturate, and work within each half of a register.
+--- Saturates, and works within each half of a register.
+local function pack(a, b, type)
+    return call(type, (type.signed and "packs_epi%d" or "packus_epi%d"):format(a.type.bits), a, b):let("packed")
+end
+
+--- Clamps what the packs gave, and puts it back in order.
+local function finish_packing(packed, floor, ceiling)
+    local type = packed.type
+    local lowest = type.signed and -(1 << type.bits - 1) or 0
+    if floor and floor > lowest then packed = simd.max(packed, value.splat(type, floor)) end
+    if ceiling and ceiling < lowest + (1 << type.bits) - 1 then packed = simd.min(packed, value.splat(type, ceiling)) end
+    if type.bits == 16 then return call(type, "permute4x64_epi64", packed, "0xD8") end
+    return call(type, "permutevar8x32_epi32", packed, value.lanes(types.vector("i32", 8), { 0, 4, 1, 5, 2, 6, 3, 7 }))
+end
+
 function isa.narrow(values, kind, floor)
     if values[1].type.bytes ~= 32 then return nil end
     local type = types.recut(values[1].type, kind)
-    local packed = list.fold(values, function(a, b)
-        local is_last = a.type.bits == 2 * type.bits
-        local name = (is_last and not type.signed and "packus_epi%d" or "packs_epi%d"):format(a.type.bits)
-        return call(is_last and type or types.recut(a.type, "i16"), name, a, b):let("packed")
-    end)
-    if floor and floor > (type.signed and -(1 << type.bits - 1) or 0) then
-        packed = simd.max(packed, value.splat(type, floor))
-    end
-    if type.bits == 16 then return call(type, "permute4x64_epi64", packed, "0xD8") end
-    return call(type, "permutevar8x32_epi32", packed, value.lanes(types.vector("i32", 8), { 0, 4, 1, 5, 2, 6, 3, 7 }))
+    return finish_packing(list.fold(values, function(a, b)
+        return pack(a, b, a.type.bits == 2 * type.bits and type or types.recut(a.type, "i16"))
+    end), floor)
+end
+
+-- NaN and whatever is out of range end as the lowest word, so one test finds them all.
+function isa.narrow_ordinary(floats, mode, kind, lo, hi)
+    if floats[1].type.bytes ~= 32 then return nil end
+    local ints, words = list.map(floats, function(v) return simd.to_int(v, mode):let("whole") end), types.vector("i16", 16)
+    local first, second = pack(ints[1], ints[2], words), pack(ints[3], ints[4], words)
+    local unusual = call(nil, "movemask_epi8", simd.min(first, second):eq(-32768))
+    return finish_packing(pack(first, second, types.recut(words, kind)), lo, hi), unusual
 end
 
 function isa.merge_pairs(v, width)

@@ -103,7 +103,8 @@ function isa.round(v, mode)
     return simd.add_sign(simd.abs(moved), v)
 end
 
---- f32 to i32. No lane is NaN or above 2^30; those below -2^30 give at most -2^30.
+--- f32 to i32. No lane is NaN or above 2^30, and those below -2^30 give at most -2^30. "away" need
+--- only be exact below 2^22.
 ---@param v Value
 ---@param mode "even"|"away"|"trunc"|"floor"|"ceil"
 function isa.to_int(v, mode)
@@ -157,6 +158,11 @@ function isa.narrow(values, kind, floor)
         return (simd.unzip(a:as(half), b:as(half), "even"))
     end):as(kind)
 end
+
+--- A quicker way from four registers of floats to one of bytes within [lo, hi], if the ISA has one:
+--- narrow_ordinary(floats, mode, kind, lo, hi) gives the bytes, and a C condition under which they
+--- are wrong, as they may be for NaN and for numbers far out of range.
+function isa.narrow_ordinary() end
 
 --- In lanes twice as wide, each pair of `width`-bit numbers side by side.
 ---@param v Value

@@ -138,27 +138,31 @@ function read.bytes(source, lanes)
     return bytes.union(types.vector("u8", #lanes), extracted)
 end
 
+--- C for one value of an inline field: its bits, with the sign extended.
+---@param pointer string to the record
+---@param target Target
+---@param parts Part[]
+---@return string
+function read.field_bits(pointer, target, parts)
+    local type, first = types.scalar("u" .. 8 * target.size), parts[1].byte - parts[1].plane
+    local is_plain = #parts == target.size
+        and list.all(parts, function(part) return part.width == 8 and part.byte - part.plane == first end)
+    if is_plain then return ("SCALAR(%s, %s)"):format(type, code.plus(pointer, first)) end
+    local bits = table.concat(list.map(parts, function(part)
+        return ("(%s)(SCALAR(uint8_t, %s) >> %d & %d) << %d"):format(type, code.plus(pointer, part.byte),
+            part.at, (1 << part.width) - 1, 8 * part.plane + part.from)
+    end), " | ")
+    if not target.signed or target.bits == 8 * target.size then return bits end
+    return ("((%s) ^ %d) - %d"):format(bits, 1 << target.bits - 1, 1 << target.bits - 1)
+end
+
 --- Copies one value of an inline field to an address.
 ---@param pointer string to the record
 ---@param target Target
 ---@param parts Part[]
 ---@param address string
 function read.field(pointer, target, parts, address)
-    local is_plain = #parts == target.size and list.all(parts, function(part)
-        return part.width == 8 and part.byte - part.plane == parts[1].byte - parts[1].plane
-    end)
-    if is_plain then
-        return code.line("COPY(%s, %s, %d);", address, code.plus(pointer, parts[1].byte - parts[1].plane), target.size)
-    end
-    local type = types.scalar("u" .. 8 * target.size)
-    local bits = table.concat(list.map(parts, function(part)
-        return ("(%s)(SCALAR(uint8_t, %s) >> %d & %d) << %d"):format(type, code.plus(pointer, part.byte),
-            part.at, (1 << part.width) - 1, 8 * part.plane + part.from)
-    end), " | ")
-    if target.signed and target.bits < 8 * target.size then
-        bits = ("((%s) ^ %d) - %d"):format(bits, 1 << target.bits - 1, 1 << target.bits - 1)
-    end
-    code.line("PUT(%s, %s, %s);", type, address, bits)
+    code.line("PUT(%s, %s, %s);", types.scalar("u" .. 8 * target.size), address, read.field_bits(pointer, target, parts))
 end
 
 return read

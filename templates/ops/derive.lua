@@ -20,7 +20,10 @@ local function write(scheme, variant, coefficients, stats, fields)
     code.loop("block", "count", simd.lanes, function()
         local lowering = lower.new(scheme, function(node) return inputs.load(format, stats.slot, node) end)
         for _, name in ipairs(fields) do
-            local type, v = format.field[name].type, lowering:value(variant.program.field[name])
+            local type, node = format.field[name].type, variant.program.field[name]
+            -- Storing a half-size float rounds it just the same.
+            if node.op == "round" and node.index == type and storage.size(type) == 2 then node = node[1] end
+            local v = lowering:value(node)
             storage.store(type, inputs.field_address(format, name), type:find("^[iu]") and v or with_plain_nan(v))
         end
         for _, node in ipairs(coefficients.nodes) do slots.store(coefficients, node, "block", lowering:value(node)) end

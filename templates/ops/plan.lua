@@ -1,5 +1,6 @@
 -- Takes a scheme apart into codelets, and describes them to the driver as a ql_codelets.
 local codebook = require "formula.codebook"
+local decode_records = require "ops.decode_records"
 local derive = require "ops.derive"
 local gather = require "ops.gather"
 local graph = require "formula.graph"
@@ -134,6 +135,7 @@ return function(unit, scheme, variant, ops)
     end
     if ops.calibrate or ops.quantize then plan.encode = sweep("encode", program.code, not ops.quantize) end
     if ops.dequantize then plan.decode = sweep("decode", program.decode) end
+    plan.decode_records = ops.dequantize and decode_records(unit, scheme, variant)
     if ops["fake-quant"] then plan.fake_quant = sweep("fake_quant", program.fake_quant) end
     if ops["fake-quant-grad"] then
         local sums = gradient_sums(program)

@@ -10,7 +10,6 @@ local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
 local transform = require "ops.transform"
-local types = require "dsl.types"
 local value = require "dsl.value"
 
 local reduce = {}
@@ -115,26 +114,62 @@ local function reduce_run(r, length)
     end)
 end
 
---- Lane i of the result is all the lanes of vectors[i], merged.
-local function fold_transposed(vectors, merge)
-    local lanes, merged = #vectors, 1
-    while #vectors > 1 do
+--- For each accumulator, a vector whose lane i is all the lanes of leaf(i)'s, merged.
+local function fold_transposed(r, leaf, first, count)
+    if count == 1 then return leaf(first) end
+    local left = fold_transposed(r, leaf, first, count // 2)
+    local right = fold_transposed(r, leaf, first + count // 2, count // 2)
+    return each_accumulator(r, "any_order", function(accumulator, _, a)
         -- First within each group of four lanes, where shuffles are cheap, and then whole groups.
-        local function picker(parity)
-            return function(lane)
+        local function picked(parity)
+            return value.shuffle(left[a], right[a], simd.lanes, function(lane)
                 local group, within = lane // 4, lane % 4
-                if merged < 4 then return 4 * group + within // 2 * lanes + within % 2 * 2 + parity end
+                if count <= 4 then return 4 * group + within // 2 * simd.lanes + within % 2 * 2 + parity end
                 return 4 * (2 * group + parity) + within
-            end
+            end)
         end
-        local level = vectors
-        vectors = list.of(#level // 2, function(i)
-            local a, b = level[2 * i + 1], level[2 * i + 2]
-            return merge(value.shuffle(a, b, lanes, picker(0)), value.shuffle(a, b, lanes, picker(1))):let("folded")
+        return accumulator.merge(picked(0), picked(1)):let("folded")
+    end)
+end
+
+--- The first `count` lanes of each accumulator, and its start in the others.
+local function keep_lanes(r, order, chain, count)
+    local real = lanes_below(count):let("real")
+    return each_accumulator(r, order, function(accumulator, _, a)
+        return simd.select(real, chain[a], start_of(accumulator)):let(accumulator.name)
+    end)
+end
+
+--- Short rows stay in registers. The first of them stands in for those past the end.
+local function fold_short_rows(r, length)
+    local folded = fold_transposed(r, function(i)
+        local results = start_chain(r, "any_order")
+        code.block("", function()
+            code.define("const size_t", "i", i == 0 and "0" or "%d < filled ? %d : 0", i, i)
+            point_at_row("row + i")
+            for a, reduced in ipairs(reduce_run(r, length)) do results[a]:set(reduced) end
         end)
-        merged = 2 * merged
-    end
-    return vectors[1]
+        return results
+    end, 0, simd.lanes)
+    return keep_lanes(r, "any_order", folded, "filled")
+end
+
+local function fold_long_rows(r, length)
+    local arrays = each_accumulator(r, "any_order", function(accumulator)
+        local name = code.fresh(accumulator.name .. "_of_block")
+        code.line("%s %s[%d];", simd.register(accumulator.kind).name, name, simd.lanes)
+        return name
+    end)
+    code.loop("i", "filled", 1, function()
+        point_at_row("row + i")
+        for a, reduced in ipairs(reduce_run(r, length)) do code.line("%s[i] = %s;", arrays[a], reduced) end
+    end)
+    return keep_lanes(r, "any_order", fold_transposed(r, function(i)
+        return each_accumulator(r, "any_order", function(accumulator, _, a)
+            local index = i == 0 and "0" or ("%d < filled ? %d : 0"):format(i, i)
+            return value.new(simd.register(accumulator.kind), ("%s[%s]"):format(arrays[a], index)):let(accumulator.name)
+        end)
+    end, 0, simd.lanes), "filled")
 end
 
 --- Where equals differ in sign, the first of them must win: look for it.
@@ -167,26 +202,8 @@ end
 local function write_runs(r, length)
     code.loop("row", "rows", simd.lanes, function()
         code.line("const size_t filled = rows - row < %d ? rows - row : %d;", simd.lanes, simd.lanes)
-        local arrays = each_accumulator(r, "any_order", function(accumulator)
-            local name = code.fresh(accumulator.name .. "_of_block")
-            code.line("%s %s[%d];", simd.register(accumulator.kind).name, name, simd.lanes)
-            return name
-        end)
-        code.loop("i", "filled", 1, function()
-            point_at_row("row + i")
-            for a, reduced in ipairs(reduce_run(r, length)) do code.line("%s[i] = %s;", arrays[a], reduced) end
-        end)
-        code.loop("i", simd.lanes, 1, function()
-            each_accumulator(r, "any_order", function(accumulator, _, a)
-                code.line("%s[i] = %s;", arrays[a], start_of(accumulator))
-            end)
-        end, "filled")
-
-        local folded = each_accumulator(r, "any_order", function(accumulator, _, a)
-            local type = types.vector(accumulator.kind, simd.lanes)
-            local vectors = list.of(simd.lanes, function(i) return value.new(type, ("%s[%d]"):format(arrays[a], i), true) end)
-            return fold_transposed(vectors, accumulator.merge)
-        end)
+        local is_short = length and length * #r.statistics <= 8 * simd.lanes and length <= 4 * simd.lanes
+        local folded = (is_short and fold_short_rows or fold_long_rows)(r, length)
         for s, parts in ipairs(by_statistic(r, "any_order", folded)) do
             local statistic = r.statistics[s]
             local reduction = reductions[statistic.op]
@@ -217,10 +234,7 @@ local function write_lanes(r)
         end)
         for i, chain in ipairs(chains) do
             local offset = (i - 1) * simd.lanes
-            local real = lanes_below(("(int32_t)(cols - col) - %d"):format(offset)):let("real")
-            local kept = each_accumulator(r, "in_order", function(accumulator, _, a)
-                return simd.select(real, chain[a], start_of(accumulator)):let(accumulator.name)
-            end)
+            local kept = keep_lanes(r, "in_order", chain, code.plus("(int32_t)(cols - col)", -offset))
             for s, parts in ipairs(by_statistic(r, "in_order", kept)) do
                 local address = state_address(r.statistics[s], code.plus("first + col", offset))
                 reductions[r.statistics[s].op].deposit(address, table.unpack(parts))

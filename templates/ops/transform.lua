@@ -39,6 +39,37 @@ end
 ---@field reads_codes boolean
 ---@field writes_codes boolean
 
+--- Whether to guess that nothing needs saturating. Beside a division, saturating costs nothing.
+local function is_worth_guessing(t)
+    local root = t.root
+    return root.op == "saturate" and root.scope == "element" and root[1].type == "f32" and storage.size(t.to) == 1
+        and list.all(graph.under { root }, function(node) return node.op ~= "div" or node.scope ~= "element" end)
+end
+
+local function store_codes(t, address, lowerings)
+    local function store_saturated()
+        local floor
+        local codes = list.map(lowerings, function(lowering)
+            local unraised
+            unraised, floor = lowering:unraised_code(t.root)
+            return unraised:let("q")
+        end)
+        storage.store_narrowed(t.to, address, codes, floor)
+    end
+    if not is_worth_guessing(t) then return store_saturated() end
+
+    local mode
+    local floats = list.map(lowerings, function(lowering)
+        local v
+        v, mode = lowering:unsaturated(t.root)
+        return v
+    end)
+    local guess, is_wrong = simd.narrow_ordinary(floats, mode, t.to, t.scheme.lo, t.scheme.hi)
+    if not guess then return store_saturated() end
+    guess:store(address)
+    code.block(("if (RARELY(%s))"):format(is_wrong), store_saturated)
+end
+
 --- One step of elements from `column`. coefficients_of(i) gives those of its register i.
 local function step(t, column, coefficients_of)
     local function address(pointer, type, register)
@@ -58,20 +89,15 @@ local function step(t, column, coefficients_of)
             code.line("PREFETCH(%s, ahead);", code.plus(address("in", t.from, 0), line))
         end
     end
-    local floor
-    local results = list.of(REGISTERS_A_STEP, function(register)
-        local coefficients = coefficients_of(register)
-        local lowering = lower.new(t.scheme, function(node) return coefficients[node] or load(node, register) end)
-        if not t.writes_codes then return lowering:value(t.root) end
-        local codes
-        codes, floor = lowering:unraised_code(t.root)
-        return codes:let("q")
+    local lowerings = list.of(REGISTERS_A_STEP, function(register)
+        local coefficients
+        return lower.new(t.scheme, function(node)
+            coefficients = coefficients or coefficients_of(register)
+            return coefficients[node] or load(node, register)
+        end)
     end)
-    if t.writes_codes then
-        storage.store_narrowed(t.to, address("out", t.to, 0), results, floor)
-    else
-        storage.store_floats(t.to, address("out", t.to, 0), results)
-    end
+    if t.writes_codes then return store_codes(t, address("out", t.to, 0), lowerings) end
+    storage.store_floats(t.to, address("out", t.to, 0), list.map(lowerings, function(each) return each:value(t.root) end))
 end
 
 --- How each variant of a codelet goes along one row, whose blocks begin at `block`.
