@@ -126,7 +126,8 @@ struct ql_codelets {
     ql_sweep encode, decode, fake_quant, grad;
 
     ql_packer pack, unpack;
-    ql_codelet *decode_records; /* unpacks along a row and decodes, with no slots; may be NULL */
+    /* A transform and a packer in one, along a row; may be NULL. Decoding so needs no slots. */
+    ql_codelet *encode_records, *decode_records;
     bool encodes_data;          /* along a line, codes as encode writes them are already packed */
     bool data_is_codes;
 

@@ -81,6 +81,12 @@ static void quantize_tile(ql_worker *worker, ql_tile tile, const int64_t *at) {
         transform(worker, tile, size, at);
         return;
     }
+    if (worker->codelets->encode_records && !worker->nest->across &&
+        ql_mod((int64_t)tile.cols, worker->codelets->width.along) == 0) {
+        tile.pitch = worker->slab.pitch;
+        worker->codelets->encode_records(&worker->blocks, &tile);
+        return;
+    }
     const ql_tile packing = split_at_codes(worker, &tile);
     transform(worker, tile, size, at);
     ql_run_packer(worker, &worker->codelets->pack, packing);

@@ -78,7 +78,9 @@ local function copy_codes(r, format, from, to)
     end
 end
 
-local function pack_record(r)
+--- Writes a record at `data`, from `codes` and the fields of the slots from `block` on.
+---@param r Record
+function pack.write(r)
     if r.target.code_sums then fields.sum_along(r, "codes") end
     write_record(r, "data", function(name, index)
         local target = r.target[name]
@@ -119,7 +121,7 @@ local function write_along(scheme, format, packing)
         if is_unpacked(scheme, format) then
             copy_codes(r, format, packing and "codes" or "data", packing and "data" or "codes")
         else
-            (packing and pack_record or unpack_record)(r)
+            (packing and pack.write or unpack_record)(r)
         end
     end)
 end

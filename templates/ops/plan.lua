@@ -2,6 +2,7 @@
 local codebook = require "formula.codebook"
 local decode_records = require "ops.decode_records"
 local derive = require "ops.derive"
+local encode_records = require "ops.encode_records"
 local gather = require "ops.gather"
 local graph = require "formula.graph"
 local list = require "dsl.list"
@@ -133,7 +134,11 @@ return function(unit, scheme, variant, ops)
         describe_inputs(plan, roots, stats)
         plan_stages(plan, unit, scheme, variant, stats)
     end
-    if ops.calibrate or ops.quantize then plan.encode = sweep("encode", program.code, not ops.quantize) end
+    if ops.calibrate or ops.quantize then
+        local coefficients
+        plan.encode, coefficients = sweep("encode", program.code, not ops.quantize)
+        plan.encode_records = ops.quantize and encode_records(unit, scheme, variant, coefficients)
+    end
     if ops.dequantize then plan.decode = sweep("decode", program.decode) end
     plan.decode_records = ops.dequantize and decode_records(unit, scheme, variant)
     if ops["fake-quant"] then plan.fake_quant = sweep("fake_quant", program.fake_quant) end

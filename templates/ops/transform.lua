@@ -118,6 +118,19 @@ function along_row.lanes(t)
     end)
 end
 
+--- Steps over `count` elements from `col`, whose blocks of `length` begin at `block`.
+local function unrolled_steps(t, length, count)
+    local loaded = {}
+    for first = 0, count - 1, transform.width() do
+        step(t, code.plus("col", first), function(register)
+            local function block_of(lane) return (first + register * simd.lanes + lane) // length end
+            local pattern = table.concat(list.of(simd.lanes, block_of), " ")
+            loaded[pattern] = loaded[pattern] or slots.load(t.coefficients, "block", block_of)
+            return loaded[pattern]
+        end)
+    end
+end
+
 function along_row.blocks(t, format)
     local length, width = format.block, transform.block_width(format)
     code.loop("col", "cols", width, function()
@@ -127,18 +140,31 @@ function along_row.blocks(t, format)
                 step(t, "at", function() return coefficients end)
             end, "col")
         else
-            local loaded = {}
-            for first = 0, width - 1, transform.width() do
-                step(t, code.plus("col", first), function(register)
-                    local function block_of(lane) return (first + register * simd.lanes + lane) // length end
-                    local pattern = table.concat(list.of(simd.lanes, block_of), " ")
-                    loaded[pattern] = loaded[pattern] or slots.load(t.coefficients, "block", block_of)
-                    return loaded[pattern]
-                end)
-            end
+            unrolled_steps(t, length, width)
         end
         if #t.coefficients.nodes > 0 then code.line("block += %d;", width // length) end
     end)
+end
+
+local function new_transform(name, scheme, variant, root, coefficients)
+    local t = {
+        scheme = scheme, root = root, reads_codes = name == "decode", writes_codes = name == "encode",
+        -- The gradient's sums share its slots, and have coefficients that it does not read.
+        coefficients = { nodes = graph.coefficients({ root }).nodes, slot = coefficients.slot },
+    }
+    t.from = t.reads_codes and variant.format.code_type or variant.type
+    t.to = t.writes_codes and variant.format.code_type or variant.type
+    return t
+end
+
+--- Encodes `count` elements, whole blocks, from `in` to `out`.
+---@param scheme Scheme
+---@param variant Variant
+---@param coefficients Slots
+---@param count integer
+function transform.encode(scheme, variant, coefficients, count)
+    code.define("const size_t", "col", "0")
+    unrolled_steps(new_transform("encode", scheme, variant, variant.program.code, coefficients), variant.format.block, count)
 end
 
 local abouts = {
@@ -156,17 +182,8 @@ local abouts = {
 ---@param coefficients Slots
 ---@return table<string, string>
 function transform.codelets(unit, name, scheme, variant, root, coefficients)
-    local format = variant.format
-    local t = {
-        scheme = scheme, root = root, coefficients = coefficients,
-        reads_codes = name == "decode", writes_codes = name == "encode",
-    }
-    t.from = t.reads_codes and format.code_type or variant.type
-    t.to = t.writes_codes and format.code_type or variant.type
+    local format, t = variant.format, new_transform(name, scheme, variant, root, coefficients)
     local key = lower.signature(scheme, { root }, coefficients.slot)
-    -- The gradient's sums share its slots, and have coefficients that it does not read.
-    t.coefficients = { nodes = graph.coefficients({ root }).nodes, slot = coefficients.slot }
-
     local codelets = {}
     for _, shape in ipairs { "blocks", "rows", "lanes" } do
         codelets[shape] = (shape ~= "blocks" or transform.block_width(format)) and unit:codelet {
