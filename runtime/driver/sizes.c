@@ -60,7 +60,7 @@ QL_INTERNAL qloom_status ql_write_sized(void *theirs, const void *ours, size_t o
 
 static qloom_shape ql_shape_of(int rank, const int64_t *extent) {
     qloom_shape shape = {.rank = rank};
-    memcpy(shape.extent, extent, (size_t)rank * sizeof *extent);
+    for (int axis = 0; axis < QLOOM_MAX_RANK; axis++) shape.extent[axis] = axis < rank ? extent[axis] : 0;
     return shape;
 }
 
@@ -125,11 +125,10 @@ static qloom_status ql_count_bytes(qloom_array *array, qloom_error *error) {
     bool empty = false;
     for (int axis = 0; axis < array->shape.rank; axis++) {
         const int64_t extent = array->shape.extent[axis];
-        if (extent > PTRDIFF_MAX / bytes)
+        if (__builtin_mul_overflow(bytes, extent > 0 ? extent : 1, &bytes) || bytes > PTRDIFF_MAX)
             return ql_fail(error, QLOOM_BAD_SHAPE,
                            "the tensor is too large: quantized, it does not fit the address space");
         empty |= extent == 0;
-        bytes *= extent > 0 ? extent : 1;
     }
     array->bytes = empty ? 0 : (size_t)bytes;
     return QLOOM_OK;
@@ -145,7 +144,10 @@ QL_INTERNAL qloom_status ql_measure(const ql_format *format, const qloom_shape *
     sizes->codes = ql_plain_array(format->code_type, tensor);
     QL_TRY(ql_count_bytes(&sizes->data, error));
     QL_TRY(ql_count_bytes(&sizes->codes, error));
+    memset(sizes->field, 0, sizeof sizes->field);
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) {
+        const bool is_given = field == QLOOM_TABLE || field == QLOOM_GROUP_INDEX || field == QLOOM_IMPORTANCE;
+        if (format->field[field].placement == QL_ABSENT && !is_given) continue;
         sizes->field[field] = ql_field_array(format, geometry, field, grid);
         QL_TRY(ql_count_bytes(&sizes->field[field], error));
     }

@@ -1,5 +1,6 @@
 -- Lowers formulas to vectors: runtime/scheme/program.h defines each operator.
 local codebook = require "formula.codebook"
+local exact = require "formula.exact"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local minifloat = require "formula.minifloat"
@@ -32,6 +33,7 @@ local reads_element = { saturate = true, encode = true, nearest = true, level = 
 function lower.signature(scheme, roots, slots)
     local traits = {}
     for _, node in ipairs(graph.under(roots, function(node) return slots[node] and {} or node end)) do
+        if not slots[node] then traits[#traits + 1] = exact.product_in(scheme, node) end
         if reads_element[node.op] and not slots[node] then
             traits[#traits + 1] = node.op == "saturate" and scheme.lo .. ":" .. scheme.hi
                 or ("%s %d %d %d %s"):format(scheme.element, scheme.offset, scheme.exponent_bits,
@@ -108,6 +110,16 @@ function compute:if_given(node)
     return each(function(given, derived)
         return value.new(given.type, ("given & %d ? %s : %s"):format(bit, given, derived))
     end, self:value(node[1]), self:value(node[2]))
+end
+
+for _, op in ipairs { "add", "sub" } do
+    compute[op] = function(self, node)
+        local fused = exact.product_in(self.scheme, node)
+        if not fused then return each(lanewise[op], self:value(node[1]), self:value(node[2])) end
+        local a, b, c = self:value(node[fused][1]), self:value(node[fused][2]), self:value(node[3 - fused])
+        if op == "sub" and fused == 1 then c = -c end
+        return simd.multiply_add(op == "sub" and fused == 2 and -a or a, b, c)
+    end
 end
 
 function compute:round(node)

@@ -13,8 +13,8 @@ local WINDOW = 16 -- the bytes that a shuffle can reach
 local MOST_WINDOWS = 4 -- beyond which picking bytes one by one is as good
 
 --- The windows that hold the bytes which one group of lanes wants.
-local function windows_for(wanted, first, limit)
-    local offsets = list.filter(table.move(wanted, first + 1, first + WINDOW, 1, {}), function(at) return at end)
+local function windows_for(wanted, first, limit, count)
+    local offsets = list.filter(table.move(wanted, first + 1, first + count, 1, {}), function(at) return at end)
     table.sort(offsets)
     local starts = {}
     for _, offset in ipairs(offsets) do
@@ -26,7 +26,9 @@ end
 --- The bytes at those offsets. Lanes that want `false` hold anything.
 local function gather(source, wanted)
     local type = types.vector("u8", #wanted)
-    local groups = list.of(#wanted // WINDOW, function(g) return windows_for(wanted, g * WINDOW, source.record.bytes) end)
+    local groups = list.of(#wanted // WINDOW, function(g) return windows_for(wanted, g * WINDOW, source.record.bytes, WINDOW) end)
+    local together = windows_for(wanted, 0, source.record.bytes, #wanted)
+    if #together == 1 then groups = list.map(groups, function() return together end) end
     local rounds = math.max(table.unpack(list.map(groups, function(starts) return #starts end)))
     if rounds > MOST_WINDOWS then
         return value.lanes(type, list.map(wanted, function(at)

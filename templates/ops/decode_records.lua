@@ -1,4 +1,4 @@
--- Records that hold their own fields, to floats in one step: no slots, and no buffer of codes.
+-- Records that hold their own fields, to floats in one step: no slots, and no pass for codes.
 local code = require "dsl.code"
 local graph = require "formula.graph"
 local list = require "dsl.list"
@@ -10,7 +10,12 @@ local simd = require "dsl.simd"
 local storage = require "formula.storage"
 local types = require "dsl.types"
 local value = require "dsl.value"
-local words = require "layout.words"
+
+local BATCH_CODES = 512
+
+local function records_in_batch(r)
+    return math.max(1, BATCH_CODES // r.codes)
+end
 
 --- Returns a function that gives a `field` node's value at a code, in every lane.
 local function field_reader(r, format)
@@ -31,18 +36,76 @@ local function field_reader(r, format)
     end
 end
 
-local function decode_record(scheme, variant, r, parts_of_code)
-    local codes_at, field_at = words.reader(r, parts_of_code, "data"), field_reader(r, variant.format)
+--- Where each register's codes are, if the record holds them as plain bytes; else nil.
+local function bytes_in_place(r)
+    local parts_of_code, offsets = record.by_value(r, r.targets[1], true), {}
+    for index = 0, r.codes - 1 do
+        local parts, first = parts_of_code[index], index - index % simd.lanes
+        if #parts ~= 1 or parts[1].width ~= 8 or parts[1].at ~= 0 then return nil end
+        offsets[first] = offsets[first] or parts[1].byte
+        if parts[1].byte ~= offsets[first] + index - first then return nil end
+    end
+    return offsets
+end
+
+--- Whether to take the offset off a whole register of bytes at once: the levels must fit them.
+local function levels_are_bytes(scheme, root)
+    return scheme.element == "int" and scheme.format.bits < 8 and scheme.offset > 0 and scheme.offset <= 64
+        and list.all(graph.under { root }, function(node)
+            return node.op == "level" or list.all(node, function(operand) return operand.op ~= "code" end)
+        end)
+end
+
+local function subtract_offset(r, offset)
+    for first = 0, r.codes - 1, simd.bytes do
+        local address, count = code.plus("codes", first), math.min(simd.bytes, r.codes - first);
+        (value.load_part(simd.register("u8"), address, count) - offset):store_part(address, count)
+    end
+end
+
+local function decode_record(scheme, variant, r, from_codes)
+    local field_at = field_reader(r, variant.format)
     for block_first = 0, r.codes - 1, variant.format.block do
         local block = lower.new(scheme, function(node) return node.op == "field" and field_at(node, block_first) end)
         for first = block_first, block_first + variant.format.block - 1, simd.lanes do
             local element = lower.new(scheme, function(node)
-                if node.op == "code" then return codes_at(first) end
-                return node.scope == "block" and block:value(node)
+                return node.scope == "block" and block:value(node) or from_codes(node, first)
             end)
             element:value(variant.program.decode):store(code.plus("floats", 4 * first))
         end
     end
+end
+
+--- Decodes `count` of the `records` to `out`. Unpacking runs ahead into a small buffer, since
+--- codes widen faster from memory, once the store that put them there has settled.
+local function decode_batch(scheme, variant, r)
+    local target, in_place = r.targets[1], bytes_in_place(r)
+    local as_levels = not in_place and levels_are_bytes(scheme, variant.program.decode)
+    local function each_record(visit)
+        code.loop("i", "count", 1, function()
+            code.define("const char *const", "data", code.item("records", r.bytes, "i"))
+            code.define("char *const", "codes", code.item("buffer", r.codes * target.size, "i"))
+            code.define("char *const", "floats", code.item("out", 4 * r.codes, "i"))
+            visit()
+        end)
+    end
+    if not in_place then
+        code.line("_Alignas(64) char buffer[%d];", records_in_batch(r) * r.codes * target.size)
+        each_record(function()
+            pack.read_codes(r)
+            if as_levels then subtract_offset(r, scheme.offset) end
+        end)
+        code.line("ESCAPE(buffer);")
+    end
+    local type = simd.beside_floats(((target.signed or as_levels) and "i" or "u") .. 8 * target.size)
+    each_record(function()
+        decode_record(scheme, variant, r, function(node, first)
+            if node.op ~= (as_levels and "level" or "code") then return nil end
+            local address = in_place and code.plus("data", in_place[first]) or code.item("codes", target.size, first)
+            local wide = simd.widen(value.load(type, address), "i32")
+            return as_levels and wide:convert("f32") or wide
+        end)
+    end)
 end
 
 local function reads_only_inline_fields(variant)
@@ -59,11 +122,10 @@ end
 ---@return string?
 return function(unit, scheme, variant)
     local format = variant.format
-    if variant.type ~= "f32" or scheme.store ~= "slices" or format.blocking ~= "run" then return nil end
+    if variant.type ~= "f32" or not format.whole_records or format.blocking ~= "run" then return nil end
     if format.block % simd.lanes ~= 0 or not reads_only_inline_fields(variant) then return nil end
     local r = record.new(scheme, format, pack.describe(scheme, format).along // format.record_codes)
-    local parts_of_code = record.by_value(r, r.targets[1], true)
-    if #r.targets == 1 or not words.can_read(r, parts_of_code) then return nil end
+    if #r.targets == 1 then return nil end
     return unit:codelet {
         shape = "ql_codelet", name = ("decode_%dbit_records"):format(format.bits),
         key = table.concat({
@@ -73,12 +135,12 @@ return function(unit, scheme, variant)
         about = ("Records of %d codes in %d bytes, to f32."):format(format.record_codes, format.record_bytes),
         write = function()
             code.loop("row", "rows", 1, function()
-                code.line("const char *data = %s;", code.row("in", "row"))
-                code.line("char *floats = %s;", code.row("out", "row"))
-                code.loop("col", "cols", r.codes, function()
-                    decode_record(scheme, variant, r, parts_of_code)
-                    code.line("data += %d;", r.bytes)
-                    code.line("floats += %d;", 4 * r.codes)
+                local batch, all = records_in_batch(r), "cols / " .. r.codes
+                code.loop("done", all, batch, function()
+                    code.define("const size_t", "count", "%s - done < %d ? %s - done : %d", all, batch, all, batch)
+                    code.define("const char *const", "records", code.item(code.row("in", "row"), r.bytes, "done"))
+                    code.define("char *const", "out", code.item(code.row("out", "row"), 4 * r.codes, "done"))
+                    decode_batch(scheme, variant, r)
                 end)
             end)
         end,

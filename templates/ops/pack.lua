@@ -107,8 +107,14 @@ local function unpack_bits(r)
     end
 end
 
-local function unpack_record(r)
+--- Reads the codes of the record at `data` into `codes`.
+---@param r Record
+function pack.read_codes(r)
     if next(r.digits) then ternary.read(r, "data", "codes") else unpack_bits(r) end
+end
+
+local function unpack_record(r)
+    pack.read_codes(r)
     for t = 2, #r.targets do
         local target = r.targets[t]
         fields.read(r, "data", target, function(block) return field_address(target, code.plus("block", block)) end)
