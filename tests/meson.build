@@ -35,7 +35,9 @@ suites = {
   'views': files('interpreter/views.c'),
 
   # Matmul
+  'matmul_answers': files('matmul/answers.c', 'matmul/rig.c'),
   'matmul_checker': files('matmul/checker.c'),
+  'matmul_refusals': files('matmul/refusals.c', 'matmul/rig.c'),
 
   # The generator and the command
   'host': files('generator/host.c'),
