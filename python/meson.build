@@ -2,6 +2,7 @@ python = import('python').find_installation(pure: false)
 
 extension_sources = files(
   'extension/kernels.c',
+  'extension/matmul.c',
   'extension/module.c',
   'extension/observers.c',
   'extension/pool.c',

@@ -27,7 +27,12 @@ static PyObject *lookup(PyObject *module, PyObject *args) {
                          qloom_kernel_isa(&kernel));
 }
 
-/* Returns None, or why lookups will interpret. */
+/* None, or why lookups will interpret. */
+static PyObject *failure_of(ql_ensured result, const qloom_error *error) {
+    if (result == QL_ENSURED) Py_RETURN_NONE;
+    return PyUnicode_FromFormat("%s", error->message);
+}
+
 static PyObject *ensure_kernels(PyObject *module, PyObject *args) {
     (void)module;
     const qloom_scheme *scheme;
@@ -38,12 +43,27 @@ static PyObject *ensure_kernels(PyObject *module, PyObject *args) {
     PyThreadState *thread = PyEval_SaveThread();
     ql_ensured result = ql_ensure_kernels(scheme, 1, ops, types, isa, &error);
     PyEval_RestoreThread(thread);
-    if (result == QL_ENSURED) Py_RETURN_NONE;
-    return PyUnicode_FromFormat("%s", error.message);
+    return failure_of(result, &error);
+}
+
+static PyObject *ensure_matmul(PyObject *module, PyObject *args) {
+    (void)module;
+    const qloom_scheme *weights, *activations = NULL;
+    PyObject *named;
+    const char *isa;
+    if (!PyArg_ParseTuple(args, "O&Oz", ql_py_to_scheme, &weights, &named, &isa) ||
+        (named != Py_None && !ql_py_to_scheme(named, &activations)))
+        return NULL;
+    qloom_error error;
+    PyThreadState *thread = PyEval_SaveThread();
+    ql_ensured result = ql_ensure_matmul(weights, activations, isa, &error);
+    PyEval_RestoreThread(thread);
+    return failure_of(result, &error);
 }
 
 PyMethodDef ql_py_kernel_functions[] = {
     {"lookup", lookup, METH_VARARGS, NULL},
     {"ensure_kernels", ensure_kernels, METH_VARARGS, NULL},
+    {"ensure_matmul", ensure_matmul, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -12,7 +12,7 @@
 
 /* Each file adds its functions to the module with one table. */
 extern PyMethodDef ql_py_scheme_functions[], ql_py_kernel_functions[], ql_py_run_functions[],
-    ql_py_observer_functions[];
+    ql_py_observer_functions[], ql_py_matmul_functions[];
 
 /* Raises ValueError with the error's message, and returns NULL. */
 PyObject *ql_py_raise(const qloom_error *error);
@@ -35,6 +35,10 @@ typedef struct ql_py_buffers {
 /* Holds an object's buffer. None gives an empty view whose address is NULL. */
 const Py_buffer *ql_py_borrow(ql_py_buffers *buffers, PyObject *object, int flags);
 void ql_py_release(ql_py_buffers *buffers);
+
+/* From a list of (field, array) for what is stored, and (field, array, type) for what is given. */
+bool ql_py_bind_parameters(ql_py_buffers *buffers, PyObject *parameters, void **stored,
+                           qloom_given *given);
 
 /* Fills in an observer from a pair of its settings and its state. */
 bool ql_py_bind_observer(ql_py_buffers *buffers, PyObject *pair, qloom_observer *observer);

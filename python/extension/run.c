@@ -45,25 +45,26 @@ static bool bind_gradients(bound_call *bound, PyObject *gradients) {
     return true;
 }
 
-/* A parameter is (field, array) if it is stored, and (field, array, type) if it is given. */
-static bool bind_parameter(bound_call *bound, PyObject *parameter) {
+static bool bind_parameter(ql_py_buffers *buffers, PyObject *parameter, void **stored,
+                           qloom_given *given) {
     int field, type = -1;
     PyObject *array;
     if (!PyArg_ParseTuple(parameter, "iO|i", &field, &array, &type)) return false;
     if (field < 0 || field >= QLOOM_MAX_FIELDS) return PyErr_BadArgument();
-    const Py_buffer *view = ql_py_borrow(bound->buffers, array, PyBUF_ND);
+    const Py_buffer *view = ql_py_borrow(buffers, array, PyBUF_ND);
     if (!view) return false;
     if (type < 0)
-        bound->call.field[field] = view->buf;
+        stored[field] = view->buf;
     else if (view->buf)
-        bound->call.given[field] =
+        given[field] =
             (qloom_given){view->buf, (qloom_type)type, (size_t)(view->len / view->itemsize)};
     return true;
 }
 
-static bool bind_parameters(bound_call *bound, PyObject *parameters) {
+bool ql_py_bind_parameters(ql_py_buffers *buffers, PyObject *parameters, void **stored,
+                           qloom_given *given) {
     for (Py_ssize_t i = 0; i < PyList_Size(parameters); i++)
-        if (!bind_parameter(bound, PyList_GetItem(parameters, i))) return false;
+        if (!bind_parameter(buffers, PyList_GetItem(parameters, i), stored, given)) return false;
     return true;
 }
 
@@ -106,7 +107,8 @@ static PyObject *run(PyObject *module, PyObject *args) {
     bound.call.groups = groups;
 
     bool is_bound =
-        bind_tensors(&bound, in, out) && bind_parameters(&bound, parameters) &&
+        bind_tensors(&bound, in, out) &&
+        ql_py_bind_parameters(&buffers, parameters, bound.call.field, bound.call.given) &&
         (gradients == Py_None || bind_gradients(&bound, gradients)) &&
         (observer == Py_None || ql_py_bind_observer(&buffers, observer, &bound.observer));
     PyObject *result = is_bound ? execute(kernel, &bound, (size_t)threads) : NULL;

@@ -6,6 +6,7 @@
 
 from . import _core, observers
 from ._kernels import InterpreterWarning, isas, limit_isa
+from ._matmul import MatmulKernel, gather_rows, matmul, matmul_kernel, matmul_transposed
 from ._ops import (
     Gradients,
     calibrate,
@@ -18,6 +19,7 @@ from ._ops import (
 )
 from ._quantized import Quantized
 from ._scheme import Levels, Scheme, load_catalog, presets
+from ._weights import Repacked
 
 __version__ = _core.VERSION
 
@@ -25,15 +27,21 @@ __all__ = [
     "Gradients",
     "InterpreterWarning",
     "Levels",
+    "MatmulKernel",
     "Quantized",
+    "Repacked",
     "Scheme",
     "calibrate",
     "fake_quant",
     "fake_quant_grad",
     "from_bytes",
+    "gather_rows",
     "isas",
     "limit_isa",
     "load_catalog",
+    "matmul",
+    "matmul_kernel",
+    "matmul_transposed",
     "observers",
     "pack",
     "presets",

@@ -4,9 +4,13 @@ from numpy.typing import NDArray
 
 SchemeHandle = NewType("SchemeHandle", object)
 KernelHandle = NewType("KernelHandle", object)
+MatmulHandle = NewType("MatmulHandle", object)
 
 _Array: TypeAlias = NDArray[Any]
 _Shape: TypeAlias = tuple[int, ...]
+_Parameters: TypeAlias = list[tuple[int, _Array] | tuple[int, _Array, int]]
+_Weights: TypeAlias = tuple[int, int, _Array, _Parameters]
+_Activations: TypeAlias = tuple[_Array, int, _Parameters]
 
 VERSION: Final[str]
 TYPES: Final[tuple[str, ...]]
@@ -50,10 +54,38 @@ def run(
     groups: int,
     source: _Array,
     target: _Array | None,
-    parameters: list[tuple[int, _Array] | tuple[int, _Array, int]],
+    parameters: _Parameters,
     threads: int,
     gradients: tuple[_Array, _Array | None, _Array | None] | None,
     observer: tuple[tuple[float, ...], _Array] | None,
     /,
 ) -> None: ...
 def start_observer(settings: tuple[float, ...], /) -> tuple[bytearray, tuple[int, ...]]: ...
+def matmul_lookup(
+    weights: SchemeHandle,
+    activations: SchemeHandle | None,
+    float_path: bool,
+    repacked: bool,
+    transposed: bool,
+    isa: str | None,
+    /,
+) -> tuple[MatmulHandle, str, int]: ...
+def ensure_matmul(
+    weights: SchemeHandle, activations: SchemeHandle | None, isa: str | None, /
+) -> str | None: ...
+def repacked_size(kernel: MatmulHandle, n: int, k: int, /) -> int: ...
+def repack(kernel: MatmulHandle, w: _Weights, out: _Array, /) -> None: ...
+def matmul(
+    kernel: MatmulHandle,
+    w: _Weights,
+    a: _Activations,
+    bias: _Array | None,
+    out: _Array,
+    out_type: int,
+    threads: int,
+    /,
+) -> None: ...
+def gather_rows(kernel: KernelHandle, w: _Weights, rows: _Array, out: _Array, /) -> None: ...
+def matmul_transposed(
+    kernel: KernelHandle, w: _Weights, a: _Activations, out: _Array, /
+) -> None: ...

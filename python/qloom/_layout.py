@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _core
-from ._arrays import DTYPES, TYPE_OF, Array, DType, Shape, as_array
+from ._arrays import DTYPES, FLOAT32, TYPE_OF, Array, DType, Shape, as_array, as_float_dtype
 from ._kernels import Kernel, find_kernel, isa_limit
 from ._scheme import Scheme
 
@@ -145,6 +145,13 @@ class Layout:
 
 
 find_layout = functools.lru_cache(maxsize=1024)(Layout)
+
+
+def choose_float_type(dtype: Any, out: object) -> DType:
+    """The type that was asked for, or that of `out`, or float32."""
+    if dtype is None and out is not None:
+        dtype = as_array(out, "out").dtype
+    return FLOAT32 if dtype is None else as_float_dtype(dtype)
 
 
 def prepare_output(out: object, shape: Shape, dtype: DType) -> Array:

@@ -7,11 +7,12 @@ from typing import Any, Generic
 
 import numpy as np
 
-from ._arrays import FLOAT32, Array, DType, Shape, T, as_array, as_float_dtype, converter_to
+from ._arrays import Array, DType, Shape, T, converter_to
 from ._kernels import INTERPRETER, find_kernel, isa_limit, limit_isa
-from ._layout import SUPPLIED, Layout, apart_from, find_layout, prepare_output
+from ._layout import SUPPLIED, Layout, apart_from, choose_float_type, find_layout, prepare_output
 from ._params import Fields, as_parameters, load_field, store_field
 from ._scheme import Levels, Scheme, sort_levels
+from ._weights import Repacked, Weights
 
 
 class Quantized(Generic[T]):
@@ -106,14 +107,16 @@ class Quantized(Generic[T]):
         self, dtype: Any = None, *, out: T | None = None, threads: int | None = None
     ) -> T:
         """The floats that the codes stand for: as `dtype`, or in the type of `out`, or float32."""
-        if dtype is None and out is not None:
-            dtype = as_array(out, "out").dtype
-        dtype = FLOAT32 if dtype is None else as_float_dtype(dtype)
+        dtype = choose_float_type(dtype, out)
         target = prepare_output(out, self.shape, dtype)
         data = self._data if out is None else apart_from(target, self._data)
         parameters = as_parameters(self._fields)
         self._layout.run("dequantize", data, target, parameters, threads, dtype=dtype)
         return self._convert(target) if out is None else out
+
+    def repack(self, *, transposed: bool = False) -> Repacked:
+        """A copy that `matmul` reads faster. With `transposed`, this matrix is [K, N]."""
+        return Repacked(self._as_weights(transposed))
 
     def to_bytes(self) -> bytes:
         """The data, then each parameter that is not inline, unpadded. `from_bytes` reads it."""
@@ -122,6 +125,13 @@ class Quantized(Generic[T]):
 
     def __repr__(self) -> str:
         return f"<qloom.Quantized {self.shape}, {self.nbytes} bytes, {self.scheme}>"
+
+    def _as_weights(self, transposed: bool) -> Weights:
+        if len(self.shape) != 2:
+            raise ValueError(f"weights must be a matrix, not of shape {self.shape}")
+        n, k = self.shape[::-1] if transposed else self.shape
+        stored = self._data, as_parameters(self._fields)
+        return Weights(self.scheme, n, k, *stored, bool(transposed), False, isa_limit.get())
 
     def _unpack_inline(self) -> Fields:
         layout = self._layout

@@ -1,0 +1,99 @@
+"""Weights as a product takes them, stored or repacked, and the kernels for them."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from . import _core
+from ._arrays import BYTE, Array, Shape
+from ._kernels import INTERPRETER, warn_of_interpreter
+from ._layout import Parameter
+from ._scheme import Scheme
+
+_CACHE_LINE = 64
+
+
+class Weights(NamedTuple):
+    scheme: Scheme
+    n: int
+    k: int
+    data: Array
+    parameters: list[Parameter]
+    is_transposed: bool
+    is_repacked: bool
+    isa: str | None  # the highest that may serve
+
+    @property
+    def operand(self) -> tuple[int, int, Array, list[Parameter]]:
+        return self.n, self.k, with_dense_rows(self.data), self.parameters
+
+
+class ProductKernel(NamedTuple):
+    handle: _core.MatmulHandle
+    isa: str
+    is_float_path: bool
+    schemes: tuple[Scheme, Scheme | None]  # which the handle borrows
+
+
+def has_dense_rows(array: Array) -> bool:
+    """Whether a stride between rows describes it."""
+    if array.flags.c_contiguous or array.ndim != 2:
+        return array.flags.c_contiguous
+    return array.strides[1] == array.itemsize and array.strides[0] >= array[0].nbytes
+
+
+def with_dense_rows(array: Array) -> Array:
+    return array if has_dense_rows(array) else array.copy()
+
+
+@functools.lru_cache(maxsize=1024)
+def _find_kernel(
+    weights: Scheme, activations: Scheme | None, choices: tuple[bool, bool, bool], isa: str | None
+) -> ProductKernel:
+    handles = weights._handle, activations._handle if activations else None
+    handle, found, is_float_path = _core.matmul_lookup(*handles, *choices, isa)
+    if found == INTERPRETER and isa != INTERPRETER:
+        failure = _core.ensure_matmul(*handles, isa)
+        handle, found, is_float_path = _core.matmul_lookup(*handles, *choices, isa)
+        if found == INTERPRETER:
+            warn_of_interpreter(failure or "the generator makes no matmul for this scheme")
+    return ProductKernel(handle, found, bool(is_float_path), (weights, activations))
+
+
+def find_product_kernel(
+    w: Weights, activations: Scheme | None = None, float_path: bool = False
+) -> ProductKernel:
+    return _find_kernel(w.scheme, activations, (float_path, w.is_repacked, w.is_transposed), w.isa)
+
+
+class Repacked:
+    """What `Quantized.repack` returns: weights laid out for `matmul` on this machine."""
+
+    __slots__ = ("_weights",)
+
+    def __init__(self, stored: Weights) -> None:
+        kernel = find_product_kernel(stored)
+        size = _core.repacked_size(kernel.handle, stored.n, stored.k)
+        memory = np.empty(size + _CACHE_LINE, BYTE)
+        data = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
+        _core.repack(kernel.handle, stored.operand, data)
+        self._weights = stored._replace(data=data, parameters=[], is_repacked=True, isa=kernel.isa)
+
+    @property
+    def scheme(self) -> Scheme:
+        return self._weights.scheme
+
+    @property
+    def shape(self) -> Shape:
+        """(N, K), whichever way round they were stored."""
+        return self._weights.n, self._weights.k
+
+    @property
+    def nbytes(self) -> int:
+        return self._weights.data.nbytes
+
+    def __repr__(self) -> str:
+        return f"<qloom.Repacked {self.shape}, {self.nbytes} bytes, {self.scheme}>"
