@@ -17,20 +17,31 @@ bool ql_can_generate(const char *isa) {
            ql_find_embedded(ql_generator_files, path.text);
 }
 
-bool ql_generate(const ql_request *request, ql_output *output, qloom_error *error) {
-    *output = (ql_output){0};
-    if (!ql_can_generate(request->isa)) {
-        return QL_FAILED(error,
-                         "there are no templates for the ISA '%s'; `qloom list` names those "
-                         "there are",
-                         request->isa);
-    }
-    if (request->prefix && !is_identifier(request->prefix)) {
+static bool check_isa(const char *isa, qloom_error *error) {
+    return ql_can_generate(isa) ||
+           QL_FAILED(error,
+                     "there are no templates for the ISA '%s'; `qloom list` names those there are",
+                     isa);
+}
+
+static bool check_prefix(const char *prefix, qloom_error *error) {
+    if (!is_identifier(prefix)) {
         return QL_FAILED(error,
                          "the prefix '%s' must be a letter followed by letters, digits and "
                          "underscores",
-                         request->prefix);
+                         prefix);
     }
+    if (strcmp(prefix, "qloom") != 0 && strcmp(prefix, "ql") != 0) return true;
+    return QL_FAILED(error, "the prefix '%s' would clash with the library's names; choose another",
+                     prefix);
+}
+
+bool ql_generate(const ql_request *request, ql_output *output, qloom_error *error) {
+    *output = (ql_output){0};
+    if (!check_isa(request->isa, error)) return false;
+    for (const char *const *isa = request->fallbacks; isa && *isa; isa++)
+        if (!check_isa(*isa, error)) return false;
+    if (request->prefix && !check_prefix(request->prefix, error)) return false;
     return ql_run_templates(ql_generator_files, request, output, error);
 }
 

@@ -34,6 +34,8 @@ typedef struct ql_request {
     ql_mode mode;
     int shards;
     const char *prefix; /* of stand-alone symbols and files */
+    /* Stand-alone output may dispatch to these where `isa` does not run: best first, then NULL. */
+    const char *const *fallbacks;
 } ql_request;
 
 typedef struct ql_output_file {

@@ -53,6 +53,15 @@ static int read_source(lua_State *lua) {
     return 1;
 }
 
+/* request.paths: those of every embedded file. */
+static void push_paths(lua_State *lua, const ql_embedded *files) {
+    lua_newtable(lua);
+    for (lua_Integer i = 0; files[i].path; i++) {
+        lua_pushstring(lua, files[i].path);
+        lua_rawseti(lua, -2, i + 1);
+    }
+}
+
 static void open_libraries(lua_State *lua) {
     static const luaL_Reg libraries[] = {
         {LUA_GNAME, luaopen_base},          {LUA_COLIBNAME, luaopen_coroutine},
@@ -112,6 +121,8 @@ static int run_main(lua_State *lua) {
     ql_push_request(lua, session->request);
     lua_pushcfunction(lua, read_source);
     lua_setfield(lua, -2, "source");
+    push_paths(lua, session->files);
+    lua_setfield(lua, -2, "paths");
     lua_call(lua, 1, 2);
     if (lua_isnil(lua, -2) && lua_isstring(lua, -1)) return lua_error(lua);
     lua_pop(lua, 1);

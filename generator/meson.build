@@ -18,8 +18,8 @@ emitter_sources = files(
   'request.c',
 )
 emitter_sources += custom_target('generator_files',
-  command: embed_command + ['ql_generator_files', 'templates', 'include', 'runtime/driver',
-                            '--', 'runtime/scheme', 'generator/request.c'],
+  command: embed_command + ['ql_generator_files', 'templates', 'include', 'runtime',
+                            '--', 'generator/request.c'],
   depfile: 'generator_files.d',
   output: 'generator_files.c',
 )

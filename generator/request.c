@@ -303,7 +303,14 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
     set_string(lua, "isa", request->isa);
     NAMED(request, mode, modes);
     INTEGER(request, shards);
-    set_string(lua, "prefix", request->prefix ? request->prefix : "qloom");
+    set_string(lua, "prefix", request->prefix ? request->prefix : "kernels");
+
+    lua_newtable(lua);
+    for (const char *const *isa = request->fallbacks; isa && *isa; isa++) {
+        lua_pushstring(lua, *isa);
+        append(lua);
+    }
+    lua_setfield(lua, -2, "fallbacks");
 
     lua_newtable(lua);
     for (qloom_op op = 0; qloom_op_name(op); op++) {

@@ -20,6 +20,10 @@ _Static_assert(sizeof(ql_kernel) <= sizeof(qloom_kernel), "qloom_kernel must hol
 /* Refuses a scheme that is NULL or was never parsed, and a type that tensors cannot have. */
 qloom_status ql_check_scheme(const qloom_scheme *scheme, qloom_type type, qloom_error *error);
 
+/* Clears the kernel, checks the operation, and reads the options, if any, into `chosen`. */
+qloom_status ql_start_lookup(qloom_kernel *kernel, qloom_op op, const qloom_lookup_options *options,
+                             qloom_lookup_options *chosen, qloom_error *error);
+
 /* qloom_lookup for arguments that are checked already, and for any operation. */
 qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op op,
                             qloom_type type, const qloom_lookup_options *options,

@@ -112,21 +112,27 @@ qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op
     return !found.best && options->no_interpreter ? refuse_interpreter(&found, error) : QLOOM_OK;
 }
 
-qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *scheme, qloom_op op,
-                          qloom_type type, const qloom_lookup_options *options,
-                          qloom_error *error) {
+qloom_status ql_start_lookup(qloom_kernel *kernel, qloom_op op, const qloom_lookup_options *options,
+                             qloom_lookup_options *chosen, qloom_error *error) {
+    *chosen = (qloom_lookup_options){0};
     if (!kernel) return ql_fail(error, QLOOM_BAD_ARGUMENT, "the kernel is NULL");
     /* Whoever ignores a failure gets another from the kernel, not a crash. */
     *kernel = (qloom_kernel){{0}};
-    QL_TRY(ql_check_scheme(scheme, type, error));
     if (!qloom_op_name(op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "there is no operation %d", (int)op);
     if (op >= QLOOM_REPACK)
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "look up %s with qloom_matmul_lookup",
                        qloom_op_name(op));
-    qloom_lookup_options chosen = {0};
-    if (options)
-        QL_TRY(ql_read_sized(&chosen, sizeof chosen, options, "qloom_lookup_options", error));
+    if (!options) return QLOOM_OK;
+    return ql_read_sized(chosen, sizeof *chosen, options, "qloom_lookup_options", error);
+}
+
+qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *scheme, qloom_op op,
+                          qloom_type type, const qloom_lookup_options *options,
+                          qloom_error *error) {
+    qloom_lookup_options chosen;
+    QL_TRY(ql_start_lookup(kernel, op, options, &chosen, error));
+    QL_TRY(ql_check_scheme(scheme, type, error));
 
     ql_kernel found;
     QL_TRY(ql_find_kernel(&found, ql_scheme_of(scheme), op, type, &chosen, error));

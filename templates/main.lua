@@ -30,14 +30,12 @@ local op_number = {
 }
 local product_ops = { repack = true, prepare = true, matmul = true }
 
-local writers = { library = "emit.library", pack = "emit.library", standalone = "emit.standalone" }
-
 --- The set of operations to generate for a variant. A product's three come together, in f32.
 local function ops_of(request, variant)
     local ops = {}
     for _, op in ipairs(request.ops) do
         if product_ops[op] then
-            if variant.type == "f32" and variant.format.blocking ~= "map" and request.mode ~= "standalone" then
+            if variant.type == "f32" and variant.format.blocking ~= "map" then
                 ops.repack, ops.prepare, ops.matmul, ops.unpack = true, true, true, true
             end
         elseif not variant.decode_only or op == "dequantize" and request.mode ~= "standalone" then
@@ -58,10 +56,9 @@ local function plan_kernel(unit, scheme, variant, ops, parse)
     }
 end
 
----@param request table
----@return {name: string, text: string}[]
-function main.generate(request)
-    simd.choose(request.isa)
+--- Makes `isa` the target, and plans every kernel of the request for it.
+local function plan_isa(request, isa)
+    simd.choose(isa)
     local unit, kernels, parsed = Unit.new(), {}, {}
     local function parse(text)
         parsed[text] = parsed[text] or request.parse(text)
@@ -76,7 +73,14 @@ function main.generate(request)
             end
         end
     end
-    return require(writers[request.mode])(request, unit, kernels)
+    return unit, kernels
+end
+
+---@param request table
+---@return {name: string, text: string}[]
+function main.generate(request)
+    if request.mode == "standalone" then return require "emit.standalone"(request, plan_isa) end
+    return require "emit.library"(request, plan_isa(request, request.isa))
 end
 
 return main

@@ -43,6 +43,7 @@ suites = {
   'host': files('generator/host.c'),
   'on_demand': files('generator/on_demand.c'),
   'command': files('generator/command.c'),
+  'standalone': files('generator/standalone.c'),
   'bench': files('generator/bench.c'),
 
   # Files

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "cpu.h"
 #include "on_demand.h"
 
 static int write_kernels(const ql_catalog *catalog, const ql_request *request,
@@ -16,31 +17,64 @@ static int write_kernels(const ql_catalog *catalog, const ql_request *request,
     return written ? QL_EXIT_OK : ql_complain("%s", error.message);
 }
 
-/* Matmul is called through the runtime, so only a pack can hold it. */
-static int leave_out_matmul(const ql_arguments *arguments, ql_request *request) {
-    if (request->mode == QL_MODE_PACK || !(request->ops & QL_MATMUL_OPS)) return QL_EXIT_OK;
-    request->ops &= QL_TENSOR_OPS;
-    if (!ql_flag(arguments, "op")) return QL_EXIT_OK;
-    return ql_bad_usage(arguments, "repack, prepare and matmul need the runtime; add --pack");
+enum { MOST_ISAS = 16 };
+
+/* Marks the members of ql_isas that one --isa lists. */
+static int mark_isas(const char *word, unsigned *marked) {
+    do {
+        char name[64];
+        const size_t length = strcspn(word, ",");
+        snprintf(name, sizeof name, "%.*s", (int)length, word);
+        const char *meant = strcmp(name, "native") == 0 ? ql_usable_isa(0) : name;
+        if (!meant) return ql_complain("QLOOM_ISA allows no ISA; unset it, or give --isa");
+        const ql_isa *isa = ql_find_isa(meant);
+        if (!isa)
+            return ql_complain("there are no templates for the ISA '%s'; `qloom list` names those "
+                               "there are",
+                               name);
+        *marked |= 1U << (isa - ql_isas);
+        word += length;
+    } while (*word++);
+    return QL_EXIT_OK;
+}
+
+/* Best first, whatever the order on the command line. */
+static int select_isas(const ql_arguments *arguments, const char *isas[MOST_ISAS]) {
+    const bool bundles = ql_flag(arguments, "bundle");
+    unsigned marked = 0;
+    int status = bundles || ql_flag(arguments, "isa") ? QL_EXIT_OK : mark_isas("native", &marked);
+    const char *words;
+    for (int i = 0; status == QL_EXIT_OK && (words = ql_nth_value(arguments, "isa", i)); i++)
+        status = mark_isas(words, &marked);
+    if (status != QL_EXIT_OK) return status;
+
+    size_t count = 0;
+    for (int i = 0; ql_isas[i].name; i++)
+        if (marked ? marked >> i & 1 : ql_can_generate(ql_isas[i].name))
+            isas[count++] = ql_isas[i].name;
+    if (count == 1 || bundles) return QL_EXIT_OK;
+    return ql_bad_usage(arguments, "only a bundle holds several ISAs; add --bundle, or name one");
 }
 
 static int run_gen(const ql_arguments *arguments) {
     const char *directory = ql_value(arguments, "output", "");
     if (!*directory) return ql_bad_usage(arguments, "name the output directory with -o");
     ql_request request = {
-        .isa = ql_value(arguments, "isa", "native"),
         .mode = ql_flag(arguments, "pack") ? QL_MODE_PACK : QL_MODE_STANDALONE,
         .shards = 1,
         .prefix = ql_value(arguments, "prefix", NULL),
     };
     if (request.prefix && request.mode == QL_MODE_PACK)
         return ql_bad_usage(arguments, "a pack's names are fixed, so --prefix does not apply");
-    if (strcmp(request.isa, "native") == 0) request.isa = ql_usable_isa(0);
-    if (!request.isa) return ql_complain("QLOOM_ISA allows no ISA; unset it, or give --isa");
+    if (ql_flag(arguments, "bundle") && request.mode == QL_MODE_PACK)
+        return ql_bad_usage(arguments, "choose one of --bundle and --pack");
 
+    const char *isas[MOST_ISAS] = {0};
     ql_catalog catalog = {0};
-    int status = ql_select_kernels(arguments, &request.ops, &request.types);
-    if (status == QL_EXIT_OK) status = leave_out_matmul(arguments, &request);
+    int status = select_isas(arguments, isas);
+    request.isa = isas[0];
+    request.fallbacks = isas + 1;
+    if (status == QL_EXIT_OK) status = ql_select_kernels(arguments, &request.ops, &request.types);
     if (status == QL_EXIT_OK) status = ql_select_schemes(arguments, &catalog);
     if (status == QL_EXIT_OK) status = write_kernels(&catalog, &request, directory);
     ql_catalog_free(&catalog);
@@ -53,7 +87,8 @@ static const ql_option options[] = {
     {"isa", 0, "ISA", "the instruction set (default: native); see `qloom list`"},
     QL_OPTION_OP,
     QL_OPTION_TYPE,
-    {"prefix", 0, "NAME", "name the files and their symbols NAME (default: qloom)"},
+    {"prefix", 0, "NAME", "name the files and their symbols NAME (default: kernels)"},
+    {"bundle", 0, NULL, "take several --isa (default: all), and choose one at run time"},
     {"pack", 0, NULL, "write the sources of a kernel pack for qloom_load_pack"},
     {0},
 };
@@ -65,6 +100,7 @@ const ql_command ql_gen_command = {
     .description = "Writes one .c and one .h that need only a C11 compiler and libm.\n"
                    "A file whose contents would not change is left alone.\n\n"
                    "  qloom gen ggml.q4_0 'bits={3,5},block=48' --isa avx2 --prefix mine -o out\n"
+                   "  qloom gen ggml.q4_0 --bundle --isa avx2,portable --op matmul -o out\n"
                    "  qloom gen --catalog my.catalog --pack -o pack\n"
                    "  cc -O2 -fPIC -shared pack/*.c -lm -o pack.so\n",
     .options = options,

@@ -95,7 +95,7 @@ static int64_t named_row(const int32_t *rows, int64_t i) {
     return rows ? (int64_t)ql_item(QLOOM_I32, rows, i) : i;
 }
 
-static void write_result(const ql_multiplication *job, int64_t m, int64_t n, double sum) {
+void ql_write_result(const ql_multiplication *job, int64_t m, int64_t n, double sum) {
     const qloom_matmul_call *call = job->call;
     char *row = (char *)call->c + named_row(call->c_rows, m) * job->c_stride;
     if (call->bias) sum += float_at(call->bias, n);
@@ -117,7 +117,7 @@ static void multiply_column(const ql_multiplication *job, decoder *weights, int6
             job->stored ? decode(weights, n, k) : float_at(job->panels, n * job->k + k);
         for (int64_t i = 0; i < rows; i++) sums[i] += weight * float_at(tokens[i], k);
     }
-    for (int64_t i = 0; i < rows; i++) write_result(job, first + i, n, sums[i]);
+    for (int64_t i = 0; i < rows; i++) ql_write_result(job, first + i, n, sums[i]);
 }
 
 void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, int64_t m_begin,
@@ -141,11 +141,13 @@ static void weigh_column(const ql_weighting *sum, decoder *weights, int64_t firs
         ql_set_item(QLOOM_F32, sum->c + (first + i) * sum->c_stride, k, sums[i]);
 }
 
-void ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
-                            const ql_weighting *sum) {
+qloom_status ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
+                                    const ql_weighting *sum, qloom_error *error) {
+    (void)error;
     decoder weights;
     open_decoder(&weights, scheme, stored, false);
     for (int64_t first = 0; first < sum->m; first += ROWS_AT_ONCE)
         for (int64_t k = 0; k < stored->weights.k; k++)
             weigh_column(sum, &weights, first, rows_at_once(first, sum->m), k);
+    return QLOOM_OK;
 }

@@ -12,6 +12,9 @@ void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,
 void ql_interpret_codes(const ql_token *token, int64_t k, void *out);
 void ql_interpret_floats(const void *floats, qloom_type type, int64_t k, void *out);
 
+/* Applies the call's bias, accumulation and clamp to one sum, and stores it. */
+void ql_write_result(const ql_multiplication *job, int64_t m, int64_t n, double sum);
+
 void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, int64_t m_begin,
                        int64_t m_end, int64_t n_begin, int64_t n_end);
 
@@ -24,7 +27,8 @@ typedef struct ql_weighting {
     int64_t c_stride;
 } ql_weighting;
 
-void ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
-                            const ql_weighting *sum);
+/* Fails only in stand-alone output, which has no interpreter. */
+qloom_status ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
+                                    const ql_weighting *sum, qloom_error *error);
 
 #endif

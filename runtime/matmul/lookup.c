@@ -46,24 +46,29 @@ static qloom_status find_quantizer(ql_matmul *kernel, const qloom_lookup_options
     return find_step(kernel, QLOOM_UNPACK, options, kernel->unpacker, error);
 }
 
-/* `arrangement` says where the bytes lie, and the scheme, if any, what they mean. */
-static uint64_t layout_of(uint64_t arrangement, const qloom_scheme *scheme) {
+/* `arrangement` says where the bytes lie, and the scheme's text, if any, what they mean. */
+static uint64_t layout_of(uint64_t arrangement, const char *text) {
     const uint64_t numbers[] = {QL_LAYOUT_VERSION, arrangement};
-    char text[QLOOM_MAX_SCHEME_TEXT] = "";
-    if (scheme) qloom_scheme_text(scheme, text, sizeof text);
     return ql_hash_text(ql_hash(QL_HASH_START, numbers, sizeof numbers), text);
 }
 
-static void name_layouts(ql_matmul *kernel, const qloom_scheme *weights,
-                         const qloom_scheme *activations) {
+void ql_name_layouts(ql_matmul *kernel, const char *weights, const char *activations) {
     const uint64_t interpreted = ql_hash_text(QL_HASH_START, QL_INTERPRETER);
     const ql_product *product = &kernel->product;
     const bool is_generated = product->codelets != NULL;
     kernel->weight_layout =
         layout_of(is_generated ? ql_panel_layout(product) : interpreted, weights);
     kernel->activation_layout = layout_of(is_generated ? ql_token_layout(product) : interpreted,
-                                          ql_is_float_path(kernel) ? NULL : activations);
+                                          ql_is_float_path(kernel) ? "" : activations);
     kernel->n_granule = is_generated ? ql_panel_rows(product) : 1;
+}
+
+static void name_layouts(ql_matmul *kernel, const qloom_scheme *weights,
+                         const qloom_scheme *activations) {
+    char weights_text[QLOOM_MAX_SCHEME_TEXT], activations_text[QLOOM_MAX_SCHEME_TEXT];
+    qloom_scheme_text(weights, weights_text, sizeof weights_text);
+    qloom_scheme_text(activations, activations_text, sizeof activations_text);
+    ql_name_layouts(kernel, weights_text, activations_text);
 }
 
 static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
@@ -81,9 +86,7 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
     product->operand =
         choose_operand(kernel, options->float_path ? QL_OPERAND_FLOATS
                                                    : ql_least_operand(ql_scheme_of(activations)));
-    const int step = ql_is_float_path(kernel)
-                         ? 1
-                         : ql_grouping_of(product->format).activation_step;
+    const int step = ql_is_float_path(kernel) ? 1 : ql_grouping_of(product->format).activation_step;
     QL_TRY(ql_accept_quantizing(&kernel->quantizing, ql_scheme_of(activations), step, error));
     name_layouts(kernel, weights, activations);
     if (!options->activations || ql_is_float_path(kernel)) return QLOOM_OK;
@@ -91,19 +94,26 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
     return find_quantizer(kernel, &search, error);
 }
 
-qloom_status qloom_matmul_lookup(qloom_matmul_kernel *kernel, const qloom_scheme *weights,
-                                 const qloom_matmul_options *options, qloom_error *error) {
+qloom_status ql_start_matmul_lookup(qloom_matmul_kernel *kernel,
+                                    const qloom_matmul_options *options,
+                                    qloom_matmul_options *chosen, qloom_error *error) {
+    *chosen = (qloom_matmul_options){0};
     if (!kernel) return ql_fail(error, QLOOM_BAD_ARGUMENT, "the kernel is NULL");
     *kernel = (qloom_matmul_kernel){{0}};
-    QL_TRY(ql_check_scheme(weights, QLOOM_F32, error));
-    qloom_matmul_options chosen = {0};
     if (options)
-        QL_TRY(ql_read_sized(&chosen, sizeof chosen, options, "qloom_matmul_options", error));
-    if (chosen.float_path && chosen.activations)
+        QL_TRY(ql_read_sized(chosen, sizeof *chosen, options, "qloom_matmul_options", error));
+    if (chosen->float_path && chosen->activations)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "the float path does not quantize the activations; drop float_path or "
                        "their scheme");
+    return QLOOM_OK;
+}
 
+qloom_status qloom_matmul_lookup(qloom_matmul_kernel *kernel, const qloom_scheme *weights,
+                                 const qloom_matmul_options *options, qloom_error *error) {
+    qloom_matmul_options chosen;
+    QL_TRY(ql_start_matmul_lookup(kernel, options, &chosen, error));
+    QL_TRY(ql_check_scheme(weights, QLOOM_F32, error));
     ql_matmul found = {.weights = ql_scheme_of(weights),
                        .product = {.format = &ql_scheme_of(weights)->format,
                                    .repacked = chosen.repacked,
@@ -117,7 +127,7 @@ qloom_status ql_open_matmul(const qloom_matmul_kernel *opaque, ql_matmul *kernel
                             qloom_error *error) {
     *kernel = (ql_matmul){0};
     if (opaque) memcpy(kernel, opaque, sizeof *kernel);
-    if (kernel->weights) return QLOOM_OK;
+    if (kernel->product.format) return QLOOM_OK;
     return ql_fail(error, QLOOM_BAD_ARGUMENT,
                    "the kernel is not set; fill it in with qloom_matmul_lookup");
 }

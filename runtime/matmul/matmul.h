@@ -35,6 +35,14 @@ typedef struct ql_matmul {
 _Static_assert(sizeof(ql_matmul) <= sizeof(qloom_matmul_kernel),
                "qloom_matmul_kernel must hold a ql_matmul");
 
+/* Clears the kernel, and reads the options, which may be NULL, into `chosen`. */
+qloom_status ql_start_matmul_lookup(qloom_matmul_kernel *kernel,
+                                    const qloom_matmul_options *options,
+                                    qloom_matmul_options *chosen, qloom_error *error);
+
+/* Fills in the layouts and the granule, from the product and the schemes' canonical texts. */
+void ql_name_layouts(ql_matmul *kernel, const char *weights, const char *activations);
+
 /* Copies out the kernel, unless it is NULL or its lookup failed. */
 qloom_status ql_open_matmul(const qloom_matmul_kernel *opaque, ql_matmul *kernel,
                             qloom_error *error);

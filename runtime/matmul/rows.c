@@ -203,9 +203,8 @@ qloom_status qloom_matmul_transposed(const qloom_kernel *kernel, const qloom_wei
 
     const ql_weighting sum = {m, (const char *)a, a_stride, (char *)c, c_stride};
     const int64_t cols = columns_at_once(&self);
-    if (self.kernel.codelets && cols > 0)
-        sum_in_windows(&self, &sum, cols);
-    else
-        ql_interpret_weighting(self.kernel.scheme, &self.stored, &sum);
+    if (!self.kernel.codelets || cols == 0)
+        return ql_interpret_weighting(self.kernel.scheme, &self.stored, &sum, error);
+    sum_in_windows(&self, &sum, cols);
     return QLOOM_OK;
 }

@@ -9,7 +9,7 @@ prelude.constants = [[
 #define UNBOUNDED __builtin_inff()
 ]]
 
-local macros = [[
+prelude.macros = [[
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "these kernels promise exact bits: compile them without -ffast-math"
 #endif
@@ -53,17 +53,22 @@ local macros = [[
 #define RARELY(condition) __builtin_expect((condition) != 0, 0)
 ]]
 
+--- The target's header, and what marks a function as one of its codelets.
+---@param linkage string
+---@return string
+function prelude.target(linkage)
+    local header = simd.header and ("#include <%s>\n\n"):format(simd.header) or ""
+    local target = simd.features and (' __attribute__((target("%s")))'):format(simd.features) or ""
+    return ("%s#define CODELET %s%s\n"):format(header, linkage, target)
+end
+
 --- The codelets' text, with everything that it needs before it.
 ---@param text string
 ---@param linkage string
 ---@return string
 function prelude.around(text, linkage)
-    local target = simd.features and ('__attribute__((target("%s")))'):format(simd.features) or ""
-    return table.concat({
-        simd.header and ("#include <%s>\n"):format(simd.header) or "",
-        prelude.constants .. ("#define CODELET %s %s\n"):format(linkage, target):gsub(" +\n", "\n"),
-        macros, types.declare(text), text,
-    }, "\n")
+    local head = prelude.target(linkage) .. prelude.constants
+    return table.concat({ head, prelude.macros, types.declare(text), text }, "\n")
 end
 
 return prelude

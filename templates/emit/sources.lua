@@ -4,10 +4,9 @@ local sources = {}
 --- The text of some files, each local header pasted where it is first included.
 ---@param request table
 ---@param paths string[] as an #include names them
----@param seen? table<string, boolean> files to leave out; gains those that are pasted
 ---@return string
-function sources.paste(request, paths, seen)
-    seen = seen or {}
+function sources.paste(request, paths)
+    local seen = {}
     local function paste(path)
         if seen[path] then return "" end
         seen[path] = true

@@ -1,80 +1,182 @@
--- Output that needs nothing of qloom: the codelets, the driver, and a function for each operation.
-local initializer = require "emit.initializer"
+-- Output that needs nothing of qloom: a header, and one C file with the runtime that it reaches,
+-- the codelets of each ISA, and a few functions for each scheme.
+local Unit = require "emit.unit"
+local libc = require "emit.libc"
+local linker = require "emit.linker"
 local list = require "dsl.list"
 local prelude = require "emit.prelude"
 local simd = require "dsl.simd"
 local sources = require "emit.sources"
+local types = require "dsl.types"
 
-local DRIVER = list.map({
-    "fail", "geometry", "sizes", "accept", "loops", "slabs", "codebook", "fields", "flat", "packed", "reduce", "edges", "sweep",
-    "groups", "search", "passes", "driver", "standalone",
-}, function(name) return "driver/" .. name .. ".c" end)
+--- An ISA's code is compiled only where its header exists.
+local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] = "defined(__aarch64__)" }
 
-local RUN = "qloom_status %s(qloom_type type, const qloom_call *call,\n%sconst qloom_parallel *parallel, qloom_error *error)"
-local SIZES = "qloom_status %s(qloom_type type, const qloom_shape *shape, int64_t groups,\n%sqloom_sizes *sizes, qloom_error *error)"
+--- The public functions that an operation brings with it.
+local CALLED_THROUGH = {
+    dequantize = "qloom_gather_rows qloom_matmul_transposed",
+    repack = "qloom_repacked_size qloom_repack",
+    prepare = "qloom_prepared_size qloom_prepare",
+    matmul = "qloom_matmul_describe qloom_matmul_scratch_size qloom_matmul qloom_matmul_tile",
+}
+local ANY_KERNEL = "qloom_kernel_isa qloom_run qloom_get_plan qloom_run_range"
+local PRODUCTS = { repack = true, prepare = true, matmul = true }
+
+local function joined(items, write, separator)
+    return table.concat(list.map(items, write), separator)
+end
+
+local function quoted(text)
+    -- C11 promises no longer a literal than this.
+    return ('%s"%s"'):format(#text > 4095 and "__extension__ " or "", sources.escape(text))
+end
+
+-- ---- ISAs ----
+
+--- Plans one ISA, and writes its part while it is the target.
+local function target_of(request, plan, isa)
+    local unit, kernels = plan(request, isa)
+    local formats = list.map(kernels, function(kernel) return unit:format(kernel.variant.format) end)
+    local codelets = joined(unit.codelets, function(codelet) return codelet.text end, "\n")
+    return {
+        name = isa, kernels = kernels, formats = formats, codelets = codelets,
+        condition = #request.fallbacks > 0 and ARCHITECTURES[simd.header],
+        text = ("/* ---- Codelets for %s ---- */\n\n%s\n%s\n#undef CODELET\n\n%s"):format(isa,
+            prelude.target("static"), codelets, table.concat(unit.constants, "\n")),
+    }
+end
+
+local function where_it_builds(target, text)
+    return target.condition and ("#if %s\n%s#endif\n"):format(target.condition, text) or text
+end
+
+local function detection(targets)
+    return ("static bool ql_runs_here(const char *isa) {\n    %s\n}\n")
+        :format(#targets > 1 and "return ql_isa_runs(ql_find_isa(isa));" or "(void)isa;\n    return true;")
+end
+
+-- ---- Schemes ----
 
 --- A C identifier for each scheme, from its name.
 local function identifiers(request)
     local taken, names = {}, {}
     for _, scheme in ipairs(request.schemes) do
         local stem = request.prefix .. "_" .. scheme.name:gsub("=", ""):gsub("%W+", "_"):sub(1, 48):gsub("_$", "")
-        taken[stem] = (taken[stem] or 0) + 1
-        names[scheme] = taken[stem] == 1 and stem or ("%s__%d"):format(stem, taken[stem])
+        local name, count = stem, 1
+        while taken[name] do name, count = ("%s_%d"):format(stem, count + 1), count + 1 end
+        names[scheme], taken[name] = name, true
     end
     return names
 end
 
---- The functions of one scheme, as { declaration, body } pairs.
-local function functions_of(request, unit, scheme, name, kernels)
-    local own = list.filter(kernels, function(kernel) return kernel.scheme == scheme and not kernel.variant.decode_only end)
-    local variants = unit:constant("variants", "ql_standalone %s[]", initializer(list.map(own, function(kernel)
-        return { type = unit.enum("QLOOM_", kernel.variant.type), format = unit:format(kernel.variant.format),
-            codelets = kernel.codelets }
-    end)))
-    local function define(signature, suffix, body)
-        local full = name .. "_" .. suffix:gsub("-", "_")
-        return { signature:format(full, (" "):rep(#full + #"qloom_status (")), body }
+local function variants_of(scheme, target)
+    return where_it_builds(target, joined(target.kernels, function(kernel, i)
+        if kernel.scheme ~= scheme then return "" end
+        return ('    {"%s", %s, 0x%03X, %s, %s},\n'):format(target.name, Unit.enum("QLOOM_", kernel.variant.type),
+            kernel.op_mask, target.formats[i], kernel.codelets)
+    end))
+end
+
+local function describe(request, scheme, name, targets, multiplies)
+    local texts = "NULL, NULL"
+    if multiplies then
+        local activations = request.parse("bits=8,block=" .. scheme.grouping.default_activation_block)
+        texts = ("\n    %s,\n    %s"):format(quoted(scheme.text), quoted(activations.text))
     end
-    local functions = list.map(request.ops, function(op)
-        return define(RUN, op, ("ql_standalone_run(%s, %d, %s, type, call, parallel, error)"):format(variants, #own, unit.enum("QLOOM_", op)))
-    end)
-    table.insert(functions, 1,
-        define(SIZES, "sizes", ("ql_standalone_sizes(%s, %d, type, shape, groups, sizes, error)"):format(variants, #own)))
+    return ("static const ql_variant %s_variants[] = {\n%s    {0},\n};\n\n"
+        .. "static const ql_standalone %s_scheme = {%s, %s_variants};\n")
+        :format(name, joined(targets, function(target) return variants_of(scheme, target) end), name, texts, name)
+end
+
+--- A function that passes its parameters, given in two lines, on to the runtime's `callee`.
+local function forward(name, suffix, callee, first_line, second_line, constant)
+    local opening = ("qloom_status %s_%s("):format(name, suffix:gsub("-", "_"))
+    local signature = ("%s%s,\n%s%s, qloom_error *error)"):format(opening, first_line, (" "):rep(#opening), second_line)
+    local arguments = { "&" .. name .. "_scheme", constant }
+    for parameter in signature:gmatch("([%w_]+)[,)]") do arguments[#arguments + 1] = parameter end
+    return { signature = signature, body = ("ql_standalone_%s(%s)"):format(callee, table.concat(arguments, ", ")) }
+end
+
+local function functions_of(name, tensor_ops, multiplies)
+    local functions = {
+        forward(name, "sizes", "sizes", "qloom_type type, const qloom_shape *shape",
+            "int64_t groups, qloom_sizes *sizes"),
+    }
+    for _, op in ipairs(tensor_ops) do
+        functions[#functions + 1] = forward(name, op, "run", "qloom_type type, const qloom_call *call",
+            "const qloom_parallel *parallel", Unit.enum("QLOOM_", op))
+    end
+    functions[#functions + 1] = #tensor_ops > 0 and forward(name, "lookup", "lookup",
+        "qloom_kernel *kernel, qloom_op op, qloom_type type", "const qloom_lookup_options *options") or nil
+    functions[#functions + 1] = multiplies and forward(name, "matmul_lookup", "matmul_lookup",
+        "qloom_matmul_kernel *kernel", "const qloom_matmul_options *options") or nil
     return functions
 end
 
----@param request table
----@param unit Unit
----@param kernels Kernel[]
----@return {name: string, text: string}[]
-return function(request, unit, kernels)
-    local names, declarations, definitions = identifiers(request), {}, {}
-    for _, scheme in ipairs(request.schemes) do
-        declarations[#declarations + 1] = ("\n/* %s */\n"):format(sources.escape(scheme.text))
-        for _, f in ipairs(functions_of(request, unit, scheme, names[scheme], kernels)) do
-            declarations[#declarations + 1] = f[1] .. ";\n"
-            definitions[#definitions + 1] = ("%s {\n    return %s;\n}\n"):format(f[1], f[2])
-        end
+--- Returns the schemes' prototypes, their definitions, and the public functions that go with them.
+local function write_schemes(request, targets)
+    local tensor_ops = list.filter(request.ops, function(op) return not PRODUCTS[op] end)
+    local multiplies = #tensor_ops < #request.ops
+    local names, prototypes, definitions = identifiers(request), {}, {}
+    for i, scheme in ipairs(request.schemes) do
+        local functions = functions_of(names[scheme], tensor_ops, multiplies)
+        prototypes[i] = ("/* %s */\n%s"):format(sources.escape(scheme.text),
+            joined(functions, function(f) return f.signature .. ";\n" end))
+        definitions[i] = describe(request, scheme, names[scheme], targets, multiplies)
+            .. joined(functions, function(f) return ("\n%s {\n    return %s;\n}\n"):format(f.signature, f.body) end)
     end
-    local banner = ("/* Generated by qloom for %s. Do not edit.\n *\n%s */\n"):format(simd.name,
-        table.concat(list.map(request.schemes, function(scheme) return (" *     %s\n"):format(sources.escape(scheme.name)) end)))
-    local guard, pasted = request.prefix:upper() .. "_KERNELS_H", {}
+    local wanted = list.map(request.ops, function(op)
+        return (CALLED_THROUGH[op] or "") .. (PRODUCTS[op] and "" or " " .. ANY_KERNEL)
+    end)
+    return table.concat(prototypes, "\n"), table.concat(definitions, "\n"), wanted
+end
 
-    local header = table.concat({
-        ("%s#ifndef %s\n#define %s\n"):format(banner, guard, guard),
-        "/* qloom's types. Its functions are not defined here: this file's own are at the end. */",
-        sources.paste(request, { "qloom.h" }, pasted),
-        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
-        "/* For each scheme, these work as qloom_get_sizes and qloom_run do. */" .. table.concat(declarations),
-        "#ifdef __cplusplus\n}\n#endif\n#endif\n",
+-- ---- Files ----
+
+local HEADER = [[
+%s#ifndef %s
+#define %s
+
+/* qloom's headers are here for their types. What this output defines is declared after them. */
+
+%s
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Schemes. These work as qloom_get_sizes, qloom_run and the lookups do. ---- */
+
+%s
+/* ---- For the kernels that this file's lookups find, and no others ---- */
+%s
+#ifdef __cplusplus
+}
+#endif
+#endif
+]]
+
+---@param request table
+---@param plan fun(request: table, isa: string): Unit, Kernel[]
+---@return {name: string, text: string}[]
+return function(request, plan)
+    local isas = { request.isa, table.unpack(request.fallbacks) }
+    local targets = list.map(isas, function(isa) return target_of(request, plan, isa) end)
+    local prototypes, definitions, wanted = write_schemes(request, targets)
+    local generated = table.concat({
+        "/* ---- What codelets are written in ---- */\n", prelude.constants .. prelude.macros,
+        types.declare(joined(targets, function(target) return target.codelets end)),
+        joined(targets, function(target) return where_it_builds(target, target.text) end, "\n"),
+        "/* ---- The schemes ---- */\n", detection(targets), definitions,
     }, "\n")
-    local source = table.concat({
-        ('%s#include "%s.h"\n\n#define QL_INTERNAL static __attribute__((unused))\n'):format(banner, request.prefix),
-        sources.paste(request, { "driver/codelet.h" }, pasted),
-        "/* ---- Codelets ---- */",
-        prelude.around(table.concat(list.map(unit.codelets, function(codelet) return codelet.text end), "\n"), "static"),
-        "/* ---- The driver ---- */\n", sources.paste(request, DRIVER, pasted),
-        "/* ---- The schemes ---- */\n", table.concat(unit.constants, "\n"), table.concat(definitions, "\n"),
-    }, "\n")
-    return { { name = request.prefix .. ".h", text = header }, { name = request.prefix .. ".c", text = source } }
+    local runtime, public = linker.link(request, generated, wanted)
+
+    local banner = ("/* Generated by qloom for %s. Do not edit.\n *\n%s */\n"):format(table.concat(isas, ", "),
+        joined(request.schemes, function(scheme) return (" *     %s\n"):format(sources.escape(scheme.name)) end))
+    local guard = ("QLOOM_GENERATED_%s_H"):format(request.prefix)
+    local headers = sources.paste(request, { "qloom_matmul.h" })
+    local source = ('%s#include "%s.h"\n\n%s\n%s\n%s'):format(banner, request.prefix, libc(runtime), runtime, generated)
+    return {
+        { name = request.prefix .. ".h", text = HEADER:format(banner, guard, guard, headers, prototypes, public) },
+        { name = request.prefix .. ".c", text = source },
+    }
 end

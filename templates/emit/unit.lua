@@ -67,7 +67,7 @@ end
 function Unit:constant(stem, declaration, text)
     local key = declaration .. text
     if not self.by_text[key] then
-        self.by_text[key] = ("%s_%d"):format(stem, #self.constants)
+        self.by_text[key] = ("%s_%s_%d"):format(simd.name:gsub("-", "_"), stem, #self.constants)
         self.constants[#self.constants + 1] = ("static const %s = %s;\n"):format(declaration:format(self.by_text[key]), text)
     end
     return self.by_text[key]

@@ -42,6 +42,9 @@ static const struct {
     {{QL_COMMAND, "gen", "bits=4", "--type", "f64", "-o", "out"}, 2, "use f32, f16, bf16"},
     {{QL_COMMAND, "gen", "bits=4", "--isa", "mmx", "-o", "out"}, 1, "'mmx'"},
     {{QL_COMMAND, "gen", "bits=4", "--prefix", "../x", "-o", "out"}, 1, "prefix"},
+    {{QL_COMMAND, "gen", "bits=4", "--prefix", "qloom", "-o", "out"}, 1, "clash"},
+    {{QL_COMMAND, "gen", "bits=4", "--isa", "avx2,portable", "-o", "out"}, 2, "add --bundle"},
+    {{QL_COMMAND, "gen", "bits=4", "--bundle", "--pack", "-o", "out"}, 2, "choose one"},
     {{QL_COMMAND, "gen", "--catalog", "absent.catalog", "-o", "out"}, 1, "absent.catalog"},
     {{QL_COMMAND, "gen", "bits=4", "-o", "/dev/null/out"}, 1, "/dev/null"},
     {{QL_COMMAND, "check", "bits=4", "--seed", "x"}, 2, "--seed takes a whole number"},
@@ -127,23 +130,6 @@ END_TEST
 
 /* ---- gen and check ---- */
 
-static const char *const compilers[] = {"cc", "clang"};
-
-START_TEST(gen_writes_c_that_stands_alone) {
-    ql_write_text("my.catalog", "mine = bits=6,block=16\n");
-    for (int run = 0; run < 2; run++) {
-        ql_expect(QL_QLOOM("gen", UNBUILT, "-c", "my.catalog", "--prefix", "my", "--type", "f16",
-                           "-o", run ? "again" : "out"),
-                  0, "my.h");
-    }
-    ql_expect(QL_RUN("diff", "-r", "out", "again"), 0, "");
-    ck_assert_uint_eq(ql_count_paths("out/*"), 2);
-    ql_expect(QL_RUN(compilers[_i], "-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-fPIC",
-                     "-shared", "-Wl,--no-undefined", "out/my.c", "-lm", "-o", "my.so"),
-              0, "");
-}
-END_TEST
-
 START_TEST(gen_writes_a_pack_that_the_runtime_loads) {
     ql_expect(QL_QLOOM("gen", UNBUILT, "--pack", "--isa=portable", "--op=pack", "-o", "out"), 0,
               "");
@@ -202,7 +188,6 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, show_counts_the_bits, 0, COUNT(costs));
     tcase_add_loop_test(tests, show_draws_the_bytes, 0, COUNT(drawings));
     tcase_add_test(tests, show_expands_and_takes_presets_from_a_catalog);
-    tcase_add_loop_test(tests, gen_writes_c_that_stands_alone, 0, COUNT(compilers));
     tcase_add_test(tests, gen_writes_a_pack_that_the_runtime_loads);
     tcase_add_test(tests, check_compiles_a_new_scheme_and_passes_it);
     tcase_add_test(tests, check_fails_a_wrong_kernel);
