@@ -44,10 +44,10 @@ static int read_rules(const ql_arguments *arguments, const ql_catalog *catalog, 
     return status;
 }
 
-static const char *scheme_for(const rulebook *book, const char *name) {
+static const rule *rule_for(const rulebook *book, const char *name) {
     size_t index = book->count - 1;
     while (index > 0 && !ql_glob_matches(book->rules[index].glob, name)) index--;
-    return book->rules[index].scheme;
+    return &book->rules[index];
 }
 
 /* Or NULL, if it is to be quantized. */
@@ -73,6 +73,13 @@ static const ql_dtype *fitting_type(const ql_dtype *dtype, const qloom_shape *sh
     return dtype;
 }
 
+static bool plan_type(ql_rewrite *rewrite, const ql_weight *weight, const ql_dtype *dtype,
+                      const char *why) {
+    const ql_file_scheme *scheme =
+        ql_model_scheme(&rewrite->output, dtype->preset, weight, &rewrite->error);
+    return scheme && ql_rewrite_add(rewrite, weight, weight->dtype, scheme, why);
+}
+
 static bool plan_fallback(ql_rewrite *rewrite, const ql_weight *weight, const ql_dtype *wanted) {
     const ql_dtype *dtype = fitting_type(wanted, &weight->shape);
     ql_warn("tensor '%s': the rows of %s are not whole %s blocks of %d; using %s",
@@ -80,9 +87,7 @@ static bool plan_fallback(ql_rewrite *rewrite, const ql_weight *weight, const ql
             wanted->item_elements, (dtype ? dtype : weight->dtype)->name);
     if (!dtype)
         return ql_rewrite_add(rewrite, weight, weight->dtype, NULL, "no type fits its rows");
-    const ql_file_scheme *scheme =
-        ql_model_scheme(&rewrite->output, dtype->preset, weight, &rewrite->error);
-    return scheme && ql_rewrite_add(rewrite, weight, weight->dtype, scheme, "as a fallback type");
+    return plan_type(rewrite, weight, dtype, "as a fallback type");
 }
 
 static bool plan_weight(ql_rewrite *rewrite, const rulebook *book, const ql_weight *weight) {
@@ -90,11 +95,18 @@ static bool plan_weight(ql_rewrite *rewrite, const rulebook *book, const ql_weig
     if (reason && !weight->scheme)
         return ql_rewrite_add(rewrite, weight, weight->dtype, NULL, reason);
 
-    const char *text = weight->scheme ? weight->scheme->text : scheme_for(book, weight->name);
+    const rule *chosen = rule_for(book, weight->name);
+    const char *text = weight->scheme ? weight->scheme->text : chosen->scheme;
     const ql_file_scheme *scheme = ql_model_scheme(&rewrite->output, text, weight, &rewrite->error);
     if (!scheme) return false;
-    if (fitting_type(scheme->ggml, &weight->shape) != scheme->ggml)
-        return plan_fallback(rewrite, weight, scheme->ggml);
+    const ql_dtype *dtype = scheme->ggml;
+    if (dtype && !weight->scheme && chosen == book->rules &&
+        rewrite->output.file.container == QL_GGUF)
+        dtype = ql_gguf_type_for(&rewrite->input.file, weight->name, dtype);
+    if (fitting_type(dtype, &weight->shape) != dtype) return plan_fallback(rewrite, weight, dtype);
+    if (dtype != scheme->ggml)
+        return plan_type(rewrite, weight, dtype,
+                         "as the output projection, unless --tensor names it");
     return ql_rewrite_add(rewrite, weight, weight->dtype, scheme, reason);
 }
 

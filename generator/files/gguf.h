@@ -32,4 +32,9 @@ void ql_gguf_declare_type(ql_tensor_file *file, const ql_dtype *dtype);
 /* Whether llama.cpp needs this tensor in float. */
 bool ql_gguf_needs_float(const ql_tensor_file *file, const char *name, const qloom_shape *shape);
 
+/* The type for a tensor of a model that is to be mostly `usual`. As in llama.cpp, the projection to
+ * the vocabulary keeps about six bits: with fewer, a small model's text falls apart. */
+const ql_dtype *ql_gguf_type_for(const ql_tensor_file *model, const char *name,
+                                 const ql_dtype *usual);
+
 #endif

@@ -21,6 +21,18 @@ bool ql_gguf_needs_float(const ql_tensor_file *file, const char *name, const qlo
     return rows == 1 || fnmatch("*weight", name, 0) != 0;
 }
 
+const ql_dtype *ql_gguf_type_for(const ql_tensor_file *model, const char *name,
+                                 const ql_dtype *usual) {
+    enum { Q6_K = 14 };
+    const ql_dtype *least = ql_dtype_of_ggml(Q6_K);
+    /* A model that has no projection of its own uses its token embeddings for one. */
+    const char *projection =
+        ql_file_find(model, "output.weight") ? "output.weight" : "token_embd.weight";
+    const bool is_coarser =
+        usual->item_bytes * least->item_elements < least->item_bytes * usual->item_elements;
+    return is_coarser && strcmp(name, projection) == 0 ? least : usual;
+}
+
 static void set_small_u32(ql_tensor_file *file, const char *key, int value) {
     const char bytes[8] = {QL_GGUF_U32, 0, 0, 0, (char)value};
     json_object_set_new(file->gguf_keys, key, json_stringn_nocheck(bytes, sizeof bytes));

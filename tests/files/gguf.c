@@ -164,6 +164,27 @@ START_TEST(a_row_that_is_not_whole_blocks_falls_back) {
     for (size_t i = 0; i < in->count; i++) assert_converted(&in->weights[i], &out->weights[i]);
 }
 
+static const struct {
+    const char *second_name, *scheme, *rule, *types[2];
+} projections[] = {
+    {"up.weight", "ggml.q4_0", NULL, {"Q6_K", "Q4_0"}},
+    {"output.weight", "ggml.q4_0", NULL, {"Q4_0", "Q6_K"}},
+    {"output.weight", "ggml.q8_0", NULL, {"Q8_0", "Q8_0"}},
+    {"output.weight", "ggml.q4_0", "output*=ggml.q4_0", {"Q4_0", "Q4_0"}},
+};
+
+START_TEST(the_output_projection_keeps_six_bits) {
+    const char *rule = projections[_i].rule, *second = projections[_i].second_name;
+    put_samples("in.gguf", (sample[]){{"token_embd.weight", "F32", SHAPE(4, 256)},
+                                      {second, "F32", SHAPE(4, 256)},
+                                      {0}});
+    QLOOM(0, "quantize", "in.gguf", "-s", projections[_i].scheme, "-o", "q.gguf",
+          rule ? "--tensor" : NULL, rule);
+    const ql_model *out = open_model("q.gguf");
+    for (int i = 0; i < 2; i++)
+        ck_assert_str_eq(out->file.tensors[i]->dtype->name, projections[_i].types[i]);
+}
+
 START_TEST(the_table_of_types_agrees_with_the_presets) {
     const ql_dtype *dtype;
     int compared = 0;
@@ -191,6 +212,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, quantizing_leaves_what_llama_cpp_needs);
     tcase_add_test(tests, some_weights_stay_in_float_for_one_architecture);
     tcase_add_loop_test(tests, a_row_that_is_not_whole_blocks_falls_back, 0, COUNT(fallbacks));
+    tcase_add_loop_test(tests, the_output_projection_keeps_six_bits, 0, COUNT(projections));
     tcase_add_test(tests, the_table_of_types_agrees_with_the_presets);
     return suite;
 }
