@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ggml.h"
+#include "scheme/scheme.h"
 #include "timing/workload.h"
 
 enum { ROW = 4096, CACHE_ELEMENTS = 64 << 10, DRAM_ELEMENTS = 64 << 20 };
@@ -20,9 +21,11 @@ typedef struct target {
 } target;
 
 static const target TARGETS[] = {
-    {"q4_0", 4, 4, 1.2},  {"q4_1", 4, 4, 1.2},  {"q5_0", 4, 4, 1.2},  {"q5_1", 4, 4, 1.2},
-    {"q8_0", 0, 0, 1.2},  {"q1_0", 4, 1.2, 0},  {"q2_0", 4, 1.2, 0},  {"tq1_0", 4, 1.2, 0},
-    {"tq2_0", 4, 1.2, 0}, {"mxfp4", 4, 1.2, 0}, {"nvfp4", 4, 1.2, 0},
+    {"q4_0", 4, 4, 1.2},  {"q4_1", 4, 4, 1.2},  {"q5_0", 4, 4, 1.2},   {"q5_1", 4, 4, 1.2},
+    {"q8_0", 0, 0, 1.2},  {"q1_0", 4, 1.2, 0},  {"q2_0", 4, 1.2, 0},   {"tq1_0", 4, 1.2, 0},
+    {"tq2_0", 4, 1.2, 0}, {"mxfp4", 4, 1.2, 0}, {"nvfp4", 4, 1.2, 0},  {"q8_1", 1.2, 0, 0},
+    {"q8_k", 4, 1.2, 0},  {"q2_k", 5, 1.2, 0},  {"q3_k", 5, 1.2, 0},   {"q4_k", 5, 1.2, 0},
+    {"q5_k", 5, 1.2, 0},  {"q6_k", 5, 1.2, 0},  {"iq4_nl", 5, 1.2, 0}, {"iq4_xs", 5, 1.2, 0},
 };
 static const double SHARE_OF_MEMCPY = 0.7; /* from DRAM */
 
@@ -58,9 +61,21 @@ static peers load_peers(const char *directory) {
     return loaded;
 }
 
+static bool searches(const ql_workload *w) {
+    return w->op == QLOOM_QUANTIZE && ql_scheme_of(w->scheme)->search;
+}
+
+/* A search is timed through the function that writes files, since a row function may skip it. */
 static void run_routine(void *context) {
+    typedef size_t quantize_rows(const void *, void *, int64_t, int64_t, const float *);
     const routine *r = context;
-    r->function(r->workload->call.in, r->workload->call.out, (int64_t)r->workload->elements);
+    const qloom_call *call = &r->workload->call;
+    const int64_t elements = (int64_t)r->workload->elements;
+    if (searches(r->workload))
+        ((quantize_rows *)(ql_function *)r->function)(call->in, call->out, elements / ROW, ROW,
+                                                      NULL);
+    else
+        r->function(call->in, call->out, elements);
 }
 
 static void copy_floats(void *context) {
@@ -70,7 +85,9 @@ static void copy_floats(void *context) {
 
 static void enter_routine(contest *c, void *library, const char *suffix, const char *build,
                           const char *compiler) {
-    const char *prefix = c->workload.op == QLOOM_QUANTIZE ? "quantize_row_" : "dequantize_row_";
+    const char *prefix = searches(&c->workload)             ? "quantize_"
+                         : c->workload.op == QLOOM_QUANTIZE ? "quantize_row_"
+                                                            : "dequantize_row_";
     routine *r = &c->routines[c->race.count];
     *r = (routine){ql_ggml_row_function(library, prefix, c->type, suffix), &c->workload};
     if (!r->function) return;
@@ -80,7 +97,8 @@ static void enter_routine(contest *c, void *library, const char *suffix, const c
 
 /* The CPU back end has quantizers of its own beside the reference ones, some of them in SIMD. */
 static void enter_ggml(contest *c, const peers *p) {
-    const char *reference = c->workload.op == QLOOM_QUANTIZE ? "_ref" : "";
+    const char *reference =
+        c->workload.op == QLOOM_QUANTIZE && !searches(&c->workload) ? "_ref" : "";
     for (int i = 0; i < QL_GGML_BUILDS; i++) {
         const char *compiler = ql_ggml_compilers[i];
         enter_routine(c, p->native[i].library, "", "default", compiler);
@@ -153,6 +171,8 @@ static void run_case(const ql_bench_options *options, const peers *p, const char
     if (!ql_selected(options, c.race.name)) return;
 
     ql_parse_or_die(&scheme, preset);
+    /* A search is bound by arithmetic, and ggml's would take minutes over that much. */
+    if (searches(w) && elements == DRAM_ELEMENTS) return;
     ql_compile_or_die(&scheme, 1, 1U << QLOOM_QUANTIZE | 1U << QLOOM_DEQUANTIZE);
     /* The interpreter is too slow for the DRAM cases, unless there is nobody else to ask. */
     const bool interpret = elements != DRAM_ELEMENTS || !p->reference;

@@ -26,6 +26,7 @@ suites = {
   'scheme': files('language/scheme.c'),
   'formulas': files('language/formulas.c'),
   'default_recipe': files('language/default_recipe.c'),
+  'nested': files('language/nested.c'),
   'catalog': files('language/catalog.c'),
 
   # The interpreter and the kernels

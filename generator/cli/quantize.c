@@ -131,6 +131,26 @@ static bool finish_plan(ql_rewrite *rewrite, const rulebook *book) {
     return true;
 }
 
+/* Finds what is wrong with --importance before anything is written. */
+static bool plan_importance(ql_rewrite *rewrite) {
+    const char *path = ql_value(rewrite->arguments, "importance", NULL);
+    if (!path) return true;
+    if (!ql_file_open(&rewrite->importance, path, &rewrite->error)) return false;
+    bool is_used = false;
+    for (size_t i = 0; i < rewrite->output.count; i++) {
+        const ql_weight *weight = &rewrite->output.weights[i];
+        const ql_tensor *vector = NULL;
+        if (!weight->scheme || rewrite->steps[i].source->scheme) continue;
+        if (!ql_find_importance(&rewrite->importance, weight, &vector, &rewrite->error))
+            return false;
+        if (!vector && !rewrite->steps[i].note) rewrite->steps[i].note = "without importance";
+        is_used |= vector != NULL;
+    }
+    return is_used || QL_FILE_FAULT(&rewrite->error, path,
+                                    "weighs no tensor; name its vectors as the tensors, and use a "
+                                    "scheme with search=N");
+}
+
 static bool plan(ql_rewrite *rewrite, void *context) {
     const rulebook *book = context;
     if (rewrite->output.file.container == QL_NPY)
@@ -142,7 +162,7 @@ static bool plan(ql_rewrite *rewrite, void *context) {
     for (size_t i = 1; i < book->count; i++) ql_check_glob(rewrite, "tensor", book->rules[i].glob);
     for (size_t i = 0; i < rewrite->input.count; i++)
         if (!plan_weight(rewrite, book, &rewrite->input.weights[i])) return false;
-    return finish_plan(rewrite, book);
+    return plan_importance(rewrite) && finish_plan(rewrite, book);
 }
 
 static int run(const ql_arguments *arguments) {
@@ -167,6 +187,7 @@ static const ql_option options[] = {
     {"include", 0, "GLOB", "quantize only these tensors; may be repeated"},
     {"exclude", 0, "GLOB", "copy these tensors as they are; may be repeated"},
     {"catalog", 'c', "FILE", "read presets from FILE; may be repeated"},
+    {"importance", 0, "FILE", "weigh scale searches by the vectors in FILE"},
     {"allow-nonfinite", 0, NULL, "quantize tensors that hold NaN or Inf"},
     QL_REWRITE_OPTIONS,
     {0},

@@ -118,6 +118,7 @@ static bool run_steps(ql_rewrite *rewrite, ql_converter converter) {
     position at = {rewrite, 0};
     converter.progress = quiet ? NULL : show_position;
     converter.context = &at;
+    converter.importance = rewrite->importance.path ? &rewrite->importance : NULL;
     for (; at.index < rewrite->output.count; at.index++) {
         ql_step *step = &rewrite->steps[at.index];
         const bool ok =
@@ -181,6 +182,7 @@ int ql_run_rewrite(const ql_arguments *arguments, qloom_op op, ql_planner *plan,
                            : ql_complain("%s", rewrite.error.message);
     ql_model_close(&rewrite.output);
     ql_model_close(&rewrite.input);
+    ql_file_close(&rewrite.importance);
     json_decref(rewrite.unmatched);
     free(rewrite.steps);
     return status;

@@ -21,8 +21,9 @@ typedef struct ql_rewrite {
     const ql_arguments *arguments;
     qloom_op op;
     ql_model input, output;
-    ql_step *steps;    /* one for each weight of the output */
-    json_t *unmatched; /* globs that matched no tensor */
+    ql_tensor_file importance; /* has no path unless the planner opens it */
+    ql_step *steps;            /* one for each weight of the output */
+    json_t *unmatched;         /* globs that matched no tensor */
     qloom_error error;
 } ql_rewrite;
 

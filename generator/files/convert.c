@@ -46,6 +46,7 @@ typedef struct slab {
     qloom_shape shape;
     ql_span plain_span, part_span[QL_PARTS];
     void *floats, *part[QL_PARTS];
+    float *importance;
 } slab;
 
 static int64_t least_common_multiple(int64_t a, int64_t b) {
@@ -79,7 +80,8 @@ static int64_t independent_rows(const ql_weight *weight) {
 
 /* Out of `total`. */
 static int64_t rows_in_a_slab(const slab *job, int64_t total) {
-    const int64_t unit = job->plain->column_major ? 0 : independent_rows(job->quantized);
+    const int64_t unit =
+        job->plain->column_major || job->importance ? 0 : independent_rows(job->quantized);
     if (unit == 0) return total;
     const int64_t units = job->converter->slab_bytes / (job->plain->bytes / total * unit);
     return units > 0 ? units * unit : unit;
@@ -114,6 +116,7 @@ static bool advance(slab *job, int64_t rows, int64_t total, qloom_error *error) 
 static bool run_kernel(const slab *job, const void *in, void *out, qloom_error *error) {
     qloom_call call = {.size = sizeof call, .shape = job->shape, .in = in, .out = out};
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) call.field[field] = job->part[field];
+    call.field[QLOOM_IMPORTANCE] = job->importance;
     qloom_plan plan = {.size = sizeof plan};
     qloom_error cause;
     if (qloom_get_plan(&job->kernel, &call, &plan, &cause) != QLOOM_OK)
@@ -181,6 +184,31 @@ static bool run_slabs(slab *job, qloom_error *error) {
     return ok;
 }
 
+bool ql_find_importance(const ql_tensor_file *file, const ql_weight *weight,
+                        const ql_tensor **vector, qloom_error *error) {
+    qloom_array arrays[QL_PARTS];
+    *vector = file->container == QL_NPY ? file->tensors[0] : ql_file_find(file, weight->name);
+    if (!ql_weight_arrays(weight, &weight->shape, arrays, error)) return false;
+    const qloom_shape *wanted = &arrays[QLOOM_IMPORTANCE].shape;
+    if (wanted->rank == 0) *vector = NULL;
+    if (!*vector || ((*vector)->dtype->type == QLOOM_F32 && (*vector)->shape.rank == 1 &&
+                     (*vector)->elements == wanted->extent[0]))
+        return true;
+    return QL_TENSOR_FAULT(error, file->path, (*vector)->name,
+                           "must be F32 %s, a weight for each index along the blocks' axis of '%s'",
+                           ql_shape_label(wanted).text, ql_printable(weight->name).text);
+}
+
+static bool read_importance(slab *job, qloom_error *error) {
+    const ql_tensor *vector = NULL;
+    if (job->converter->importance &&
+        !ql_find_importance(job->converter->importance, job->quantized, &vector, error))
+        return false;
+    if (!vector) return true;
+    job->importance = ql_allocate((size_t)vector->bytes);
+    return ql_read_span(&(ql_span){vector, 0, vector->bytes, false}, job->importance, NULL, error);
+}
+
 static bool transform(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
                       ql_conversion *outcome, qloom_error *error) {
     const ql_tensor *plain = (to->scheme ? from : to)->part[QL_DATA];
@@ -197,7 +225,9 @@ static bool transform(const ql_converter *converter, const ql_weight *from, cons
                      ql_working_type(plain->dtype), &options, &cause) != QLOOM_OK)
         return blame(&job, &cause, error);
     outcome->isa = qloom_kernel_isa(&job.kernel);
-    return run_slabs(&job, error);
+    const bool ok = read_importance(&job, error) && run_slabs(&job, error);
+    free(job.importance);
+    return ok;
 }
 
 bool ql_convert_weight(const ql_converter *converter, const ql_weight *from, const ql_weight *to,

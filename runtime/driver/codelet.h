@@ -84,14 +84,13 @@ typedef struct ql_stat {
 typedef void ql_search(ql_blocks *blocks, size_t block, const float *elements,
                        const float *weights);
 
-/* These make such columns: of whole blocks that start anywhere, or that lie side by side. */
-typedef void ql_transposer(const char *const *starts, float *columns);
-typedef void ql_collector(const char *start, ptrdiff_t stride, float *columns);
+/* Makes such columns of whole blocks. */
+typedef void ql_gatherer(const char *start, ptrdiff_t stride, float *columns);
 
 typedef struct ql_gatherers {
     int lanes;
-    ql_transposer *along, *weights;
-    ql_collector *across;
+    ql_gatherer *along, *weights; /* blocks are rows, `stride` apart */
+    ql_gatherer *across;          /* blocks are neighbouring columns of such rows */
 } ql_gatherers;
 
 /* Moves codes and inline fields in or out of records. */

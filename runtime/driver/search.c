@@ -6,17 +6,8 @@
 
 enum { MOST_LANES = 16, BATCH_FLOATS = MOST_LANES * QL_LONGEST_SEARCHED };
 
-/* A block's elements, or its weights. A lane without a block has a length of 0. */
-typedef struct strand {
-    const char *start;
-    size_t length;
-} strand;
-
 typedef struct batch {
     _Alignas(64) float elements[BATCH_FLOATS], weights[BATCH_FLOATS];
-    char staging[BATCH_FLOATS * sizeof(float)];
-    strand element[MOST_LANES], weight[MOST_LANES];
-    size_t lanes, block;
     bool weights_are_ones;
 } batch;
 
@@ -35,95 +26,109 @@ static void seek_row(const ql_worker *worker, slot_cursor *cursor, size_t row) {
         cursor->cell[i] = rest % geometry->grid[i];
 }
 
-static void advance_slot(const ql_worker *worker, slot_cursor *cursor) {
+/* By one slot, or by several that are in one line of the grid. */
+static void advance_slots(const ql_worker *worker, slot_cursor *cursor, int count) {
     const ql_geometry *geometry = &worker->job->geometry;
-    if (++cursor->col == worker->slab.pitch) {
+    if ((cursor->col += (size_t)count) == worker->slab.pitch) {
         seek_row(worker, cursor, cursor->row + 1);
         return;
     }
-    for (int i = geometry->rank - 1; i >= 0 && ++cursor->cell[i] == geometry->grid[i]; i--)
+    for (int i = geometry->rank - 1; i >= 0 && (cursor->cell[i] += count) == geometry->grid[i];
+         i--) {
         cursor->cell[i] = 0;
-}
-
-/* Finds the next blocks, and says whether they are all whole. */
-static bool find_blocks(const ql_worker *worker, slot_cursor *cursor, batch *next) {
-    const ql_job *job = worker->job;
-    const ql_geometry *geometry = &job->geometry;
-    const char *importance = job->call.field[QLOOM_IMPORTANCE];
-    const int axis = geometry->block_axis;
-    bool are_whole = true;
-    for (size_t lane = 0; lane < next->lanes; lane++, advance_slot(worker, cursor)) {
-        strand element = {NULL, 0}, weight = {NULL, 0};
-        if (cursor->row < worker->slab.block_rows && cursor->col < worker->slab.block_cols) {
-            const int64_t at = cursor->cell[axis] * geometry->span[axis];
-            element.start = job->call.in;
-            for (int i = 0; i < geometry->rank; i++)
-                element.start += cursor->cell[i] * geometry->span[i] * job->in_stride[i];
-            element.length = (size_t)ql_min(geometry->span[axis], geometry->extent[axis] - at);
-            weight = (strand){importance ? importance + at * 4 : NULL, element.length};
-        }
-        next->element[lane] = element;
-        next->weight[lane] = weight;
-        are_whole &= element.length == next->block;
+        count = 1;
     }
-    return are_whole;
 }
 
-/* Brings strands of items `step` bytes apart into columns. Those that are short or strided go by
- * way of the staging area, and one without a start is all ones. */
-static void gather(batch *next, const strand *strands, ql_transposer *transpose, size_t size,
-                   int64_t step, float *columns) {
-    static const float one = 1;
-    const char *starts[MOST_LANES];
-    for (size_t lane = 0; lane < next->lanes; lane++) {
-        const strand *from = &strands[lane];
-        starts[lane] = from->start;
-        if (from->start && from->length == next->block && step == (int64_t)size) continue;
-        char *staged = next->staging + lane * next->block * size;
-        memset(staged, 0, next->block * size);
-        for (size_t i = 0; i < from->length; i++)
-            memcpy(staged + i * size,
-                   from->start ? from->start + (int64_t)i * step : (const char *)&one, size);
-        starts[lane] = staged;
-    }
-    transpose(starts, columns);
+/* Where on the blocks' axis the cursor's block begins. */
+static int64_t position_of(const ql_job *job, const slot_cursor *cursor) {
+    return cursor->cell[job->geometry.block_axis] * job->format->block;
 }
 
-static bool lie_side_by_side(const batch *next, size_t size) {
-    for (size_t lane = 1; lane < next->lanes; lane++)
-        if (next->element[lane].start != next->element[lane - 1].start + size) return false;
-    return true;
+static const char *start_of(const ql_job *job, const slot_cursor *cursor) {
+    const char *start = job->call.in;
+    for (int i = 0; i < job->geometry.rank; i++)
+        start += cursor->cell[i] * job->geometry.span[i] * job->in_stride[i];
+    return start;
 }
 
-static void gather_batch(const ql_worker *worker, slot_cursor *cursor, batch *next) {
+/* Whether the next blocks are whole, and neighbours on the last axis. */
+static bool are_in_line(const ql_worker *worker, const slot_cursor *cursor, int lanes) {
+    const ql_geometry *geometry = &worker->job->geometry;
+    const int last = geometry->rank - 1, axis = geometry->block_axis;
+    return cursor->col + (size_t)lanes <= worker->slab.block_cols &&
+           (cursor->cell[last] + lanes) * geometry->span[last] <= geometry->extent[last] &&
+           (cursor->cell[axis] + 1) * geometry->span[axis] <= geometry->extent[axis];
+}
+
+static void gather_line(const ql_worker *worker, const slot_cursor *cursor, batch *next) {
     const ql_job *job = worker->job;
-    const ql_gatherers *gatherers = &worker->codelets->gather;
-    const size_t size = ql_type_size(job->type);
-    const int64_t step = job->in_stride[job->geometry.block_axis];
-    const bool are_whole = find_blocks(worker, cursor, next);
-    if (are_whole && lie_side_by_side(next, size))
-        gatherers->across(next->element[0].start, step, next->elements);
+    const ql_gatherers *gather = &worker->codelets->gather;
+    const ptrdiff_t step = job->in_stride[job->geometry.block_axis], block = job->format->block;
+    const bool along = job->geometry.block_axis == job->geometry.rank - 1;
+    if (along)
+        gather->along(start_of(job, cursor), block * (ptrdiff_t)ql_type_size(job->type),
+                      next->elements);
     else
-        gather(next, next->element, gatherers->along, size, step, next->elements);
+        gather->across(start_of(job, cursor), step, next->elements);
 
-    const bool ones = are_whole && !job->call.field[QLOOM_IMPORTANCE];
-    if (!ones)
-        gather(next, next->weight, gatherers->weights, 4, 4, next->weights);
+    const char *importance = job->call.field[QLOOM_IMPORTANCE];
+    if (importance)
+        gather->weights(importance + 4 * position_of(job, cursor), along ? 4 * block : 0,
+                        next->weights);
     else if (!next->weights_are_ones)
-        for (size_t i = 0; i < next->block * next->lanes; i++) next->weights[i] = 1;
-    next->weights_are_ones = ones;
+        for (ptrdiff_t i = 0; i < block * gather->lanes; i++) next->weights[i] = 1;
+    next->weights_are_ones = !importance;
+}
+
+/* Any other blocks are lined up first, and padded with zeros. Returns the elements of this one. */
+static size_t stage_block(const ql_worker *worker, const slot_cursor *cursor, char *staged) {
+    const ql_job *job = worker->job;
+    if (cursor->row >= worker->slab.block_rows || cursor->col >= worker->slab.block_cols) return 0;
+    const int axis = job->geometry.block_axis;
+    const size_t size = ql_type_size(job->type);
+    const size_t length =
+        (size_t)ql_min(job->format->block, job->geometry.extent[axis] - position_of(job, cursor));
+    const size_t run = job->in_stride[axis] == (int64_t)size ? length : 1;
+    const char *start = start_of(job, cursor);
+    for (size_t i = 0; i < length; i += run)
+        memcpy(staged + i * size, start + (int64_t)i * job->in_stride[axis], run * size);
+    return length;
+}
+
+static void gather_scattered(const ql_worker *worker, slot_cursor *cursor, batch *next) {
+    const ql_job *job = worker->job;
+    const ql_gatherers *gather = &worker->codelets->gather;
+    const char *importance = job->call.field[QLOOM_IMPORTANCE];
+    const size_t block = (size_t)job->format->block, lanes = (size_t)gather->lanes;
+    const size_t bytes = block * ql_type_size(job->type);
+    char *elements = memset(next->weights, 0, lanes * bytes); /* until they are transposed */
+    float weights[BATCH_FLOATS];
+    for (size_t lane = 0; lane < lanes; lane++, advance_slots(worker, cursor, 1)) {
+        const size_t length = stage_block(worker, cursor, elements + lane * bytes);
+        for (size_t i = 0; i < block; i++) weights[lane * block + i] = (float)(i < length);
+        if (importance && length)
+            memcpy(weights + lane * block, importance + 4 * position_of(job, cursor), 4 * length);
+    }
+    gather->along(elements, (ptrdiff_t)bytes, next->elements);
+    gather->weights((const char *)weights, 4 * (ptrdiff_t)block, next->weights);
+    next->weights_are_ones = false;
 }
 
 /* Not inlined, so that only searches pay for its stack. */
 __attribute__((noinline)) QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search) {
+    const int lanes = worker->codelets->gather.lanes;
     batch next;
-    next.lanes = (size_t)worker->codelets->gather.lanes;
-    next.block = (size_t)worker->job->format->block;
     next.weights_are_ones = false;
     slot_cursor cursor = {0};
     seek_row(worker, &cursor, 0);
-    for (size_t block = 0; block < ql_slab_slots(&worker->slab); block += next.lanes) {
-        gather_batch(worker, &cursor, &next);
+    for (size_t block = 0; block < ql_slab_slots(&worker->slab); block += (size_t)lanes) {
+        if (are_in_line(worker, &cursor, lanes)) {
+            gather_line(worker, &cursor, &next);
+            advance_slots(worker, &cursor, lanes);
+        } else {
+            gather_scattered(worker, &cursor, &next);
+        }
         search(&worker->blocks, block, next.elements, next.weights);
     }
 }

@@ -94,6 +94,10 @@ static qloom_status check_codes(const ql_scheme *scheme, qloom_error *error) {
     if (scheme->zero != QL_ZERO_NONE && scheme->zero != QL_ZERO_INT)
         return ql_fail(error, QLOOM_BAD_SCHEME,
                        "activations cannot have zero=float or zero=bias; use zero=int");
+    if (ql_is_nested(scheme, QLOOM_SCALE) || scheme->format.field[QLOOM_SUM].placement != QL_ABSENT)
+        return ql_fail(error, QLOOM_BAD_SCHEME,
+                       "activations cannot have a nested scale or a sum; use a plain scheme such "
+                       "as bits=8,block=32");
     const bool fits = scheme->zero == QL_ZERO_NONE
                           ? ql_zero_fits(scheme, 0)
                           : ql_zero_fits(scheme, scheme->lo) && ql_zero_fits(scheme, scheme->hi);

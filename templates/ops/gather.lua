@@ -29,7 +29,7 @@ end
 local function write_along(type, length)
     local function square(first, count)
         local columns = transpose(list.of(simd.lanes, function(lane)
-            return load(type, code.item(("starts[%d]"):format(lane), storage.size(type), first), count)
+            return load(type, code.item(("ROW(start, stride, %d)"):format(lane), storage.size(type), first), count)
         end))
         for i = 0, count - 1 do columns[i + 1]:store(code.plus(code.item("columns", simd.lanes, first), i * simd.lanes)) end
     end
@@ -50,17 +50,17 @@ end
 ---@param length integer of a block
 ---@return table
 return function(unit, type, length)
-    local function codelet(shape, way, from, write)
+    local function codelet(way, from, write)
         return unit:codelet {
-            shape = shape, name = ("gather_%s_by%d_%s"):format(from, length, way), key = "",
+            shape = "ql_gatherer", name = ("gather_%s_by%d_%s"):format(from, length, way), key = "",
             about = ("Blocks of %d %s that lie %s rows, to a lane each."):format(length, from, way),
             write = function() write(from, length) end,
         }
     end
     return {
         lanes = simd.lanes,
-        along = codelet("ql_transposer", "along", type, write_along),
-        across = codelet("ql_collector", "across", type, write_across),
-        weights = codelet("ql_transposer", "along", "f32", write_along),
+        along = codelet("along", type, write_along),
+        across = codelet("across", type, write_across),
+        weights = codelet("along", "f32", write_along),
     }
 end

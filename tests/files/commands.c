@@ -267,6 +267,35 @@ START_TEST(memory_follows_the_largest_tensor_not_the_file) {
     ck_assert_int_lt(usage.ru_maxrss, bound);
 }
 
+START_TEST(importance_steers_a_search) {
+    float weights[96];
+    for (int i = 0; i < COUNT(weights); i++) weights[i] = i % 5 ? 1 : 50;
+    put_model();
+    put_safetensors("w", "{'attn.weight':{'dtype':'F32','shape':[96],'data_offsets':[0,384]}}",
+                    weights, sizeof weights);
+    const char *said =
+        QUANTIZE(0, "bits=4,block=32,search=4", "--importance", "w", "--isa", "interpreter");
+    ql_assert_contains(said, "without importance");
+    const ql_weight *from = weight_named(open_model("in"), "attn.weight");
+    const ql_weight *to = weight_named(open_model("q"), "attn.weight");
+
+    float scales[64 * 3];
+    qloom_kernel kernel;
+    qloom_call call = {
+        .size = sizeof call, .shape = from->shape, .in = get_tensor(from->part[QL_DATA])};
+    call.field[QLOOM_SCALE] = scales;
+    call.field[QLOOM_IMPORTANCE] = weights;
+    ck_assert(!qloom_lookup(&kernel, &to->scheme->scheme, QLOOM_CALIBRATE, QLOOM_F32, NULL, NULL));
+    ck_assert(!qloom_run(&kernel, &call, NULL, NULL));
+    assert_same_bytes(to->part[QLOOM_SCALE], scales, sizeof scales);
+    free((void *)call.in);
+
+    ql_assert_contains(QUANTIZE(1, "bits=4,block=32", "--importance", "w"), "weighs no tensor");
+    ql_assert_contains(QUANTIZE(1, "block=32,axis=0,search=4", "--importance", "w"),
+                       "must be F32 [64]");
+}
+END_TEST
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("file commands");
     TCase *tests = case_in_directory(suite, "results");
@@ -274,6 +303,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, the_file_is_what_the_manual_says);
     tcase_add_test(tests, globs_choose_tensors_and_schemes);
     tcase_add_test(tests, one_tensor_goes_to_npy);
+    tcase_add_test(tests, importance_steers_a_search);
 
     tests = case_in_directory(suite, "failures");
     tcase_add_test(tests, nonfinite_values_stop_it_and_spare_the_old_output);

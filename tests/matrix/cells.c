@@ -61,6 +61,32 @@ void ql_add_stores(ql_cells *list) {
         "element=nf4,levels=int8,block=32",
     };
     for (size_t i = 0; i < QL_COUNT_OF(schemes); i++) add_in_every_type(list, schemes[i]);
+
+    static const char *const in_one_type[] = {
+        /* Nested scales: packed, in bytes and inline; along, down and flat; for the whole tensor.
+         */
+        "bits=4,block=5,zero=int,axis=0,scale=(bits=5,block=3)",
+        "bits=3,block=1,zero=bias,scale=(bits=7,signed=false,offset=9,block=256,scale=bf16)",
+        "bits=8,block=8,axis=1,scale=(bits=4,block=4,store=native),zero=bias(element=e4m3,block=4)",
+        "bits=1,block=24,axis=flat,scale=(bits=3,signed=false,block=7,scale=f16)",
+        "bits=4,block=4,axis=0,scale=(bits=3,block=2,scale=f16),"
+        "store=(bytes=14;codes=4@6(16:4);scale=2@0(4:2)+1@1.3(4:1);scale_scale=16@2(2:16))",
+        "bits=4,block=32,axis=0,search=3,scale=(bits=6,signed=false),zero=bias(bits=4)",
+        /* Sums: in an array, and in records that run down the columns. */
+        "bits=5,block=token,sum=bf16",
+        "signed=false,block=6,axis=0,sum=f16,"
+        "store=(bytes=22;codes=8@0(12:8);sum=16@12(2:16);code_sums=16@16(3:16))",
+        /* Searches. */
+        "bits=4,block=7,zero=int,scale=f16,search=4",
+        "bits=3,block=20,axis=0,zero=float,pack_axis=flat,search=2",
+        "element=e2m1,block=32,scale=e8m0,search=3",
+        "element=table,bits=3,block=256,zero=bias,search=2",
+        "bits=1,block=16,scale=e4m3,search=1",
+        "block=12,recipe=(mean = sum(x) / 12; t = trial(3) * f64(0.25); top = max(abs(x - mean));"
+        " scale = best(sum(f32(abs(x - top * t))), top + t) / sum(w))",
+    };
+    for (size_t i = 0; i < QL_COUNT_OF(in_one_type); i++)
+        ql_add_cell(list, in_one_type[i], (qloom_type)(i % (QLOOM_BF16 + 1)));
 }
 
 /* ---- The products ---- */
