@@ -101,3 +101,7 @@ if get_option('generator') and get_option('command')
     endif
   endif
 endif
+
+if get_option('tests') and not meson.is_subproject() and host_machine.system() == 'linux'
+  subdir('tests/emulated')
+endif

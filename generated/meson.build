@@ -1,5 +1,3 @@
-fs = import('fs')
-
 bootstrap = executable('bootstrap', bootstrap_sources, core_sources, emitter_sources,
   build_by_default: false,
   c_args: common_args + ['-DQLOOM_BUILDING'],
@@ -14,18 +12,23 @@ bootstrap = executable('bootstrap', bootstrap_sources, core_sources, emitter_sou
 
 catalog = get_option('catalog') == '' ? 'generated/default.catalog' : get_option('catalog')
 
+families = {
+  'x86_64': ['avx2', 'avxvnni', 'avx512'],
+  'aarch64': ['neon', 'neon-dotprod', 'neon-i8mm'],
+}
+family = families.get(host_machine.cpu_family(), []) + ['portable']
+
 isas = get_option('isas')
-if isas.length() == 0
-  families = {
-    'x86_64': ['avx2', 'avxvnni', 'avx512'],
-    'aarch64': ['neon', 'neon-dotprod', 'neon-i8mm'],
-  }
-  foreach isa : ['portable'] + families.get(host_machine.cpu_family(), [])
-    if fs.exists('../templates/isa' / isa + '.lua')
-      isas += isa
-    endif
-  endforeach
+if isas == ['all'] or (isas == [] and meson.is_cross_build())
+  isas = family
+elif isas == []
+  probe = cc.run(files('../tools/list_isas.c'),
+    include_directories: runtime_include,
+    name: 'the ISAs of this CPU',
+  )
+  isas = probe.compiled() and probe.returncode() == 0 ? probe.stdout().split() : family
 endif
+summary('ISAs', ', '.join(isas))
 
 kernel_libraries = []
 declarations = []

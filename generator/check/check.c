@@ -174,6 +174,7 @@ static qloom_status check_shapes(checker *self) {
 
     size_t turn = ql_random_below(&root, QL_MAX_SHAPES);
     for (size_t i = 0; i < count; i++) {
+        if (ql_check_skips(self->request, i)) continue;
         int64_t elements = ql_element_count(&shapes[i]);
         if (i > 0 && elements > most_elements(&self->subject)) continue;
         QL_TRY(check_sample(self, &shapes[i], 0, ql_random_fork(root, 2 * i)));

@@ -2,6 +2,8 @@
 #ifndef QL_CHECK_H
 #define QL_CHECK_H
 
+#include <stdbool.h>
+
 #include "qloom.h"
 
 typedef struct ql_check_request {
@@ -15,10 +17,15 @@ typedef struct ql_check_request {
     size_t isa_count;
 
     uint64_t seed; /* the same request always makes the same calls */
+    int thinning;  /* if above 1, only one shape in this many is tried, as the seed chooses */
 
     /* What the interpreter runs, if not `scheme`. It must store arrays of the same sizes. */
     const qloom_scheme *reference;
 } ql_check_request;
+
+static inline bool ql_check_skips(const ql_check_request *request, size_t shape) {
+    return request->thinning > 1 && (request->seed + shape) % (uint64_t)request->thinning != 0;
+}
 
 /* What was compared, summed over the ISAs. */
 typedef struct ql_check_tally {

@@ -1,4 +1,4 @@
-generator_sources += files(
+check_sources = files(
   'check.c',
   'compare.c',
   'guard.c',
@@ -10,3 +10,4 @@ generator_sources += files(
   'trial.c',
   'values.c',
 )
+generator_sources += check_sources

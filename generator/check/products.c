@@ -266,6 +266,7 @@ qloom_status ql_check_products(const ql_check_request *request, ql_pool *pool,
     self.decode_rounding = rounding_of(&program, program.decode);
 
     for (const struct plan *plan = plans; plan < plans + QL_COUNT_OF(plans); plan++) {
+        if (ql_check_skips(request, (size_t)(plan - plans))) continue;
         const qloom_status status = check_plan(&self, plan);
         if (status == QLOOM_OK) continue;
         return ql_fail(error, status,

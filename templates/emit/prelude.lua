@@ -41,7 +41,8 @@ prelude.macros = [[
 #define KEEP_ORDER() __asm__ volatile("" ::: "memory")
 #define ESCAPE(array) __asm__ volatile("" : : "r"(array) : "memory")
 
-#if defined(__x86_64__)
+#if defined(IN_REGISTER) /* by an emulator, whose vectors may be wider than its registers */
+#elif defined(__x86_64__)
 #define IN_REGISTER "+v"
 #elif defined(__aarch64__)
 #define IN_REGISTER "+w"
@@ -53,13 +54,21 @@ prelude.macros = [[
 #define RARELY(condition) __builtin_expect((condition) != 0, 0)
 ]]
 
+local function define_codelet(linkage, features)
+    if type(features) == "table" then
+        return ("#ifdef __clang__\n%s#else\n%s#endif\n")
+            :format(define_codelet(linkage, features.clang), define_codelet(linkage, features.gcc))
+    end
+    local target = features and (' __attribute__((target("%s")))'):format(features) or ""
+    return ("#define CODELET %s%s\n"):format(linkage, target)
+end
+
 --- The target's header, and what marks a function as one of its codelets.
 ---@param linkage string
 ---@return string
 function prelude.target(linkage)
     local header = simd.header and ("#include <%s>\n\n"):format(simd.header) or ""
-    local target = simd.features and (' __attribute__((target("%s")))'):format(simd.features) or ""
-    return ("%s#define CODELET %s%s\n"):format(header, linkage, target)
+    return header .. define_codelet(linkage, simd.features)
 end
 
 --- The codelets' text, with everything that it needs before it.

@@ -19,7 +19,7 @@ local isa = {
 }
 
 local function is_register(v)
-    return v.type.bytes == 16 or v.type.bytes == 32
+    return v.type.bytes >= 16 and v.type.bytes <= simd.bytes
 end
 
 function isa.select(mask, a, b)
@@ -56,21 +56,23 @@ function isa.to_int(v, mode)
 end
 
 function isa.from_f16(halves)
+    if halves.type.lanes ~= simd.lanes then return nil end
     -- Where clang 14 can see that a float came from an f16, it compares it a lane at a time.
-    if halves.type.lanes == 8 then return call(types.vector("f32", 8), "cvtph_ps", halves):unfused("widened") end
+    return call(simd.register("f32"), "cvtph_ps", halves):unfused("widened")
 end
 
 function isa.to_f16(v)
-    if v.type.lanes == 8 then return call(types.vector("u16", 8), "cvtps_ph", v, "_MM_FROUND_TO_NEAREST_INT") end
+    if v.type.lanes ~= simd.lanes then return nil end
+    return call(simd.beside_floats("u16"), "cvtps_ph", v, "_MM_FROUND_TO_NEAREST_INT")
 end
 
 function isa.widen(v, kind)
     local type = types.vector(kind, v.type.lanes)
-    if type.bytes ~= 32 or type.bits == v.type.bits then return nil end
+    if type.bytes ~= simd.bytes or type.bits == v.type.bits then return nil end
     return call(type, ("cvt%s_epi%d"):format(suffix(v.type), type.bits), x86.at_least_16_bytes(v))
 end
 
---- Saturates, and works within each half of a register.
+--- Saturates, and works within each 16 bytes of a register.
 local function pack(a, b, type)
     return call(type, (type.signed and "packs_epi%d" or "packus_epi%d"):format(a.type.bits), a, b):let("packed")
 end
@@ -81,12 +83,18 @@ local function finish_packing(packed, floor, ceiling)
     local lowest = type.signed and -(1 << type.bits - 1) or 0
     if floor and floor > lowest then packed = simd.max(packed, value.splat(type, floor)) end
     if ceiling and ceiling < lowest + (1 << type.bits) - 1 then packed = simd.min(packed, value.splat(type, ceiling)) end
-    if type.bits == 16 then return call(type, "permute4x64_epi64", packed, "0xD8") end
+    return simd.unscramble(packed, 32 // type.bits)
+end
+
+--- Puts in order what the packs made of two or four registers. Only x86 has this primitive.
+function isa.unscramble(packed, sources)
+    local type = packed.type
+    if sources == 2 then return call(type, "permute4x64_epi64", packed, "0xD8") end
     return call(type, "permutevar8x32_epi32", packed, value.lanes(types.vector("i32", 8), { 0, 4, 1, 5, 2, 6, 3, 7 }))
 end
 
 function isa.narrow(values, kind, floor)
-    if values[1].type.bytes ~= 32 then return nil end
+    if values[1].type.bytes ~= simd.bytes then return nil end
     local type = types.recut(values[1].type, kind)
     return finish_packing(list.fold(values, function(a, b)
         return pack(a, b, a.type.bits == 2 * type.bits and type or types.recut(a.type, "i16"))
@@ -95,10 +103,10 @@ end
 
 -- NaN and whatever is out of range end as the lowest word, so one test finds them all.
 function isa.narrow_ordinary(floats, mode, kind, lo, hi)
-    if floats[1].type.bytes ~= 32 then return nil end
-    local ints, words = list.map(floats, function(v) return simd.to_int(v, mode):let("whole") end), types.vector("i16", 16)
+    if floats[1].type.bytes ~= simd.bytes then return nil end
+    local ints, words = list.map(floats, function(v) return simd.to_int(v, mode):let("whole") end), simd.register("i16")
     local first, second = pack(ints[1], ints[2], words), pack(ints[3], ints[4], words)
-    local unusual = call(nil, "movemask_epi8", simd.min(first, second):eq(-32768))
+    local unusual = simd.collect_bits(simd.min(first, second):eq(-32768):as("u8"), 7)
     return finish_packing(pack(first, second, types.recut(words, kind)), lo, hi), unusual
 end
 

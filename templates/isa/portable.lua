@@ -9,9 +9,14 @@ local isa = {
     bytes = 16,
     -- The numbers of tokens that products have codelets for. Each token takes two registers.
     integer_tokens = { 1 },
+    most_word_tokens = 4,
     float_tokens = { 4 },
     -- Where bytes multiply: { lane_bits of the sums, largest_weight, signed_weights }.
     byte_dot = nil,
+    shifts_bytes = false,
+    -- The header of the intrinsics, and the codelets' target attribute: text, or { clang, gcc }.
+    header = nil,
+    features = nil,
 }
 
 local function bits_of(v)
@@ -193,6 +198,13 @@ function isa.multiply_add(a, b, c)
     return (a * b):unfused("product") + c
 end
 
+--- The activations at an address: one or more i32 in a row, each in every lane. Reads at most 16 bytes.
+---@param address string
+---@return Value[]
+function isa.broadcast_words(address)
+    return { value.splat(simd.register("i32"), ("SCALAR(int32_t, %s)"):format(address)):let("x") }
+end
+
 --- Adds to each i32 the two products of signed words that lie in it.
 ---@param sum Value
 ---@param weights Value
@@ -207,6 +219,8 @@ end
 
 -- An ISA with a byte_dot also has add_byte_products(sum, weights, activations), which does the same
 -- for bytes, and, if its sums are i16, add_neighbours(sum), which makes i32 of them.
+-- It may have add_byte_matrices(sum, weights, activations) too, for registers of 16 bytes: eight
+-- columns of two rows and of two tokens, into the first token's two sums and then the second's.
 
 --- The entries of a constant table of bytes.
 ---@param entries integer[] a power of two of them

@@ -6,12 +6,12 @@ local value = require "dsl.value"
 
 local bytes = {}
 
---- Shifts left, or right if negative. Neighbours' bits come in, since few ISAs shift bytes.
+--- Shifts left, or right if negative. Neighbours' bits may come in, since few ISAs shift bytes.
 ---@param v Value
 ---@param count integer
 ---@return Value
 function bytes.shift(v, count)
-    local words = v.type.lanes > 1 and v:as("u16") or v
+    local words = v.type.lanes > 1 and not simd.shifts_bytes and v:as("u16") or v
     return (count > 0 and words << count or words >> -count):as("u8")
 end
 

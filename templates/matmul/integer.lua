@@ -7,6 +7,7 @@ local list = require "dsl.list"
 local lower = require "formula.lower"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
+local types = require "dsl.types"
 local value = require "dsl.value"
 
 local integer = {}
@@ -68,24 +69,72 @@ local function each_sum(k, visit)
     return list.of(k.tokens, function(t) return list.of(panel.HALVES, function(h) return visit(t, h) end) end)
 end
 
+local function token_address(token, offset)
+    return code.plus(("token%d + at"):format(token), offset)
+end
+
 local function token_item(kind, token, offset)
-    local address = code.plus(("token%d + at"):format(token), offset)
+    local address = token_address(token, offset)
     return value.splat(simd.register(kind), ("SCALAR(%s, %s)"):format(kind == "f32" and "float" or "int32_t", address))
+end
+
+--- The first halves of two registers, and their second halves.
+local function zip_halves(a, b, name)
+    return list.map({ simd.zip(a:as("i64"), b:as("i64")) }, function(v) return v:as("i32"):let(name) end)
+end
+
+--- Sums one chain in squares of two tokens by two rows, two steps at a time.
+local function sum_chain_in_squares(k, group, chain, record)
+    local start, length = record + k.panel.group + 8 + 4 * chain, k.arithmetic.chain
+    local sums = list.of(k.tokens // 2, function(pair)
+        local first, second = token_item("i32", 2 * pair, start), token_item("i32", 2 * pair + 1, start)
+        local starts = zip_halves(first, second, "starts")[1]
+        return list.of(2 * panel.HALVES, function() return starts:var("sum") end)
+    end)
+    for column = chain * length, (chain + 1) * length - 1, 2 * panel.STEP do
+        local step, weights = (group * k.panel.group + column) // panel.STEP, {}
+        for h = 0, panel.HALVES - 1 do
+            local function words(s) return step_weights(k, s, h)():as("i32") end
+            local lower_rows, upper_rows = simd.zip(words(step), words(step + 1))
+            weights[2 * h + 1], weights[2 * h + 2] = lower_rows:let("w"), upper_rows:let("w")
+        end
+        for pair, own in ipairs(sums) do
+            local x = value.join(list.of(2, function(t)
+                return value.load(types.vector("i32", 2), token_address(2 * (pair - 1) + t, record + column))
+            end)):let("x")
+            for i, sum in ipairs(own) do
+                sum:set(simd.add_byte_matrices(sum, weights[i], x))
+                sum:pin()
+            end
+        end
+        if k.tokens > FEW_TOKENS then code.line("KEEP_ORDER();") end
+    end
+    return function(t, h)
+        local own = sums[t // 2 + 1]
+        return zip_halves(own[2 * h + 1], own[2 * h + 2], "dot")[t % 2 + 1]
+    end
 end
 
 --- Sums one chain. `record` is where the group is in each token.
 local function sum_chain(k, group, chain, record)
     local arithmetic = k.arithmetic
+    local is_even = k.tokens % 2 == 0 and arithmetic.chain // panel.STEP % 2 == 0
+    if simd.add_byte_matrices and is_even and not arithmetic.words then
+        return sum_chain_in_squares(k, group, chain, record)
+    end
     local item_size, lane = arithmetic.words and 2 or 1, "i" .. arithmetic.lane_bits
     local starts = record + item_size * k.panel.group + 8
     local sums = each_sum(k, function(t) return token_item("i32", t, starts + 4 * chain):as(lane):var("sum") end)
+    local loaded = list.map(sums, function() return {} end)
     for column = chain * arithmetic.chain, (chain + 1) * arithmetic.chain - 1, panel.STEP do
         local step = (group * k.panel.group + column) // panel.STEP
         local operands = list.of(panel.HALVES, function(h) return step_weights(k, step, h) end)
         for product = 0, item_size - 1 do
             local weights = list.map(operands, function(operand) return operand(product):let("w") end)
             for t, own in ipairs(sums) do
-                local x = token_item("i32", t - 1, record + item_size * column + 4 * product):let("x")
+                local address = token_address(t - 1, record + item_size * column + 4 * product)
+                if #loaded[t] == 0 then loaded[t] = simd.broadcast_words(address) end
+                local x = table.remove(loaded[t], 1)
                 for h, sum in ipairs(own) do
                     sum:set((arithmetic.words and simd.add_word_products or simd.add_byte_products)(sum, weights[h], x))
                     sum:pin()

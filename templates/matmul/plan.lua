@@ -20,9 +20,10 @@ end
 
 --- Words are the second choice where bytes will do, so they get fewer codelets there.
 local function plan_integers(unit, scheme, p, form, arithmetic)
-    local on_bytes, counts = integer.on_bytes(p, form), simd.integer_tokens
+    local on_bytes = integer.on_bytes(p, form)
+    local counts = list.filter(simd.integer_tokens, function(tokens) return tokens <= simd.most_word_tokens end)
     if on_bytes then
-        arithmetic["[QL_OPERAND_BYTES]"] = integer.codelets(unit, scheme, p, form, on_bytes, counts)
+        arithmetic["[QL_OPERAND_BYTES]"] = integer.codelets(unit, scheme, p, form, on_bytes, simd.integer_tokens)
         counts = { 1, #counts > 1 and counts[#counts] or nil }
     end
     arithmetic["[QL_OPERAND_WORDS]"] = integer.codelets(unit, scheme, p, form, integer.on_words(p, form), counts)

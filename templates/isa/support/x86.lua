@@ -6,10 +6,10 @@ local value = require "dsl.value"
 local x86 = {}
 
 x86.rounding = {
-    even = "_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC",
-    trunc = "_MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC",
-    floor = "_MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC",
-    ceil = "_MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC",
+    even = "(_MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)",
+    trunc = "(_MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC)",
+    floor = "(_MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)",
+    ceil = "(_MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)",
 }
 
 ---@param type Type

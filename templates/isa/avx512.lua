@@ -1,0 +1,70 @@
+-- AVX-512 F, BW, VL, DQ and VNNI. What differs from AVX2 only in width is inherited.
+local code = require "dsl.code"
+local list = require "dsl.list"
+local types = require "dsl.types"
+local value = require "dsl.value"
+local x86 = require "isa.support.x86"
+
+local call, suffix = x86.call, x86.suffix
+
+local isa = {
+    parent = "avx2",
+    bytes = 64,
+    integer_tokens = { 1, 2, 4, 8 },
+    float_tokens = { 4, 8 },
+    byte_dot = { lane_bits = 32, largest_weight = 255 },
+    features = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni",
+}
+
+local function is_whole(v)
+    return v.type.bytes == isa.bytes
+end
+
+--- C for a mask register of the lanes' top bits. Compilers take it straight from a comparison.
+local function top_bits(v, bits)
+    return call(nil, ("movepi%d_mask"):format(bits), v:as("i" .. bits))
+end
+
+function isa.select(mask, a, b)
+    if not is_whole(a) then return nil end
+    local lane = a.type.float and suffix(a.type) or "epi" .. a.type.bits
+    return call(a.type, "mask_blend_" .. lane, top_bits(mask, a.type.bits), b, a)
+end
+
+function isa.any(mask)
+    return top_bits(mask, 32)
+end
+
+function isa.round(v, mode)
+    local rounding = x86.rounding[mode]
+    if is_whole(v) and rounding then return call(v.type, "roundscale_" .. suffix(v.type), v, rounding) end
+end
+
+function isa.collect_bits(bytes, bit)
+    if is_whole(bytes) then return top_bits(bytes:as("u16") << 7 - bit, 8) end
+end
+
+function isa.add_word_products(sum, weights, activations)
+    return call(sum.type, "dpwssd_epi32", sum, weights, activations)
+end
+
+function isa.add_byte_products(sum, weights, activations)
+    return call(sum.type, "dpbusd_epi32", sum, weights, activations)
+end
+
+function isa.unscramble(packed, sources)
+    local type = types.recut(packed.type, "i" .. 128 // sources)
+    local order = list.of(type.lanes, function(lane) return lane % 4 * sources + lane // 4 end)
+    return call(packed.type, "permutexvar_epi" .. type.bits, value.lanes(type, order), packed)
+end
+
+function isa.look_up(array, size, index, kind)
+    if size == 1 or not is_whole(index) then return nil end
+    local type = types.recut(index.type, "f32")
+    local function sixteen(first) return value.load(type, code.plus(array, first)) end
+    if size <= 16 then return call(type, "permutexvar_ps", index, sixteen(0)):as(kind) end
+    if size == 32 then return call(type, "permutex2var_ps", sixteen(0), index, sixteen(16)):as(kind) end
+    return call(type, "i32gather_ps", index, array, 4):as(kind)
+end
+
+return isa
