@@ -74,8 +74,9 @@ QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile t
 /* ---- Records ---- */
 
 QL_INTERNAL size_t ql_line_bytes(const ql_format *format, size_t codes) {
-    const int64_t rest = (int64_t)codes % format->record_codes;
-    const size_t whole = codes / (size_t)format->record_codes * (size_t)format->record_bytes;
+    const int64_t rest = ql_mod((int64_t)codes, format->record_codes);
+    const size_t whole =
+        (size_t)(ql_div((int64_t)codes, format->record_codes) * format->record_bytes);
     if (!rest) return whole;
     if (format->whole_records) return whole + (size_t)format->record_bytes;
     return whole + (size_t)ql_round_up(ql_ceil_div(rest * format->bits, 8), format->unit_bytes);

@@ -26,6 +26,7 @@ runtime_sources += files(
 
 # product.h
 runtime_sources += files(
+  'panel_fields.c',
   'panels.c',
   'product.c',
   'tokens.c',

@@ -1,12 +1,12 @@
 /* What the product's driver and its codelets agree on.
  *
- * A panel is two vectors' worth of rows: their codes, a unit of columns after another, and then
- * each field, a block after another. A laid-out token is a record for each group of columns: the
+ * A panel is two vectors' worth of rows: units of columns, each with its codes and its own
+ * fields, and then the other fields. A laid-out token is a record for each group of columns: the
  * codes as bytes or words, the scale, the scaled sum, and each chain's start value. */
 #ifndef QL_PANEL_H
 #define QL_PANEL_H
 
-#include "driver/codelet.h"
+#include "driver/nest.h"
 #include "driver/product.h"
 
 enum {
@@ -23,7 +23,7 @@ typedef struct ql_strip {
     const char *codes, *field[QL_PANEL_FIELDS];
     size_t first, units;
     size_t panels; /* more than one only for one or two tokens */
-    ptrdiff_t panel_stride;
+    ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
     const char *token[QL_MOST_TOKENS];
     float *totals; /* [panel][token][row], added to; or [column][row], which decoding writes */
@@ -34,8 +34,8 @@ typedef void ql_multiplier(const ql_strip *strip);
 
 /* Whole tiles of stored rows, to become part of a panel. */
 typedef struct ql_spreading {
-    const char *rows, *prefetch;
-    ptrdiff_t stride;
+    const char *rows;
+    ptrdiff_t stride, ahead;
     size_t tiles;
     char *codes, *field[QL_PANEL_FIELDS];
 } ql_spreading;
@@ -69,12 +69,13 @@ typedef struct ql_panel_field {
     qloom_field field;
     int size;
     int columns; /* of the panel that share a value; 0 if all do */
+    int offset;  /* in each unit, if a unit has one value; else 0, and it follows the units */
 } ql_panel_field;
 
 typedef struct ql_panels {
     uint64_t layout;
     int rows;
-    int unit, unit_bytes; /* columns that a multiplier takes at once, and the size of their codes */
+    int unit, unit_bytes; /* columns that a multiplier takes at once, and their size */
     int tile;             /* columns that a spreader does; a multiple of `unit` */
     int field_count;
     ql_panel_field field[QL_PANEL_FIELDS];
@@ -104,28 +105,35 @@ QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map
 /* The bytes before the first panel: the table of levels, if that is given at run time. */
 QL_INTERNAL size_t ql_panels_offset(const ql_product *product);
 
-/* The part of a panel that comes from stored rows [row, row + panel rows) and is still to make. */
+/* Columns [begin, end), whole tiles, of the panel that begins at a stored row. A panel's columns
+ * are made in order. */
 typedef struct ql_panel_source {
     const ql_product *product;
     const ql_stored *stored;
     const ql_panel_map *map;
-    int64_t row;
-    char *fields; /* where the panel's first field goes */
+    int64_t row, rows; /* that exist */
+    int64_t begin, end;
+    char *units;  /* where the unit at `begin` goes */
+    char *fields; /* where the fields after the units go */
 } ql_panel_source;
 
-/* Makes the fields that are not inline, and then columns [begin, end), whole tiles, in order. */
+QL_INTERNAL void ql_spread(const ql_panel_source *source);
+
+/* Its steps: the codes and inline fields of any layout, and then the other fields. */
+QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source);
 QL_INTERNAL void ql_spread_fields(const ql_panel_source *source);
-QL_INTERNAL void ql_spread_columns(const ql_panel_source *source, int64_t begin, int64_t end,
-                                   char *codes);
 
-/* What ql_spread_columns does for layouts that no spreader reads: unpacks them first. */
-QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source, int64_t begin, int64_t end,
-                                    char *codes);
+/* From an address to the stored bytes to prefetch while these columns are in hand: the next panel's
+ * rows, in the order of memory, at the pace of this one. */
+QL_INTERNAL ptrdiff_t ql_ahead_of(const ql_panel_source *source, const char *from);
 
-static inline char *ql_panel_field_at(const ql_panel_source *source, int f, int64_t value) {
-    const ql_panels *panels = source->product->codelets->panels;
-    return source->fields + (source->map->field_offset[f] - source->map->codes_size) +
-           value * panels->rows * panels->field[f].size;
+QL_INTERNAL char *ql_panel_unit_at(const ql_panel_source *source, int64_t column);
+
+/* NULL if that value is in a unit that is not being made. */
+QL_INTERNAL char *ql_panel_field_at(const ql_panel_source *source, int f, int64_t value);
+
+static inline int64_t ql_panel_values(const ql_panel_field *field, int64_t columns) {
+    return field->columns ? ql_ceil_div(columns, field->columns) : 1;
 }
 
 /* The bytes of one group of a laid-out token. */

@@ -149,6 +149,7 @@ static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t f
                       .panels = 1,
                       .ahead = ql_tuned(m->tuning->matmul_ahead, AHEAD),
                       .book = m->book};
+    strip.panel_size = (ptrdiff_t)m->map.size;
     point_at_fields(m, &strip, base + m->map.codes_size);
     return strip;
 }
@@ -157,16 +158,24 @@ static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t f
 static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t place, int64_t first,
                              int64_t units) {
     const ql_panels *panels = m->panels;
-    const ql_panel_source source = {m->job->product, m->job->stored, &m->map, panel * panels->rows,
-                                    m->fields +
-                                        (uint64_t)place * (m->map.size - m->map.codes_size)};
-    if (first == 0) ql_spread_fields(&source);
-    ql_spread_columns(&source, first * panels->unit,
-                      ql_round_up((first + units) * panels->unit, panels->tile), m->codes);
+    const int64_t row = panel * panels->rows;
+    const ql_panel_source source = {
+        .product = m->job->product,
+        .stored = m->job->stored,
+        .map = &m->map,
+        .row = row,
+        .rows = ql_min(panels->rows, m->job->n - row),
+        .begin = first * panels->unit,
+        .end = ql_round_up((first + units) * panels->unit, panels->tile),
+        .units = m->codes,
+        .fields = m->fields + (uint64_t)place * (m->map.size - m->map.codes_size),
+    };
+    ql_spread(&source);
     ql_strip strip = {.codes = m->codes,
                       .first = (size_t)first,
                       .units = (size_t)units,
                       .panels = 1,
+                      .ahead = ql_ahead_of(&source, m->codes),
                       .book = m->book};
     point_at_fields(m, &strip, source.fields);
     return strip;
@@ -199,6 +208,12 @@ static void multiply_panels(const multiplication *m, int64_t begin, int64_t end)
         finish_panel(m, panel, m->totals + (size_t)(panel - begin) * totals);
 }
 
+/* The address may be past the end of the weights. */
+static void prefetch(const char *base, int64_t offset) {
+    __builtin_prefetch(
+        (const void *)((uintptr_t)base + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
+}
+
 /* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
 static void multiply_streams(const multiplication *m, int64_t first, int64_t apart, int64_t count) {
     const size_t totals = m->tokens * (size_t)m->panels->rows;
@@ -206,6 +221,11 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
     strip.totals = memset(m->totals, 0, (size_t)count * totals * sizeof(float));
+    /* The codelet's prefetches run on into the fields, and miss that much of the next panel. */
+    const int64_t missed = ql_min(strip.ahead, (int64_t)(m->map.size - m->map.codes_size));
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t at = strip.ahead - missed; at < strip.ahead; at += CACHE_LINE)
+            prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
     multiply_strip(m, m->arithmetic, &strip, 0);
     for (int64_t i = 0; i < count; i++)
         finish_panel(m, first + i * apart, m->totals + (size_t)i * totals);
@@ -215,10 +235,11 @@ static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end)
     if (m->job->product->repacked && !m->decodes && m->tokens <= FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
         const int64_t streams = ql_tuned(m->tuning->matmul_streams, STREAMS);
-        const int64_t apart = (end - begin) / streams;
-        const int64_t rest = (end - begin) % streams;
+        int64_t apart = (end - begin) / streams;
+        if (apart > 1 && apart % 2 == 0) apart--; /* to keep the streams staggered */
         for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, streams);
-        if (rest) multiply_streams(m, end - rest, 1, rest);
+        for (int64_t rest = begin + apart * streams; rest < end; rest += streams)
+            multiply_streams(m, rest, 1, ql_min(streams, end - rest));
         return;
     }
     const int64_t step = m->decodes ? DECODED_PANELS : 1;

@@ -60,7 +60,8 @@ QL_INTERNAL qloom_status ql_write_sized(void *theirs, const void *ours, size_t o
 
 static qloom_shape ql_shape_of(int rank, const int64_t *extent) {
     qloom_shape shape = {.rank = rank};
-    for (int axis = 0; axis < QLOOM_MAX_RANK; axis++) shape.extent[axis] = axis < rank ? extent[axis] : 0;
+    for (int axis = 0; axis < QLOOM_MAX_RANK; axis++)
+        shape.extent[axis] = axis < rank ? extent[axis] : 0;
     return shape;
 }
 
@@ -146,7 +147,8 @@ QL_INTERNAL qloom_status ql_measure(const ql_format *format, const qloom_shape *
     QL_TRY(ql_count_bytes(&sizes->codes, error));
     memset(sizes->field, 0, sizeof sizes->field);
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) {
-        const bool is_given = field == QLOOM_TABLE || field == QLOOM_GROUP_INDEX || field == QLOOM_IMPORTANCE;
+        const bool is_given =
+            field == QLOOM_TABLE || field == QLOOM_GROUP_INDEX || field == QLOOM_IMPORTANCE;
         if (format->field[field].placement == QL_ABSENT && !is_given) continue;
         sizes->field[field] = ql_field_array(format, geometry, field, grid);
         QL_TRY(ql_count_bytes(&sizes->field[field], error));

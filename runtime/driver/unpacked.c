@@ -80,7 +80,9 @@ static void copy_inline_fields(const ql_panel_source *source, const rectangle *r
         for (int64_t value = 0; value < values; value++) {
             const int64_t col = r->begin[k_axis] + value * span - skipped;
             if (col < 0 || col >= source->map->k) continue;
-            char *to = ql_panel_field_at(source, f, col / span) + (size_t)row * size;
+            char *to = ql_panel_field_at(source, f, col / span);
+            if (!to) continue;
+            to += (size_t)row * size;
             if (row == 0) memset(to, 0, (size_t)panels->rows * size);
             for (int64_t i = 0; i < rows; i++)
                 memcpy(to + (size_t)i * size,
@@ -170,8 +172,7 @@ static void fetch_tile(tile_codes *tile, int64_t begin, int64_t end) {
     const ql_geometry *geometry = &source->stored->geometry;
     const bool flat = geometry->rank == 1 || geometry->pack_axis == QL_FLAT;
     const bool packs_k = (flat ? 1 : geometry->pack_axis) == (source->product->transposed ? 0 : 1);
-    const int64_t rows =
-        ql_min(ql_panel_rows(source->product), source->stored->weights.n - source->row);
+    const int64_t rows = source->rows;
     const int64_t slack = 2 * ((int64_t)format->record_codes - 1);
     int64_t room = UNPACKED_BYTES / (int64_t)tile->size;
     if (format->whole_records && format->blocking == QL_BLOCK_RUN)
@@ -188,25 +189,23 @@ static void fetch_tile(tile_codes *tile, int64_t begin, int64_t end) {
             fetch_codes(tile, row, ql_min(row_step, rows - row), col, ql_min(col_step, end - col));
 }
 
-QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source, int64_t begin, int64_t end,
-                                    char *codes) {
+QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source) {
     const ql_panels *panels = source->product->codelets->panels;
     tile_codes tile;
     tile.source = source;
     tile.size = ql_type_size(source->product->format->code_type);
     const int64_t width = QL_MOST_TILE_COLUMNS / panels->tile * (int64_t)panels->tile;
-    for (tile.first = begin; tile.first < end; tile.first += width) {
-        const int64_t columns = tile.width = ql_min(width, end - tile.first);
+    for (tile.first = source->begin; tile.first < source->end; tile.first += width) {
+        const int64_t columns = tile.width = ql_min(width, source->end - tile.first);
         memset(tile.codes, 0, (size_t)(panels->rows * columns) * tile.size);
         const int64_t first = stored_column(source->map, tile.first);
         const int64_t last = stored_column(source->map, tile.first + columns);
         if (last > first) fetch_tile(&tile, first, last);
         panels->spread_codes(&(ql_spreading){
             .rows = tile.codes,
-            .prefetch = tile.codes,
             .stride = columns * (int64_t)tile.size,
             .tiles = (size_t)(columns / panels->tile),
-            .codes = codes + (tile.first - begin) / panels->unit * panels->unit_bytes,
+            .codes = ql_panel_unit_at(source, tile.first),
         });
     }
 }

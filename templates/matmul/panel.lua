@@ -27,7 +27,7 @@ panel.HALVES = 2 -- vectors of rows
 ---@field unit_bytes integer
 ---@field planes Plane[]
 ---@field flip integer what makes a code unsigned, by exclusive or
----@field fields {name: string, type: string, size: integer, columns: integer}[]
+---@field fields {name: string, type: string, size: integer, columns: integer, offset: integer?}[]
 
 local widths = { { 1 }, { 2 }, { 2, 1 }, { 4 }, { 4, 1 }, { 4, 2 }, { 8 }, { 8 } }
 
@@ -60,6 +60,10 @@ function panel.new(scheme, variant, read)
         return plane
     end)
     p.unit_bytes = first * panel.HALVES * simd.bytes
+    -- Memory serves one long stream best, so a unit's own fields lie with its codes.
+    for _, field in ipairs(p.fields) do
+        if field.columns == p.unit then field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.rows * field.size end
+    end
     return p
 end
 
@@ -68,7 +72,7 @@ end
 ---@return string
 function panel.signature(p)
     local planes = table.concat(list.map(p.planes, function(plane) return plane.width end), "+")
-    return ("%d rows, groups of %d in %d, planes %s ^ %d"):format(p.rows, p.group, p.unit, planes, p.flip)
+    return ("%d rows, groups of %d, %d in %d bytes, planes %s ^ %d"):format(p.rows, p.group, p.unit, p.unit_bytes, planes, p.flip)
 end
 
 ---@param p Panel
@@ -136,6 +140,7 @@ function panel.field_address(p, name, group)
     for f, field in ipairs(p.fields) do
         if field.name == name then
             local base, columns = ("field%d + fields_offset"):format(f - 1), field.columns
+            if field.offset then return code.plus("codes", field.offset), field end
             if columns == 0 then return base, field end
             local index = p.unit % columns == 0
                 and code.plus(p.unit == columns and "first + unit" or ("(first + unit) * %d"):format(p.unit // columns), group * p.group // columns)
@@ -157,11 +162,11 @@ function panel.load_field(p, node, group, half)
     return storage.load(field.type, code.item(address, simd.lanes * field.size, half), node.type)
 end
 
---- Fields are streams of their own, which memory has to be told of too.
+--- The fields after the units are short streams, so it is the next panel's that are prefetched.
 ---@param p Panel
 function panel.prefetch_fields(p)
     for _, field in ipairs(p.fields) do
-        if field.columns > 0 then code.line("PREFETCH(%s, 256);", (panel.field_address(p, field.name, 0))) end
+        if field.columns > 0 and not field.offset then code.line("PREFETCH(%s, panel_size);", (panel.field_address(p, field.name, 0))) end
     end
 end
 

@@ -46,7 +46,7 @@ return function(unit, scheme, variant, parse)
     local plan = {
         rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
         field_count = #p.fields,
-        field = list.map(p.fields, function(field) return { unit.enum("QLOOM_", field.name), field.size, field.columns } end),
+        field = list.map(p.fields, function(field) return { unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0 } end),
     }
     plan.layout = ("0x%X"):format(unit.hash(("%s; %s; %d"):format(panel.signature(p), panel.field_signature(p), plan.tile)))
     plan.spread_records, plan.spread_codes = spread.codelets(unit, scheme, variant.format, p)

@@ -81,8 +81,9 @@ local function spread_fields(p, r)
             local target = r.target[field.name]
             local parts = target and record.by_value(r, target)
             for index = 0, target and target.count - 1 or -1 do
-                local first = code.item(("field%d"):format(f - 1), field.size, ("tile * %d + half * %d"):format(target.count * p.rows, simd.lanes))
-                local address = code.plus(code.item(first, field.size, row), index * p.rows * field.size)
+                local stride = field.offset and p.unit_bytes or p.rows * field.size
+                local first = code.item(("field%d"):format(f - 1), target.count * stride, "tile")
+                local address = code.plus(code.item(code.item(first, simd.lanes * field.size, "half"), field.size, row), index * stride)
                 read.field(code.row_of("data", "stride", row), target, parts[index], address)
             end
         end
@@ -97,8 +98,9 @@ local function write(p, r)
         code.loop("tile", "tiles", 1, function()
             code.define("const char *const", "data", "%s + tile * %d", code.row_of("rows", "stride", "half * " .. simd.lanes), r.bytes)
             code.define("char *const", "codes", "first_codes + tile * %d + half * %d", r.codes // p.unit * p.unit_bytes, simd.bytes)
-            for line = 0, simd.lanes * r.bytes - 1, 64 do
-                code.line("PREFETCH(prefetch, (half * tiles + tile) * %d + %d);", simd.lanes * r.bytes, line)
+            -- Every other line: the product that follows asks for the rest.
+            for line = 0, simd.lanes * r.bytes - 1, 128 do
+                code.line("PREFETCH(rows, (size_t)ahead + (half * tiles + tile) * %d + %d);", simd.lanes * r.bytes, line)
             end
             spread_codes(p, r)
             spread_fields(p, r)
