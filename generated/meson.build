@@ -30,6 +30,11 @@ elif isas == []
 endif
 summary('ISAs', ', '.join(isas))
 
+profile_args = []
+if get_option('profile') != ''
+  profile_args = [meson.project_source_root() / get_option('profile'), isas]
+endif
+
 kernel_libraries = []
 declarations = []
 addresses = []
@@ -43,7 +48,7 @@ foreach isa : isas
   endforeach
   sources = custom_target(stem + '_kernels',
     command: [bootstrap, meson.project_source_root() / catalog, isa,
-              get_option('shards').to_string(), '@OUTDIR@', '@OUTPUT0@', '@DEPFILE@'],
+              get_option('shards').to_string(), '@OUTDIR@', '@OUTPUT0@', '@DEPFILE@', profile_args],
     depfile: stem + '.d',
     output: outputs,
   )

@@ -1,9 +1,11 @@
 /* Checks a request and hands it to the embedded templates. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "disk.h"
 #include "host.h"
+#include "tune/profile.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
@@ -17,7 +19,7 @@ bool ql_can_generate(const char *isa) {
            ql_find_embedded(ql_generator_files, path.text);
 }
 
-static bool check_isa(const char *isa, qloom_error *error) {
+bool ql_check_isa(const char *isa, qloom_error *error) {
     return ql_can_generate(isa) ||
            QL_FAILED(error,
                      "there are no templates for the ISA '%s'; `qloom list` names those there are",
@@ -36,21 +38,47 @@ static bool check_prefix(const char *prefix, qloom_error *error) {
                      prefix);
 }
 
+static bool check_profile(const ql_request *request, qloom_error *error) {
+    const char *tuned = request->profile->isa;
+    for (const char *const *isa = request->fallbacks; isa && *isa; isa++)
+        if (strcmp(tuned, *isa) == 0) return true;
+    return strcmp(tuned, request->isa) == 0 ||
+           QL_FAILED(error,
+                     "the profile is for %s, and these kernels are for %s; tune with --isa %s",
+                     tuned, request->isa, request->isa);
+}
+
+bool ql_profile_read(ql_profile *profile, const char *path, qloom_error *error) {
+    size_t size = 0;
+    errno = EINVAL; /* for what is there, but is not a regular file */
+    char *text = ql_slurp(path, &size);
+    if (!text) return ql_system_failed(error, "read the profile", path);
+    const bool is_sound = !ql_profile_parse(profile, text, size, path, error);
+    free(text);
+    return is_sound;
+}
+
 bool ql_generate(const ql_request *request, ql_output *output, qloom_error *error) {
     *output = (ql_output){0};
-    if (!check_isa(request->isa, error)) return false;
+    if (!ql_check_isa(request->isa, error)) return false;
     for (const char *const *isa = request->fallbacks; isa && *isa; isa++)
-        if (!check_isa(*isa, error)) return false;
+        if (!ql_check_isa(*isa, error)) return false;
     if (request->prefix && !check_prefix(request->prefix, error)) return false;
+    if (request->profile && !check_profile(request, error)) return false;
     return ql_run_templates(ql_generator_files, request, output, error);
+}
+
+ql_named_scheme *ql_name_schemes(const ql_catalog *catalog) {
+    ql_named_scheme *schemes = calloc(catalog->count + 1, sizeof *schemes);
+    for (size_t i = 0; schemes && i < catalog->count; i++)
+        schemes[i] = (ql_named_scheme){catalog->entries[i].name, &catalog->entries[i].scheme};
+    return schemes;
 }
 
 bool ql_generate_catalog(const ql_catalog *catalog, ql_request request, ql_output *output,
                          qloom_error *error) {
-    ql_named_scheme *schemes = calloc(catalog->count + 1, sizeof *schemes);
+    ql_named_scheme *schemes = ql_name_schemes(catalog);
     if (!schemes) return QL_FAILED(error, "out of memory");
-    for (size_t i = 0; i < catalog->count; i++)
-        schemes[i] = (ql_named_scheme){catalog->entries[i].name, &catalog->entries[i].scheme};
     request.schemes = schemes;
     request.count = catalog->count;
     const bool done = ql_generate(&request, output, error);

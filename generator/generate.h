@@ -26,6 +26,8 @@ typedef struct ql_named_scheme {
     const qloom_scheme *scheme;
 } ql_named_scheme;
 
+struct ql_profile;
+
 typedef struct ql_request {
     const ql_named_scheme *schemes;
     size_t count;
@@ -36,6 +38,8 @@ typedef struct ql_request {
     const char *prefix; /* of stand-alone symbols and files */
     /* Stand-alone output may dispatch to these where `isa` does not run: best first, then NULL. */
     const char *const *fallbacks;
+    const struct ql_profile *profile; /* for one of the ISAs; or NULL */
+    unsigned variant_ops; /* whose compiled variants the table also holds, for a tuner */
 } ql_request;
 
 typedef struct ql_output_file {
@@ -55,6 +59,12 @@ bool ql_generate(const ql_request *request, ql_output *output, qloom_error *erro
 bool ql_generate_catalog(const ql_catalog *catalog, ql_request request, ql_output *output,
                          qloom_error *error);
 
+/* An array that borrows from the catalog, for the caller to free; NULL without the memory. */
+ql_named_scheme *ql_name_schemes(const ql_catalog *catalog);
+
+/* Free the profile even if this fails. */
+bool ql_profile_read(struct ql_profile *profile, const char *path, qloom_error *error);
+
 /* Makes the directory if need be. Each file is written aside and renamed, and only if it changed,
  * so that a build recompiles no more than it must. */
 bool ql_output_write(const ql_output *output, const char *directory, qloom_error *error);
@@ -63,5 +73,8 @@ void ql_output_free(ql_output *output);
 
 /* Whether there are templates for that instruction set. */
 bool ql_can_generate(const char *isa);
+
+/* The same, with the reason if there are none. */
+bool ql_check_isa(const char *isa, qloom_error *error);
 
 #endif

@@ -19,7 +19,7 @@ emitter_sources = files(
 )
 emitter_sources += custom_target('generator_files',
   command: embed_command + ['ql_generator_files', 'templates', 'include', 'runtime',
-                            '--', 'generator/request.c'],
+                            '--', 'generator/request.c', 'generator/tune/knobs.c'],
   depfile: 'generator_files.d',
   output: 'generator_files.c',
 )
@@ -35,4 +35,5 @@ subdir('check')
 subdir('files')
 subdir('timing')
 subdir('explore')
+subdir('tune')
 subdir('cli')

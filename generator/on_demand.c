@@ -82,6 +82,22 @@ typedef struct order {
     uint64_t *identities;
 } order;
 
+static order start_order(size_t room, const char *isa) {
+    order order = {.schemes = calloc(room, sizeof *order.schemes),
+                   .identities = calloc(room, sizeof *order.identities)};
+    order.request = (ql_request){.schemes = order.schemes, .isa = isa, .mode = QL_MODE_PACK};
+    return order;
+}
+
+static bool has_memory(const order *order, qloom_error *error) {
+    return (order->schemes && order->identities) || QL_FAILED(error, "out of memory");
+}
+
+static void free_order(const order *order) {
+    free(order->schemes);
+    free(order->identities);
+}
+
 static void add_to_order(order *order, const qloom_scheme *scheme) {
     const uint64_t identity = identity_of(scheme);
     for (size_t i = 0; i < order->request.count; i++)
@@ -93,7 +109,7 @@ static void add_to_order(order *order, const qloom_scheme *scheme) {
 
 static bool fill_order(order *order, const qloom_scheme *schemes, size_t count, const wish *wanted,
                        qloom_error *error) {
-    if (!order->schemes || !order->identities) return QL_FAILED(error, "out of memory");
+    if (!has_memory(order, error)) return false;
     for (size_t i = 0; i < count; i++) {
         wish lacking = {0};
         if (!find_gaps(&schemes[i], wanted, &lacking, error)) return false;
@@ -108,7 +124,8 @@ static bool fill_order(order *order, const qloom_scheme *schemes, size_t count, 
 
 static uint64_t cache_key(const order *order, const ql_compiler *compiler) {
     const ql_request *request = &order->request;
-    const uint64_t numbers[] = {ql_generator_files_digest, request->ops, request->types};
+    const uint64_t numbers[] = {ql_generator_files_digest, request->ops, request->types,
+                                request->variant_ops};
     uint64_t key = ql_hash(QL_HASH_START, numbers, sizeof numbers);
     key = ql_hash(key, order->identities, request->count * sizeof *order->identities);
     return ql_hash_compiler(ql_hash_text(key, request->isa), compiler);
@@ -156,15 +173,27 @@ ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned
                              unsigned types, const char *isa, qloom_error *error) {
     if (count == 0 || same(isa ? isa : getenv("QLOOM_ISA"), "interpreter")) return QL_ENSURED;
     const char *target = !isa || same(isa, "native") ? ql_usable_isa(0) : isa;
-    order order = {.schemes = calloc(count, sizeof *order.schemes),
-                   .identities = calloc(count, sizeof *order.identities)};
-    order.request = (ql_request){.schemes = order.schemes, .isa = target, .mode = QL_MODE_PACK};
+    order order = start_order(count, target);
     const wish wanted = {ops, types, isa ? target : NULL};
     ql_ensured result = QL_ENSURE_FAILED;
     if (fill_order(&order, schemes, count, &wanted, error))
         result = order.request.count ? fulfil(&order, error) : QL_ENSURED;
-    free(order.schemes);
-    free(order.identities);
+    free_order(&order);
+    return result;
+}
+
+ql_ensured ql_ensure_variants(const ql_request *request, qloom_error *error) {
+    if (!request->variant_ops) return QL_ENSURED;
+    order order = start_order(request->count, request->isa);
+    order.request.types = request->types;
+    order.request.variant_ops = request->variant_ops;
+    ql_ensured result = QL_ENSURE_FAILED;
+    if (has_memory(&order, error)) {
+        for (size_t i = 0; i < request->count; i++)
+            add_to_order(&order, request->schemes[i].scheme);
+        result = fulfil(&order, error);
+    }
+    free_order(&order);
     return result;
 }
 

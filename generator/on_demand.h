@@ -27,6 +27,9 @@ enum { QL_ACTIVATION_OPS = 1 << QLOOM_QUANTIZE | 1 << QLOOM_UNPACK };
 ql_ensured ql_ensure_matmul(const qloom_scheme *weights, const qloom_scheme *activations,
                             const char *isa, qloom_error *error);
 
+/* Loads a pack of the compiled variants, and nothing else, that the request asks for. */
+ql_ensured ql_ensure_variants(const ql_request *request, qloom_error *error);
+
 /* Lists the ISAs that this CPU runs, that QLOOM_ISA allows and that there are templates for, best
  * first; NULL past the last. */
 const char *ql_usable_isa(size_t index);

@@ -5,6 +5,7 @@
 
 #include "host.h"
 #include "scheme/program.h"
+#include "tune/profile.h"
 
 /* Each sets one member of the table on top of the stack from the struct's member of that name. */
 #define INTEGER(from, member) (lua_pushinteger(lua, (from)->member), lua_setfield(lua, -2, #member))
@@ -293,6 +294,44 @@ static int parse_scheme(lua_State *lua) {
     return 1;
 }
 
+/* ---- Tuning ---- */
+
+/* For each float type, the members of its ql_tuning that are not 0. */
+static void set_tunings(lua_State *lua, const ql_profile *profile, const qloom_scheme *scheme) {
+    const uint64_t id = ql_scheme_id(scheme);
+    lua_newtable(lua);
+    for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
+        lua_newtable(lua);
+        for (const ql_knob *knob = ql_knobs; knob->name; knob++) {
+            const ql_profile_line *line =
+                ql_profile_find(profile, (ql_kernel_id){knob->op, type, id});
+            if (!line || !ql_knob_value(&line->tuning, knob)) continue;
+            lua_pushinteger(lua, ql_knob_value(&line->tuning, knob));
+            lua_setfield(lua, -2, knob->member);
+        }
+        lua_setfield(lua, -2, qloom_type_name(type));
+    }
+    lua_setfield(lua, -2, "tunings");
+}
+
+/* Each value of each compiled knob of those operations, 0 included. */
+static void set_settings(lua_State *lua, unsigned ops) {
+    lua_newtable(lua);
+    for (const ql_knob *knob = ql_knobs; knob->name; knob++) {
+        if (!knob->is_compiled || !(ops >> knob->op & 1)) continue;
+        const int *value = knob->values;
+        do {
+            lua_newtable(lua);
+            set_string(lua, "op", qloom_op_name(knob->op));
+            set_string(lua, "member", knob->member);
+            lua_pushinteger(lua, *value);
+            lua_setfield(lua, -2, "value");
+            append(lua);
+        } while (*value++);
+    }
+    lua_setfield(lua, -2, "settings");
+}
+
 void ql_push_request(lua_State *lua, const ql_request *request) {
     const bool multiplies = request->ops & QL_MATMUL_OPS;
     const unsigned ops = request->ops | (multiplies ? QL_MATMUL_OPS : 0);
@@ -303,6 +342,8 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
     set_string(lua, "isa", request->isa);
     NAMED(request, mode, modes);
     INTEGER(request, shards);
+    set_settings(lua, request->variant_ops);
+    set_string(lua, "tuned_isa", request->profile ? request->profile->isa : NULL);
     set_string(lua, "prefix", request->prefix ? request->prefix : "kernels");
 
     lua_newtable(lua);
@@ -323,6 +364,7 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
     lua_newtable(lua);
     for (size_t i = 0; i < request->count; i++) {
         push_scheme(lua, &request->schemes[i], types);
+        if (request->profile) set_tunings(lua, request->profile, request->schemes[i].scheme);
         append(lua);
     }
     lua_setfield(lua, -2, "schemes");

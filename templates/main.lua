@@ -12,6 +12,7 @@ local floats = require "matmul.floats"
 local list = require "dsl.list"
 local plan_codelets = require "ops.plan"
 local plan_panels = require "matmul.plan"
+local plan_variant = require "ops.variants"
 local simd = require "dsl.simd"
 
 local main = {}
@@ -49,6 +50,7 @@ local function plan_kernel(unit, scheme, variant, ops, parse)
     local plan = plan_codelets(unit, scheme, variant, ops)
     if ops.matmul then plan.panels = unit:struct("panels", "ql_panels", plan_panels(unit, scheme, variant, parse)) end
     if ops.dequantize and variant.type == "f32" then plan.add_weighted_rows = floats.weighted_rows(unit) end
+    plan.tuning = variant.tuning
     local mask = 0
     for _, op in ipairs(list.keys(ops)) do mask = mask | 1 << op_number[op] end
     return {
@@ -64,12 +66,17 @@ local function plan_isa(request, isa)
         parsed[text] = parsed[text] or request.parse(text)
         return parsed[text]
     end
+    local function add(kernel)
+        kernel.number = #kernels + 1
+        kernels[kernel.number] = kernel
+    end
     for _, scheme in ipairs(request.schemes) do
         for _, variant in ipairs(scheme.variants) do
             local ops = ops_of(request, variant)
-            if next(ops) then
-                kernels[#kernels + 1] = plan_kernel(unit, scheme, variant, ops, parse)
-                kernels[#kernels].number = #kernels
+            variant.tuning = isa == request.tuned_isa and scheme.tunings[variant.type] or nil
+            if next(ops) then add(plan_kernel(unit, scheme, variant, ops, parse)) end
+            for _, setting in ipairs(variant.decode_only and {} or request.settings) do
+                add(plan_variant(unit, scheme, variant, setting))
             end
         end
     end

@@ -47,6 +47,11 @@ suites = {
   'standalone': files('generator/standalone.c'),
   'bench': files('generator/bench.c'),
 
+  # Tuning
+  'tune_search': files('tune/search.c'),
+  'tune_profile': files('tune/profile.c'),
+  'tune': files('tune/tune.c'),
+
   # Files
   'containers': files('files/containers.c', 'files/fixture.c'),
   'slabs': files('files/slabs.c', 'files/fixture.c'),

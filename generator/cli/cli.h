@@ -26,6 +26,8 @@ typedef struct ql_option {
 #define QL_OPTION_CATALOG                                                                          \
     { "catalog", 'c', "FILE", "read schemes and presets from FILE; may be repeated" }
 
+#define QL_OPTION_ISA                                                                              \
+    { "isa", 0, "ISA", "the instruction set (default: native); see `qloom list`" }
 #define QL_OPTION_OP                                                                               \
     { "op", 0, "OP,...", "only these operations, such as quantize,dequantize" }
 #define QL_OPTION_TYPE                                                                             \
@@ -98,6 +100,9 @@ int ql_select_schemes(const ql_arguments *arguments, ql_catalog *catalog);
 
 /* --op and --type as sets of bits; everything if absent. */
 int ql_select_kernels(const ql_arguments *arguments, unsigned *ops, unsigned *types);
+
+/* The name itself, or for "native" the best usable ISA; NULL after reporting that there is none. */
+const char *ql_meant_isa(const char *name);
 
 /* ql_ensure_kernels for a whole catalog, on each of the ISAs. It reports nothing. */
 ql_ensured ql_ensure_catalog(const ql_catalog *catalog, unsigned ops, unsigned types,

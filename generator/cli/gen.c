@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 #include "cpu.h"
 #include "on_demand.h"
+#include "tune/profile.h"
 
 static int write_kernels(const ql_catalog *catalog, const ql_request *request,
                          const char *directory) {
@@ -25,8 +26,8 @@ static int mark_isas(const char *word, unsigned *marked) {
         char name[64];
         const size_t length = strcspn(word, ",");
         snprintf(name, sizeof name, "%.*s", (int)length, word);
-        const char *meant = strcmp(name, "native") == 0 ? ql_usable_isa(0) : name;
-        if (!meant) return ql_complain("QLOOM_ISA allows no ISA; unset it, or give --isa");
+        const char *meant = ql_meant_isa(name);
+        if (!meant) return QL_EXIT_FAILURE;
         const ql_isa *isa = ql_find_isa(meant);
         if (!isa)
             return ql_complain("there are no templates for the ISA '%s'; `qloom list` names those "
@@ -56,6 +57,29 @@ static int select_isas(const ql_arguments *arguments, const char *isas[MOST_ISAS
     return ql_bad_usage(arguments, "only a bundle holds several ISAs; add --bundle, or name one");
 }
 
+static bool mentions(const ql_profile *profile, const qloom_scheme *scheme) {
+    const uint64_t id = ql_scheme_id(scheme);
+    for (size_t i = 0; i < profile->count; i++)
+        if (profile->lines[i].kernel.scheme == id) return true;
+    return false;
+}
+
+static int use_profile(const ql_arguments *arguments, const ql_catalog *catalog,
+                       ql_profile *profile, ql_request *request) {
+    const char *path = ql_value(arguments, "profile", NULL);
+    qloom_error error;
+    if (!path) return QL_EXIT_OK;
+    if (!ql_profile_read(profile, path, &error)) return ql_complain("%s", error.message);
+    request->profile = profile;
+    size_t missing = 0;
+    for (size_t i = 0; i < catalog->count; i++)
+        missing += !mentions(profile, &catalog->entries[i].scheme);
+    if (missing)
+        ql_warn("%s does not cover %zu of the %zu schemes; they get the defaults", path, missing,
+                catalog->count);
+    return QL_EXIT_OK;
+}
+
 static int run_gen(const ql_arguments *arguments) {
     const char *directory = ql_value(arguments, "output", "");
     if (!*directory) return ql_bad_usage(arguments, "name the output directory with -o");
@@ -71,12 +95,15 @@ static int run_gen(const ql_arguments *arguments) {
 
     const char *isas[MOST_ISAS] = {0};
     ql_catalog catalog = {0};
+    ql_profile profile = {0};
     int status = select_isas(arguments, isas);
     request.isa = isas[0];
     request.fallbacks = isas + 1;
     if (status == QL_EXIT_OK) status = ql_select_kernels(arguments, &request.ops, &request.types);
     if (status == QL_EXIT_OK) status = ql_select_schemes(arguments, &catalog);
+    if (status == QL_EXIT_OK) status = use_profile(arguments, &catalog, &profile, &request);
     if (status == QL_EXIT_OK) status = write_kernels(&catalog, &request, directory);
+    ql_profile_free(&profile);
     ql_catalog_free(&catalog);
     return status;
 }
@@ -84,11 +111,12 @@ static int run_gen(const ql_arguments *arguments) {
 static const ql_option options[] = {
     {"output", 'o', "DIR", "write into DIR, making it if need be"},
     QL_OPTION_CATALOG,
-    {"isa", 0, "ISA", "the instruction set (default: native); see `qloom list`"},
+    QL_OPTION_ISA,
     QL_OPTION_OP,
     QL_OPTION_TYPE,
     {"prefix", 0, "NAME", "name the files and their symbols NAME (default: kernels)"},
     {"bundle", 0, NULL, "take several --isa (default: all), and choose one at run time"},
+    {"profile", 0, "FILE", "tune the kernels as FILE, from `qloom tune`, says"},
     {"pack", 0, NULL, "write the sources of a kernel pack for qloom_load_pack"},
     {0},
 };

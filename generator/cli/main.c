@@ -12,7 +12,7 @@
     X(list) X(show) X(gen) X(check) \
     \
     /* timing */ \
-    X(bench) \
+    X(bench) X(tune) \
     \
     /* files */ \
     X(quantize) X(dequantize) X(explore)

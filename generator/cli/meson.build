@@ -15,7 +15,10 @@ command_sources = explore_sources + files(
   'selection.c',
   'show.c',
   'threads.c',
+  'tune.c',
+  'tune_emit.c',
 )
+command_sources += tuner_files
 if time_matmul
   command_sources += files('bench_matmul.c')
 endif

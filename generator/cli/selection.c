@@ -76,6 +76,12 @@ int ql_select_kernels(const ql_arguments *arguments, unsigned *ops, unsigned *ty
     return status == QL_EXIT_OK ? read_set(arguments, "type", float_type_name, types) : status;
 }
 
+const char *ql_meant_isa(const char *name) {
+    const char *meant = strcmp(name, "native") == 0 ? ql_usable_isa(0) : name;
+    if (!meant) ql_complain("QLOOM_ISA allows no ISA; unset it, or give --isa");
+    return meant;
+}
+
 ql_ensured ql_ensure_catalog(const ql_catalog *catalog, unsigned ops, unsigned types,
                              const char *const *isas, size_t isa_count, qloom_error *error) {
     qloom_scheme *schemes = calloc(catalog->count, sizeof *schemes);

@@ -6,10 +6,18 @@
 /* Below this a reading says more about the clock than about the run. */
 static const double CLOCK_RESOLUTION = 1e-7;
 
-double ql_now(void) {
+static double read_clock(clockid_t clock) {
     struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
+    clock_gettime(clock, &time);
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+double ql_now(void) {
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+double ql_thread_time(void) {
+    return read_clock(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static void take_turn(ql_timed *timed, double batch_seconds) {

@@ -18,6 +18,9 @@ typedef struct ql_effort {
 /* Seconds on a clock that never goes back. */
 double ql_now(void);
 
+/* Seconds for which the calling thread has run, which leaves out other processes' turns. */
+double ql_thread_time(void);
+
 /* In each round they all take a turn, so that a machine whose speed drifts treats them alike. */
 void ql_time(ql_timed *timed, size_t count, ql_effort effort);
 

@@ -150,8 +150,9 @@ static ql_tile tile_at(const ql_worker *worker, const int64_t *at, int64_t rows,
 }
 
 QL_INTERNAL void ql_decode_records(ql_worker *worker) {
-    ql_run_along(worker, worker->codelets->decode_records,
-                 tile_at(worker, worker->slab.box.begin, INT64_MAX, INT64_MAX), sizeof(float));
+    ql_tile tile = tile_at(worker, worker->slab.box.begin, INT64_MAX, INT64_MAX);
+    tile.streams = streams_output(&worker->codelets->tuning, worker->job);
+    ql_run_along(worker, worker->codelets->decode_records, tile, sizeof(float));
 }
 
 QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {

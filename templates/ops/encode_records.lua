@@ -5,6 +5,7 @@ local lower = require "formula.lower"
 local pack = require "ops.pack"
 local record = require "layout.record"
 local transform = require "ops.transform"
+local tuned = require "ops.tuned"
 
 local MOST_CODES = 64
 
@@ -21,16 +22,17 @@ return function(unit, scheme, variant, coefficients)
     if width > MOST_CODES or not block_width or width % block_width ~= 0 then return nil end
     local r = record.new(scheme, format, width // format.record_codes)
     if not list.filter(r.targets, function(target) return target.slot end)[1] then return nil end
+    local choices = tuned.choices("encode", variant)
     return unit:codelet {
         shape = "ql_codelet", name = ("encode_%dbit_records"):format(format.bits),
-        key = record.signature(scheme, format) .. "; " .. lower.signature(scheme, { root }, coefficients.slot),
+        key = record.signature(scheme, format) .. choices.key .. lower.signature(scheme, { root }, coefficients.slot),
         about = ("f32 to records of %d codes in %d bytes."):format(format.record_codes, format.record_bytes),
         write = function()
             code.loop("row", "rows", 1, function()
                 code.line("const char *in = %s;", code.row("in", "row"))
                 code.line("char *data = %s;", code.row("out", "row"))
                 code.line("size_t block = first + row * pitch;")
-                code.loop("done", "cols", width, function()
+                choices.loop("done", "cols", width, function()
                     code.line("char codes[%d];", width * r.targets[1].size)
                     code.define("char *const", "out", "codes")
                     transform.encode(scheme, variant, coefficients, width)

@@ -17,6 +17,7 @@ local transform = require "ops.transform"
 ---@field format Format ql_format
 ---@field program table ql_program
 ---@field decode_only? boolean
+---@field tuning? table<string, integer> ql_tuning
 
 ---@class Scheme ql_scheme, and:
 ---@field name string

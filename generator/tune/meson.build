@@ -1,0 +1,10 @@
+emitter_sources += files('knobs.c', 'profile.c')
+generator_sources += files('search.c', 'track.c', 'tune.c', 'variants.c')
+
+# What `qloom tune --emit` writes out beside the runtime. Only that program compiles main.c.
+tuner_files = custom_target('tuner_files',
+  command: embed_command + ['ql_tuner_files', 'generator/timing', 'generator/tune',
+                            'generator/catalog.h', 'generator/generate.h'],
+  depfile: 'tuner_files.d',
+  output: 'tuner_files.c',
+)
