@@ -88,7 +88,6 @@ if get_option('generator') and get_option('command')
   )
   files_dep = declare_dependency(dependencies: [generator_dep, jansson], link_with: files_library)
   qloom_command = executable('qloom', command_sources,
-    c_args: timing_args,
     dependencies: [files_dep, openmp],
     install: true,
   )

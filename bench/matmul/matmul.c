@@ -75,7 +75,6 @@ static bool has_odd_rows(const ql_problem *p) {
     return p->path == QL_PATH_REPACKED && p->shape.k != SIDE;
 }
 
-#if QL_TIME_MATMUL
 /* qloom, and qloom again on whatever problem its target is measured against. */
 static void enter_own(ql_heat *heat, const targets *least) {
     const ql_problem *p = &heat->problem;
@@ -92,10 +91,6 @@ static void enter_own(ql_heat *heat, const targets *least) {
         ql_enter_qloom(heat, &baseline, "own q8_0");
     }
 }
-#else
-#define enter_own(heat, least) (void)Q8_0
-#define ql_enter_qloom_repack(heat) (void)0
-#endif
 
 static void enter_peers(ql_heat *heat, const session *s) {
     const ql_named_paths *libraries = &s->options->libraries;

@@ -11,7 +11,7 @@
 enum { DEFAULT_OPS = 1 << QLOOM_QUANTIZE | 1 << QLOOM_DEQUANTIZE, PRODUCT_RANK = 3 };
 
 static bool wants_matmul(const ql_arguments *arguments) {
-    return QL_TIME_MATMUL && strcmp(ql_value(arguments, "op", ""), "matmul") == 0;
+    return strcmp(ql_value(arguments, "op", ""), "matmul") == 0;
 }
 
 /* ---- The command line ---- */
@@ -113,10 +113,8 @@ static qloom_status time_operation(ql_bench *bench, const ql_catalog_entry *entr
 static qloom_status time_scheme(ql_bench *bench, const ql_catalog_entry *entry, bool matmul,
                                 qloom_error *error) {
     qloom_status status = QLOOM_OK;
-#if QL_TIME_MATMUL
     for (size_t i = 0; matmul && !status && i < bench->isa_count; i++)
         status = ql_bench_products(bench, entry, bench->isas[i], error);
-#endif
     if (matmul) return status;
     for (qloom_op op = 0; qloom_op_name(op); op++)
         for (qloom_type type = QLOOM_F32; !status && type <= QLOOM_BF16; type++)

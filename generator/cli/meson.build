@@ -1,5 +1,6 @@
 command_sources = explore_sources + files(
   'bench.c',
+  'bench_matmul.c',
   'check.c',
   'dequantize.c',
   'explore.c',
@@ -19,6 +20,3 @@ command_sources = explore_sources + files(
   'tune_emit.c',
 )
 command_sources += tuner_files
-if time_matmul
-  command_sources += files('bench_matmul.c')
-endif
