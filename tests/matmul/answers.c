@@ -300,9 +300,10 @@ Suite *ql_test_suite(void) {
         prepared_activations_serve_other_weights,
         the_lookup_reports_the_path,
         rows_of_any_length,
+        NULL,
     };
     Suite *suite = suite_create("matmul answers");
     TCase *all = ql_test_case(suite, "all");
-    for (int i = 0; i < COUNT(tests); i++) tcase_add_loop_test(all, tests[i], 0, ql_engine_count());
+    for (int i = 0; tests[i]; i++) tcase_add_loop_test(all, tests[i], 0, ql_engine_count());
     return suite;
 }

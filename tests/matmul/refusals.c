@@ -44,6 +44,7 @@ static const struct {
     {"block=32", "bits=12,block=32", false, "integers of at most 8 bits"},
     {"block=32", "zero=bias,block=32", false, "use zero=int"},
     {"block=32", "signed=false,zero=int,offset=128,block=32", false, "drop the offset"},
+    {"block=32", "ggml.q6_k", false, "nested scale"},
     {"block=32", "block=16", false, "a multiple of 32"},
     {"block=32", "block=32,axis=0", false, "within rows"},
     {"block=32", "block=2x32", false, "within rows"},
@@ -226,12 +227,13 @@ START_TEST(rows) {
 END_TEST
 
 Suite *ql_test_suite(void) {
-    const TTest *const on_each_engine[] = {weights, activations, outputs_and_scratch, tags, ranges};
+    const TTest *const on_each_engine[] = {weights, activations, outputs_and_scratch,
+                                           tags,    ranges,      NULL};
     Suite *suite = suite_create("matmul refusals");
     TCase *all = ql_test_case(suite, "all");
     tcase_add_loop_test(all, schemes, 0, COUNT(bad_schemes));
     tcase_add_test(all, lookups);
-    for (int i = 0; i < COUNT(on_each_engine); i++)
+    for (int i = 0; on_each_engine[i]; i++)
         tcase_add_loop_test(all, on_each_engine[i], 0, ql_engine_count());
     tcase_add_test(all, rows);
     return suite;
