@@ -39,7 +39,7 @@ static const struct {
     const char *scheme, *expressions, *values;
 } views[] = {
     {"bits=4", "r.isa, r.mode, r.shards, r.prefix, table.concat(r.ops, '+'), s.name",
-     "toy pack 3 qloom quantize+fake-quant mine"},
+     "toy pack 3 kernels quantize+fake-quant mine"},
     {"bits=4", "r.source('include/toy.h'), io, os, dofile, loadfile, package.loadlib",
      "int toy; nil nil nil nil nil"},
     {"bits=3,block=48", "s.element, s.is_signed, s.lo, s.hi, s.zero, s.store, s.levels, s.input",
