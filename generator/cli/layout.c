@@ -124,6 +124,13 @@ json_t *ql_describe_layout(const ql_scheme *scheme) {
 
 enum { COLUMNS_PER_BIT = 8, LABEL_SIZE = 48 };
 
+/* Whether the map holds one value of the target, which then needs no number. */
+static bool is_alone(const bit_map *map, int target) {
+    if (target < 0) return false;
+    const int shared_by = map->format->field[target].shared_by;
+    return map->codes <= map->format->block * (shared_by ? shared_by : 1);
+}
+
 /* "q5" for all of code 5, "q5[4]" or "q5[3:0]" for some of its bits. */
 static void label_piece(const bit_map *map, const piece *first, int width, char label[LABEL_SIZE]) {
     const ql_format *format = map->format;
@@ -133,7 +140,7 @@ static void label_piece(const bit_map *map, const piece *first, int width, char 
         snprintf(label, LABEL_SIZE, "-");
         return;
     }
-    if (first->target < 0 || map->codes > format->block) {
+    if (!is_alone(map, first->target)) {
         length = snprintf(label, LABEL_SIZE, "%s%d", is_code ? "q" : ql_target_name(first->target),
                           first->index);
     } else {
@@ -150,23 +157,41 @@ static void label_piece(const bit_map *map, const piece *first, int width, char 
         snprintf(label + length, room, "[%d:%d]", first->from + width - 1, first->from);
 }
 
-static void draw_byte(const bit_map *map, int byte) {
+static void draw_cell(const bit_map *map, const piece *first, int width, int columns) {
+    char label[LABEL_SIZE];
+    label_piece(map, first, width, label);
+    const int spare = columns - 1 - (int)strlen(label);
+    const int indent = spare > 0 ? spare / 2 : 0;
+    printf("%*s%-*s|", indent, "", columns - 1 - indent, label);
+}
+
+/* Base-3 digits have no bits of their own, so they share the byte evenly. */
+static void draw_digits(const bit_map *map, int byte) {
+    enum { COLUMNS = 8 * COLUMNS_PER_BIT };
+    const piece *first = &map->bits[8 * byte + 7];
+    int digits = 1;
+    while (first[-digits].width) digits++;
+    for (int i = 0; i < digits; i++)
+        draw_cell(map, first - i, 1, COLUMNS * (i + 1) / digits - COLUMNS * i / digits);
+}
+
+static void draw_bits(const bit_map *map, int byte) {
     int starts[8], count = 0;
     int end = 8 * byte + 8;
     for (int address = 8 * byte; address < end; address += run_length(map, address, end))
         starts[count++] = address;
 
-    printf("  %4d |", byte);
     while (count-- > 0) {
         const int width = end - starts[count];
-        const int columns = width * COLUMNS_PER_BIT - 1;
-        char label[LABEL_SIZE];
-        label_piece(map, &map->bits[starts[count]], width, label);
-        const int spare = columns - (int)strlen(label);
-        const int indent = spare > 0 ? spare / 2 : 0;
-        printf("%*s%-*s|", indent, "", columns - indent, label);
+        draw_cell(map, &map->bits[starts[count]], width, width * COLUMNS_PER_BIT);
         end = starts[count];
     }
+}
+
+static void draw_byte(const bit_map *map, int byte) {
+    const piece *top = &map->bits[8 * byte + 7];
+    printf("  %4d |", byte);
+    (map->is_ternary && top->width && top->target == QL_CODES ? draw_digits : draw_bits)(map, byte);
     putchar('\n');
 }
 
@@ -189,7 +214,8 @@ static bool is_midway(const bit_map *map, int byte, int period) {
 /* Whether a reader can fill the byte in from the two before it and from those after. */
 static bool goes_without_saying(const bit_map *map, int byte, int period) {
     if (period > 1) return is_midway(map, byte, period);
-    return is_midway(map, byte, 1) && is_midway(map, byte - 1, 1);
+    if (is_midway(map, byte, 1)) return is_midway(map, byte - 1, 1);
+    return is_midway(map, byte, 2); /* a run of 16-bit values */
 }
 
 bool ql_draw_layout(const ql_scheme *scheme) {

@@ -21,7 +21,7 @@ static void print_fields(const ql_format *format) {
         const ql_field_format *field = &format->field[f];
         if (field->placement == QL_ABSENT) continue;
         printf("%-17s", qloom_field_name(f));
-        if (field->placement == QL_PACKED)
+        if (field->placement == QL_PACKED || (field->placement == QL_INLINE && field->bits % 8))
             printf("%d bits", field->bits);
         else
             fputs(qloom_type_name(field->type), stdout);
