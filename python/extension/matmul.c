@@ -132,9 +132,7 @@ static PyObject *repack(PyObject *module, PyObject *args) {
 }
 
 static qloom_status multiply(const qloom_matmul_kernel *kernel, operands *self, qloom_type type,
-                             size_t threads) {
-    qloom_parallel pool;
-    const qloom_parallel *parallel = ql_pool_parallel(&pool, threads);
+                             const qloom_parallel *parallel) {
     qloom_matmul_call call = {.size = sizeof call,
                               .w = &self->w,
                               .a = &self->a,
@@ -162,14 +160,24 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
     (void)module;
     const qloom_matmul_kernel *kernel;
     PyObject *w, *a, *bias, *out;
-    int type;
+    int type, on_openmp = 0;
     Py_ssize_t threads;
     operands self;
-    if (!PyArg_ParseTuple(args, "O&OO!OOin", to_matmul_kernel, &kernel, &w, &PyTuple_Type, &a,
-                          &bias, &out, &type, &threads))
+    if (!PyArg_ParseTuple(args, "O&OO!OOin|p", to_matmul_kernel, &kernel, &w, &PyTuple_Type, &a,
+                          &bias, &out, &type, &threads, &on_openmp))
         return NULL;
     if (!bind(&self, w, a, bias, out)) return finish(&self, QLOOM_BAD_ARGUMENT);
-    return finish(&self, multiply(kernel, &self, (qloom_type)type, (size_t)threads));
+    qloom_parallel team;
+    const qloom_parallel *parallel =
+        (on_openmp ? ql_openmp_parallel : ql_pool_parallel)(&team, (size_t)threads);
+    return finish(&self, multiply(kernel, &self, (qloom_type)type, parallel));
+}
+
+static PyObject *adopt_openmp(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *library;
+    if (!PyArg_ParseTuple(args, "y", &library)) return NULL;
+    return PyBool_FromLong(ql_adopt_openmp(library));
 }
 
 static PyObject *gather_rows(PyObject *module, PyObject *args) {
@@ -207,6 +215,7 @@ PyMethodDef ql_py_matmul_functions[] = {
     {"repacked_size", repacked_size, METH_VARARGS, NULL},
     {"repack", repack, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
+    {"adopt_openmp", adopt_openmp, METH_VARARGS, NULL},
     {"gather_rows", gather_rows, METH_VARARGS, NULL},
     {"matmul_transposed", matmul_transposed, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},

@@ -159,14 +159,27 @@ static PyObject *from_catalog(const ql_catalog *catalog) {
     return list;
 }
 
+typedef qloom_status catalog_source(ql_catalog *catalog, const char *text, qloom_error *error);
+
+static bool add_each(ql_catalog *catalog, catalog_source *add, PyObject *list) {
+    qloom_error error;
+    for (Py_ssize_t i = 0; i < PyList_Size(list); i++) {
+        const char *text = PyBytes_AsString(PyList_GetItem(list, i));
+        if (!text) return false;
+        if (add(catalog, text, &error)) return ql_py_raise(&error) != NULL;
+    }
+    return true;
+}
+
+/* Takes a list of paths, and one of further entries. */
 static PyObject *read_catalog(PyObject *module, PyObject *args) {
     (void)module;
-    const char *path;
-    if (!PyArg_ParseTuple(args, "y", &path)) return NULL;
+    PyObject *paths, *texts;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &paths, &PyList_Type, &texts)) return NULL;
     ql_catalog catalog = {0};
-    qloom_error error;
-    PyObject *entries =
-        ql_catalog_read(&catalog, path, &error) ? ql_py_raise(&error) : from_catalog(&catalog);
+    const bool is_read =
+        add_each(&catalog, ql_catalog_read, paths) && add_each(&catalog, ql_catalog_add, texts);
+    PyObject *entries = is_read ? from_catalog(&catalog) : NULL;
     ql_catalog_free(&catalog);
     return entries;
 }

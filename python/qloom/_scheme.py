@@ -111,7 +111,7 @@ def load_catalog(path: str | os.PathLike[str]) -> dict[str, Scheme]:
 
     From then on, scheme text may name the presets that the file defines.
     """
-    entries = _core.read_catalog(os.fsencode(path))
+    entries = _core.read_catalog([os.fsencode(path)], [])
     _user_presets.update((name, text.encode()) for name, text, is_preset in entries if is_preset)
     _parse.cache_clear()
     return {name: Scheme(text) for name, text, _ in entries}

@@ -1,4 +1,4 @@
-"""Fake quantization with gradients, for training with torch on the CPU."""
+"""torch on the CPU: quantized linear layers, and fake quantization with gradients."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from . import _ops
+from ._linear import QuantizedLinear, quantize_model
 from ._scheme import Scheme, as_scheme
 from .observers import Observer, RunningRange
 
-__all__ = ["FakeQuantize", "fake_quant"]
+__all__ = ["FakeQuantize", "QuantizedLinear", "fake_quant", "quantize_model"]
 
 
 class _FakeQuant(torch.autograd.Function):
