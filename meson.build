@@ -50,10 +50,7 @@ qloom_dep = declare_dependency(
 meson.override_dependency('qloom', qloom_dep)
 
 install_subdir('include', install_dir: get_option('includedir'), strip_directory: true)
-import('pkgconfig').generate(runtime_shared,
-  description: 'Generated quantization kernels',
-  libraries_private: [libm, libdl],
-)
+subdir('packaging')
 
 # ---- The generator as a library, for the command, the tests and language bindings ----
 

@@ -1,0 +1,13 @@
+# An engine would check in the four generated files, and need qloom only to change them.
+CFLAGS ?= -O2
+
+layer: layer.cpp weights.o cache.o
+	$(CXX) $(CXXFLAGS) $^ -o $@
+
+# Every ISA, chosen among at run time.
+weights.c:
+	qloom gen ggml.q4_0 --bundle --op quantize,matmul --type f32 --prefix weights -o .
+
+# One ISA: nothing is detected.
+cache.c:
+	qloom gen ggml.q8_0 --bundle --isa portable --op quantize,dequantize --type f32 --prefix cache -o .
