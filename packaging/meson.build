@@ -6,6 +6,7 @@ import('pkgconfig').generate(runtime_shared,
 )
 
 # The CMake package finds the prefix from its own place, so that an installation can be moved.
+fs = import('fs')
 cmake_directory = get_option('libdir') / 'cmake' / 'qloom'
 to_prefix = '.'
 foreach part : cmake_directory.split('/')

@@ -46,9 +46,12 @@ local function ops_of(request, variant)
     return ops
 end
 
-local function plan_kernel(unit, scheme, variant, ops, parse)
+local function plan_kernel(request, unit, scheme, variant, ops, parse)
     local plan = plan_codelets(unit, scheme, variant, ops)
-    if ops.matmul then plan.panels = unit:struct("panels", "ql_panels", plan_panels(unit, scheme, variant, parse)) end
+    if ops.matmul then
+        local panels = plan_panels(unit, scheme, variant, parse, request.mode == "standalone")
+        plan.panels = unit:struct("panels", "ql_panels", panels)
+    end
     if ops.dequantize and variant.type == "f32" then plan.add_weighted_rows = floats.weighted_rows(unit) end
     plan.tuning = variant.tuning
     local mask = 0
@@ -74,7 +77,7 @@ local function plan_isa(request, isa)
         for _, variant in ipairs(scheme.variants) do
             local ops = ops_of(request, variant)
             variant.tuning = isa == request.tuned_isa and scheme.tunings[variant.type] or nil
-            if next(ops) then add(plan_kernel(unit, scheme, variant, ops, parse)) end
+            if next(ops) then add(plan_kernel(request, unit, scheme, variant, ops, parse)) end
             for _, setting in ipairs(variant.decode_only and {} or request.settings) do
                 add(plan_variant(unit, scheme, variant, setting))
             end

@@ -4,9 +4,10 @@ CFLAGS ?= -O2
 layer: layer.cpp weights.o cache.o
 	$(CXX) $(CXXFLAGS) $^ -o $@
 
-# Every ISA, chosen among at run time.
+# The best ISA that the CPU runs is chosen at run time. Without --isa, all are included.
 weights.c:
-	qloom gen ggml.q4_0 --bundle --op quantize,matmul --type f32 --prefix weights -o .
+	qloom gen ggml.q4_0 --bundle --isa avx2,neon,portable --op quantize,matmul --type f32 \
+		--prefix weights -o .
 
 # One ISA: nothing is detected.
 cache.c:

@@ -41,7 +41,7 @@ typedef struct ql_product {
 QL_INTERNAL ql_operand ql_choose_operand(const ql_codelets *codelets, ql_operand least);
 
 /* The default activations' quantizer, "bits=8,block=" default_activation_block, for a float type.
- * Only where an integer operand can be chosen. */
+ * Only where an integer operand can be chosen. NULL if stand-alone output left the type out. */
 QL_INTERNAL const ql_codelets *ql_default_quantizer(const ql_product *product, qloom_type type,
                                                     const ql_format **format);
 

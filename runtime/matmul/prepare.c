@@ -92,6 +92,13 @@ static qloom_status check_given_zeros(const ql_scheme *scheme, const qloom_given
 
 static qloom_status check_parameters(const ql_matmul *kernel, const qloom_activations *a,
                                      qloom_error *error) {
+    const ql_format *unused = NULL;
+    if (!kernel->activations && kernel->product.codelets &&
+        !ql_default_quantizer(&kernel->product, a->type, &unused))
+        return ql_fail(error, QLOOM_NO_KERNEL,
+                       "nothing was generated for activations of %s; see the --type of `qloom gen`",
+                       qloom_type_name(a->type));
+
     bool gives_any = false;
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) gives_any |= !!a->given[field].values;
     if (!gives_any && !kernel->activations) return QLOOM_OK;

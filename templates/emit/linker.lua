@@ -14,7 +14,7 @@ local GENERATED_INCLUDES = { "standalone/standalone.h", "driver/panel.h", "cpu.h
 -- ---- Reading ----
 
 local function is_external(declaration)
-    local first_word = declaration.code:match("^[%w_]*")
+    local first_word = declaration.code:gsub("^__attribute__%b()%s*", ""):match("^[%w_]*")
     return not declaration.directive and not ("static typedef enum struct union"):find(first_word, 1, true)
 end
 
@@ -60,6 +60,19 @@ local function read_runtime(request)
         end
     end
     return files, shared
+end
+
+--- Empties the definition of a function that is never called, so that what it calls stays out.
+local function hollow(declaration)
+    local signature = declaration.text:match("^(.-%)) {\n")
+    if not signature then return end
+    local casts = {}
+    for parameter in signature:gsub("__attribute__%b()", ""):gmatch("([%w_]+)[,)]") do
+        casts[#casts + 1] = "(void)" .. parameter
+    end
+    declaration.comment = "/* Nothing in this file comes here. */\n"
+    declaration.text = ("%s {\n    %s;\n    __builtin_unreachable();\n}\n"):format(signature, table.concat(casts, ", "))
+    declaration.code = outline.mask(declaration.text)
 end
 
 -- ---- Reaching ----
@@ -150,7 +163,7 @@ local function write_declaration(declaration, public)
     local text = rename(declaration):gsub("qloom_[%w_]+", public)
     if is_external(declaration) then
         local linkage = public[declaration.names[1]] and "" or "static "
-        text = realign(linkage .. text:gsub("^QL_INTERNAL ", ""):gsub("^QLOOM_API ", ""))
+        text = realign(linkage .. text:gsub("QL_INTERNAL ", ""):gsub("^QLOOM_API ", ""))
     end
     return declaration.comment:gsub("qloom_[%w_]+", public) .. text
 end
@@ -182,9 +195,13 @@ end
 ---@param request table
 ---@param generated string C that will follow the runtime
 ---@param wanted string[] public functions to include besides
+---@param unused string[] functions that the runtime names, but will never call for that C
 ---@return string, string
-function linker.link(request, generated, wanted)
+function linker.link(request, generated, wanted, unused)
     local files, shared = read_runtime(request)
+    for _, name in ipairs(unused) do
+        for _, declaration in ipairs(assert(shared[name], name)) do hollow(declaration) end
+    end
     local root = { includes = GENERATED_INCLUDES, own = {}, declarations = {} }
     reach({ code = outline.mask(generated) .. table.concat(wanted, " "), file = root }, files, shared)
 

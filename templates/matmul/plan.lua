@@ -19,19 +19,26 @@ local function fields_read(variant)
 end
 
 --- Words are the second choice where bytes will do, so they get fewer codelets there.
-local function plan_integers(unit, scheme, p, form, arithmetic)
+local function plan_integers(unit, scheme, p, form, arithmetic, is_lean)
     local on_bytes = integer.on_bytes(p, form)
     local counts = list.filter(simd.integer_tokens, function(tokens) return tokens <= simd.most_word_tokens end)
     if on_bytes then
         arithmetic["[QL_OPERAND_BYTES]"] = integer.codelets(unit, scheme, p, form, on_bytes, simd.integer_tokens)
+        if is_lean then return end
         counts = { 1, #counts > 1 and counts[#counts] or nil }
     end
     arithmetic["[QL_OPERAND_WORDS]"] = integer.codelets(unit, scheme, p, form, integer.on_words(p, form), counts)
 end
 
-local function plan_quantizer(unit, activations, plan)
+local function has_type(scheme, type)
+    return not list.all(scheme.variants, function(variant) return variant.type ~= type end)
+end
+
+--- `like` is a scheme whose float types are the only ones wanted.
+local function plan_quantizer(unit, activations, plan, like)
     plan.activation_format = unit:format(activations.variants[1].format)
     plan.quantizer = list.map(activations.variants, function(variant)
+        if not has_type(like, variant.type) then return "NULL" end
         return unit:struct("codelets", "ql_codelets", plan_codelets(unit, activations, variant, { quantize = true }))
     end)
 end
@@ -40,8 +47,9 @@ end
 ---@param scheme Scheme
 ---@param variant Variant
 ---@param parse fun(text: string): Scheme
+---@param is_lean boolean only the default activations are wanted, in the scheme's own float types
 ---@return table
-return function(unit, scheme, variant, parse)
+return function(unit, scheme, variant, parse, is_lean)
     local p = panel.new(scheme, variant, fields_read(variant))
     local plan = {
         rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
@@ -58,8 +66,9 @@ return function(unit, scheme, variant, parse)
 
     local form = affine(scheme, variant, p.flip)
     if form then
-        plan_integers(unit, scheme, p, form, plan.arithmetic)
-        plan_quantizer(unit, parse("bits=8,block=" .. scheme.grouping.default_activation_block), plan)
+        plan_integers(unit, scheme, p, form, plan.arithmetic, is_lean)
+        local activations = parse("bits=8,block=" .. scheme.grouping.default_activation_block)
+        plan_quantizer(unit, activations, plan, is_lean and scheme or activations)
     end
     return plan
 end

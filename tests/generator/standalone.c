@@ -176,6 +176,13 @@ static void check_refusals(void) {
     const qloom_matmul_options options = {.size = sizeof options, .activations = &scheme};
     ck_assert(((matmul_lookup *)symbol("my_w_matmul_lookup"))(&product, &options, &error));
     ql_assert_contains(error.message, "default activations");
+
+    static char prepared[ROOM];
+    const qloom_activations halves = {
+        .size = sizeof halves, .m = 1, .k = K, .data = floats, .type = QLOOM_F16};
+    OK(((matmul_lookup *)symbol("my_w_matmul_lookup"))(&product, NULL, &error));
+    ck_assert_int_eq(MY(prepare)(&product, &halves, 0, 1, prepared, ROOM, &error), QLOOM_NO_KERNEL);
+    ql_assert_contains(error.message, "activations of f16");
 }
 
 /* gcc builds the best ISA alone, and clang a bundle of it and the portable one. */
