@@ -169,6 +169,10 @@ function isa.look_up(array, size, index, kind)
         return call(type, "permutevar8x32_ps", value.load(type, ("%s + %d"):format(array, first)), index)
     end
     index = index:let("index")
+    if size <= 4 then -- within each half of a register, which is faster
+        local four = value.load(types.vector("f32", 4), array)
+        return call(type, "permutevar_ps", value.shuffle(four, four, 8, function(lane) return lane % 4 end), index):as(kind)
+    end
     if size <= 8 then return among_eight(0):as(kind) end
     if size == 16 then
         return call(type, "blendv_ps", among_eight(0), among_eight(8), (index:as("u32") << 28):as("f32")):as(kind)

@@ -1,5 +1,6 @@
 -- Records that hold their own fields, to floats in one step: no slots, and no pass for codes.
 local code = require "dsl.code"
+local fields = require "layout.fields"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
@@ -12,7 +13,7 @@ local tuned = require "ops.tuned"
 local types = require "dsl.types"
 local value = require "dsl.value"
 
-local BATCH_CODES = 512
+local BATCH_CODES, MANY_BLOCKS = 512, 8
 
 local function records_in_batch(r)
     return math.max(1, BATCH_CODES // r.codes)
@@ -64,10 +65,48 @@ local function subtract_offset(r, offset)
     end
 end
 
-local function decode_record(scheme, variant, r, store_floats, from_codes)
+--- Where a record has many blocks, their formulas run ahead too, a block to a lane. Returns the
+--- function that does that for record i, and one that gives a result at a code, in every lane.
+local function blocks_ahead(scheme, variant, r)
+    local format, coefficients = variant.format, graph.coefficients { variant.program.decode }
+    local blocks, type = r.codes // format.block, simd.register("f32")
+    local room = (blocks + simd.lanes - 1) // simd.lanes * simd.lanes
+    local are_floats = list.all(coefficients.nodes, function(node) return node.type == "f32" end)
+    if blocks < MANY_BLOCKS or #coefficients.nodes == 0 or not are_floats then return nil end
+    code.line("float coefs[%d][%d];", records_in_batch(r), #coefficients.nodes * room)
+    local function index(node, block) return coefficients.slot[node] * room + block end
+
+    local function work_out()
+        local held = {}
+        local function load(name, first)
+            local target = r.target[name]
+            local function address(block) return code.item(held[name], target.size, block) end
+            if not held[name] then
+                held[name] = code.fresh(name)
+                code.line("char %s[%d] = {0};", held[name], room * target.size)
+                fields.read(r, "data", target, address)
+            end
+            return storage.load(format.field[name].type, address(first))
+        end
+        for first = 0, blocks - 1, simd.lanes do
+            local lowering = lower.new(scheme, function(node) return node.op == "field" and load(node.index, first) end)
+            for _, node in ipairs(coefficients.nodes) do
+                lowering:value(node):store(code.plus("coefs[i]", index(node, first)))
+            end
+        end
+    end
+    return work_out, function(node, first)
+        if not coefficients.slot[node] then return nil end
+        return value.splat(type, ("coefs[i][%d]"):format(index(node, first // format.block)))
+    end
+end
+
+local function decode_record(scheme, variant, r, store_floats, worked_out, from_codes)
     local field_at = field_reader(r, variant.format)
     for block_first = 0, r.codes - 1, variant.format.block do
-        local block = lower.new(scheme, function(node) return node.op == "field" and field_at(node, block_first) end)
+        local block = lower.new(scheme, function(node)
+            return worked_out and worked_out(node, block_first) or node.op == "field" and field_at(node, block_first)
+        end)
         for first = block_first, block_first + variant.format.block - 1, simd.lanes do
             local element = lower.new(scheme, function(node)
                 return node.scope == "block" and block:value(node) or from_codes(node, first)
@@ -90,17 +129,21 @@ local function decode_batch(scheme, variant, r, store_floats)
             visit()
         end)
     end
+    local work_out, worked_out
     if not in_place then
+        work_out, worked_out = blocks_ahead(scheme, variant, r)
         code.line("_Alignas(64) char buffer[%d];", records_in_batch(r) * r.codes * target.size)
         each_record(function()
             pack.read_codes(r)
             if as_levels then subtract_offset(r, scheme.offset) end
+            if work_out then work_out() end
         end)
         code.line("ESCAPE(buffer);")
+        if work_out then code.line("ESCAPE(coefs);") end
     end
     local type = simd.beside_floats(((target.signed or as_levels) and "i" or "u") .. 8 * target.size)
     each_record(function()
-        decode_record(scheme, variant, r, store_floats, function(node, first)
+        decode_record(scheme, variant, r, store_floats, worked_out, function(node, first)
             if node.op ~= (as_levels and "level" or "code") then return nil end
             local address = in_place and code.plus("data", in_place[first]) or code.item("codes", target.size, first)
             local wide = simd.widen(value.load(type, address), "i32")
