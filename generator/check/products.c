@@ -109,7 +109,9 @@ static bool draw_shape(checker *self, const struct plan *plan) {
     const int64_t m = ql_random_between(random, plan->m[0], plan->m[1]);
     const int64_t n = ql_random_between(random, plan->n[0], plan->n[1]);
     const int64_t k = ql_random_between(random, plan->k[0], plan->k[1]);
-    const int64_t block = format->block ? format->block : 1;
+    const int flat_group = format->axis == QL_FLAT ? format->field[QLOOM_SCALE_SCALE].shared_by : 0;
+    const int64_t block =
+        (int64_t)(format->block ? format->block : 1) * (flat_group ? flat_group : 1);
     int64_t whole = block;
     while (whole % format->record_codes != 0) whole += block;
     const int64_t units[] = {1, format->block_rows ? format->block_rows : 1, format->record_codes,

@@ -127,6 +127,7 @@ struct ql_codelets {
     ql_packer pack, unpack;
     /* A transform and a packer in one, along a row; may be NULL. Decoding so needs no slots. */
     ql_codelet *encode_records, *decode_records;
+    int spared_stage;  /* if not 0, it only finds the sum, which encode_records does itself */
     bool encodes_data; /* along a line, codes as encode writes them are already packed */
     bool data_is_codes;
 

@@ -28,6 +28,14 @@ static void share_stats(ql_worker *worker, int stage) {
     }
 }
 
+/* Whether encode_records will write the slab, and the sums are wanted nowhere else. */
+static bool records_find_sums(const ql_worker *worker) {
+    const ql_nest *nest = worker->nest;
+    const int64_t cols = worker->slab.box.end[nest->col] - worker->slab.box.begin[nest->col];
+    return worker->job->op == QLOOM_QUANTIZE && nest->has_inline && !nest->across &&
+           !worker->job->call.field[QLOOM_SUM] && cols % worker->codelets->width.along == 0;
+}
+
 static void run_stages(const ql_schedule *schedule, ql_worker *worker, int end) {
     const ql_codelets *codelets = worker->codelets;
     ql_load_given(worker);
@@ -41,7 +49,8 @@ static void run_stages(const ql_schedule *schedule, ql_worker *worker, int end) 
 }
 
 static void calibrate_slab(const ql_schedule *schedule, ql_worker *worker) {
-    run_stages(schedule, worker, QL_STAGES);
+    const int spared = worker->codelets->spared_stage;
+    run_stages(schedule, worker, spared && records_find_sums(worker) ? spared : QL_STAGES);
     derive_slots(worker);
     if (worker->job->op != QLOOM_FAKE_QUANT_GRAD) ql_store_fields(worker);
 }

@@ -33,10 +33,12 @@ qloom_status ql_check_weight_format(const ql_format *format, bool transposed, ql
 }
 
 qloom_status ql_check_flat_rows(const ql_format *format, int64_t cols, qloom_error *error) {
-    if (format->axis == QL_FLAT && format->blocking == QL_BLOCK_RUN && cols % format->block != 0)
+    const int shared_by = format->field[QLOOM_SCALE_SCALE].shared_by;
+    const int length = format->block * (shared_by ? shared_by : 1);
+    if (format->axis == QL_FLAT && format->blocking == QL_BLOCK_RUN && cols % length != 0)
         return ql_fail(error, QLOOM_BAD_SHAPE,
-                       "with axis=flat a row must be whole blocks of %d, and it has %lld elements",
-                       format->block, (long long)cols);
+                       "with axis=flat a row must be whole %s of %d, and it has %lld elements",
+                       shared_by ? "groups" : "blocks", length, (long long)cols);
     return QLOOM_OK;
 }
 

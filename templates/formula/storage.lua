@@ -71,6 +71,14 @@ function storage.narrow(halves)
     return value.join(list.map(halves, function(half) return half:convert("f32") end))
 end
 
+--- One NaN, so that every CPU stores the same bytes.
+---@param v Value|Value[]
+---@return Value|Value[]
+function storage.with_plain_nan(v)
+    if not v.type then return list.map(v, storage.with_plain_nan) end
+    return simd.select(v:eq(v), v, value.splat(v.type, 0 / 0))
+end
+
 --- An f32 rounded to a narrower type.
 ---@param type string
 ---@param v Value
@@ -90,6 +98,15 @@ function storage.to_f32(type, raw)
     return raw.type.float and raw or simd.widen(raw, "i32"):convert("f32")
 end
 
+--- Few ISAs convert 64-bit integers. Each half is exact as the low bits of a double, so their sum
+--- rounds once.
+local function to_f64(v)
+    if v.type.kind ~= "i64" then return v:convert("f64") end
+    local bits = v:as("u64"):let("bits")
+    local upper = ((bits >> 32) ~ 0x4530000080000000):as("f64") - (2.0 ^ 84 + 2.0 ^ 63 + 2.0 ^ 52)
+    return upper + (bits & 0xFFFFFFFF | 0x4330000000000000):as("f64")
+end
+
 --- Loads a register's worth of numbers, as f32 or f64.
 ---@param type string
 ---@param address string
@@ -100,7 +117,7 @@ function storage.load(type, address, as)
         local half = types.vector(type, simd.lanes // 2)
         local halves = list.of(2, function(i) return value.load(half, code.plus(address, i * half.bytes)) end)
         if as ~= "f64" then return storage.narrow(halves) end
-        return list.map(halves, function(v) return v:convert("f64") end)
+        return list.map(halves, to_f64)
     end
     local v = storage.to_f32(type, value.load(simd.beside_floats(storage.kind(type)), address))
     return as == "f64" and storage.widen(v) or v

@@ -45,11 +45,12 @@ function fields.read(r, pointer, target, address)
     end
 end
 
---- Defines `sums`, an array of the record's sums, from the codes at `codes`.
+--- Defines `sums`, an array of 16-bit sums of `count` equal runs of the codes at `codes`.
 ---@param r Record
 ---@param codes string
-function fields.sum_along(r, codes)
-    local count, kind = r.target.code_sums.count, r.targets[1].signed and "i" or "u"
+---@param count integer
+function fields.sum_along(r, codes, count)
+    local kind = r.targets[1].signed and "i" or "u"
     local sums = list.of((r.codes + simd.bytes - 1) // simd.bytes, function(i)
         local length = math.min(simd.bytes, r.codes - i * simd.bytes)
         local v = value.load_part(simd.register(kind .. "8"), code.plus(codes, i * simd.bytes), length)

@@ -7,13 +7,6 @@ local lower = require "formula.lower"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
-local value = require "dsl.value"
-
---- One NaN, so that every CPU stores the same bytes.
-local function with_plain_nan(v)
-    if not v.type then return list.map(v, with_plain_nan) end
-    return simd.select(v:eq(v), v, value.splat(v.type, 0 / 0))
-end
 
 local function write(scheme, variant, coefficients, stats, fields)
     local format = variant.format
@@ -24,7 +17,7 @@ local function write(scheme, variant, coefficients, stats, fields)
             -- Storing a half-size float rounds it just the same.
             if node.op == "round" and node.index == type and storage.size(type) == 2 then node = node[1] end
             local v = lowering:value(node)
-            storage.store(type, inputs.field_address(format, name), type:find("^[iu]") and v or with_plain_nan(v))
+            storage.store(type, inputs.field_address(format, name), type:find("^[iu]") and v or storage.with_plain_nan(v))
         end
         for _, node in ipairs(coefficients.nodes) do slots.store(coefficients, node, "block", lowering:value(node)) end
     end)

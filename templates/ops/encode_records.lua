@@ -1,21 +1,56 @@
 -- Floats to small records in one step, so that their codes never leave the registers.
 local code = require "dsl.code"
+local fields = require "layout.fields"
+local graph = require "formula.graph"
+local inputs = require "ops.block_inputs"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local pack = require "ops.pack"
 local record = require "layout.record"
+local simd = require "dsl.simd"
+local storage = require "formula.storage"
 local transform = require "ops.transform"
 local tuned = require "ops.tuned"
 
 local MOST_CODES = 64
 
---- Returns the codelet's name, or nil where the staged way will do. It is as wide as the packers.
+--- The total of the codes, if an inline sum is all that needs its stage. The codes are at hand
+--- here, so that stage need not work them out a second time.
+local function total_of_codes(variant, stats)
+    local format, program = variant.format, variant.program
+    local sum, block = format.field.sum, format.block
+    if not sum or sum.placement ~= "inline" or format.bits > 8 then return nil end
+    if block < 4 or block & block - 1 ~= 0 then return nil end
+    local total = list.filter(stats.nodes, function(node) return node.op == "total" and node[1] == program.code end)[1]
+    if not total then return nil end
+    local others = { program.code }
+    for name, root in pairs(program.field) do others[#others + 1] = name ~= "sum" and root or nil end
+    local function is_earlier(node) return node == total or stats.stage[node] < stats.stage[total] end
+    local function is_other(node) return node ~= total end
+    return list.all(stats.nodes, is_earlier) and list.all(graph.under(others), is_other) and total or nil
+end
+
+local function write_sums(scheme, variant, stats, r, total)
+    local format = variant.format
+    code.block("", function()
+        fields.sum_along(r, "codes", r.codes // format.block)
+        local sum = lower.new(scheme, function(node)
+            local is_total = node == total or node.op == "narrow" and node[1] == total
+            return is_total and storage.load("i16", "sums", node.type) or inputs.load(format, stats.slot, node)
+        end):value(variant.program.field.sum)
+        storage.store(format.field.sum.type, inputs.field_address(format, "sum"), storage.with_plain_nan(sum))
+    end)
+end
+
+--- Returns the codelet's name and the stage that it spares, if any; or nil where the staged way will
+--- do. It is as wide as the packers.
 ---@param unit Unit
 ---@param scheme Scheme
 ---@param variant Variant
 ---@param coefficients Slots
----@return string?
-return function(unit, scheme, variant, coefficients)
+---@param stats Slots|{stage: table<Node, integer>}
+---@return string?, integer?
+return function(unit, scheme, variant, coefficients, stats)
     local format, root = variant.format, variant.program.code
     local width, block_width = pack.describe(scheme, format).along, transform.block_width(format)
     if variant.type ~= "f32" or scheme.store ~= "slices" or root.op ~= "saturate" then return nil end
@@ -23,9 +58,12 @@ return function(unit, scheme, variant, coefficients)
     local r = record.new(scheme, format, width // format.record_codes)
     if not list.filter(r.targets, function(target) return target.slot end)[1] then return nil end
     local choices = tuned.choices("encode", variant)
+    local total = width // format.block <= simd.lanes and total_of_codes(variant, stats) or nil
+    local sum_key = total and format.field.sum.type .. lower.signature(scheme, { variant.program.field.sum }, stats.slot) or ""
     return unit:codelet {
         shape = "ql_codelet", name = ("encode_%dbit_records"):format(format.bits),
-        key = record.signature(scheme, format) .. choices.key .. lower.signature(scheme, { root }, coefficients.slot),
+        key = record.signature(scheme, format) .. choices.key .. lower.signature(scheme, { root }, coefficients.slot)
+            .. sum_key,
         about = ("f32 to records of %d codes in %d bytes."):format(format.record_codes, format.record_bytes),
         write = function()
             code.loop("row", "rows", 1, function()
@@ -36,6 +74,7 @@ return function(unit, scheme, variant, coefficients)
                     code.line("char codes[%d];", width * r.targets[1].size)
                     code.define("char *const", "out", "codes")
                     transform.encode(scheme, variant, coefficients, width)
+                    if total then write_sums(scheme, variant, stats, r, total) end
                     pack.write(r)
                     code.line("in += %d;", 4 * width)
                     code.line("data += %d;", r.bytes)
@@ -43,5 +82,5 @@ return function(unit, scheme, variant, coefficients)
                 end)
             end)
         end,
-    }
+    }, total and stats.stage[total]
 end

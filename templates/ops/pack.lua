@@ -81,7 +81,7 @@ end
 --- Writes a record at `data`, from `codes` and the fields of the slots from `block` on.
 ---@param r Record
 function pack.write(r)
-    if r.target.code_sums then fields.sum_along(r, "codes") end
+    if r.target.code_sums then fields.sum_along(r, "codes", r.target.code_sums.count) end
     write_record(r, "data", function(name, index)
         local target = r.target[name]
         if target.slot then return field_address(target, code.plus("block", index * target.blocks)) end

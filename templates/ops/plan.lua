@@ -138,7 +138,7 @@ return function(unit, scheme, variant, ops)
     if ops.calibrate or ops.quantize then
         local coefficients
         plan.encode, coefficients = sweep("encode", program.code, not ops.quantize)
-        plan.encode_records = ops.quantize and encode_records(unit, scheme, variant, coefficients)
+        if ops.quantize then plan.encode_records, plan.spared_stage = encode_records(unit, scheme, variant, coefficients, stats) end
     end
     if ops.dequantize then plan.decode = sweep("decode", program.decode) end
     plan.decode_records = ops.dequantize and decode_records(unit, scheme, variant)
