@@ -131,7 +131,8 @@ static qloom_status open_tensors(ql_track *track, qloom_error *error) {
 /* The first few results of the product's first row, and whether they took the float path. */
 static qloom_status interpret_corner(ql_product *p, float **corner, bool *float_path,
                                      qloom_error *error) {
-    const qloom_matmul_options options = {.size = sizeof options, .isa = "interpreter"};
+    const qloom_matmul_options options = {
+        .size = sizeof options, .isa = "interpreter", .transposed = p->options.transposed};
     qloom_matmul_kernel kernel;
     qloom_matmul_info info = {.size = sizeof info};
     QL_TRY(qloom_matmul_lookup(&kernel, p->scheme, &options, error));
@@ -169,6 +170,12 @@ static qloom_status check_product(ql_product *p, qloom_error *error) {
                    "the product differs from the interpreter's; `qloom check` shows where");
 }
 
+/* Blocks must run along K, and some schemes' run down the stored tensor. */
+static bool is_stored_transposed(const qloom_scheme *scheme) {
+    qloom_matmul_kernel kernel;
+    return qloom_matmul_lookup(&kernel, scheme, NULL, NULL) != QLOOM_OK;
+}
+
 static qloom_status open_product(ql_track *track, ql_case which, qloom_error *error) {
     const ql_original *original = &track->original;
     const int64_t tokens = which == QL_MANY_TOKENS ? MANY_TOKENS : 1;
@@ -178,6 +185,7 @@ static qloom_status open_product(ql_track *track, ql_case which, qloom_error *er
                       .shape = {tokens, WEIGHT_ROWS, columns_of(original->scheme)},
                       .options = {.isa = original->isa, .repacked = which != QL_NOT_REPACKED},
                       .cold_bytes = which == QL_ONE_TOKEN ? COLD_WEIGHT_BYTES : 0};
+    p->options.transposed = is_stored_transposed(p->scheme);
     QL_TRY(ql_product_open(p, error));
     QL_TRY(check_product(p, error));
     lane->written[0] = remember(track, p->call.c, (size_t)tokens * WEIGHT_ROWS * sizeof(float));

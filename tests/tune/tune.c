@@ -135,6 +135,15 @@ START_TEST(the_check_of_a_variant_notices_one_wrong_bit) {
 }
 END_TEST
 
+START_TEST(weights_that_are_stored_transposed_can_be_tuned) {
+    const qloom_scheme scheme = parse("bits=8,block=channel");
+    ql_track track = {.original = compile(&scheme, QLOOM_MATMUL, QLOOM_F32), a_second_a_reading};
+    EXPECT_OK(ql_track_open(&track, &error));
+    EXPECT_OK(track.subject.check(&track, &(ql_tuning){.matmul_spread = 2048}, &error));
+    ql_track_close(&track);
+}
+END_TEST
+
 /* ---- Sessions ---- */
 
 /* Returns the progress report, for the caller to free. */
@@ -254,6 +263,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, kernels_from_an_extreme_profile_pass_the_checker, 0, 2);
     tcase_add_loop_test(tests, streaming_stores_write_the_same_at_any_alignment, 0, QLOOM_BF16 + 2);
     tcase_add_loop_test(tests, the_check_of_a_variant_notices_one_wrong_bit, 0, 3);
+    tcase_add_test(tests, weights_that_are_stored_transposed_can_be_tuned);
     tcase_add_test(tests, kernels_that_share_codelets_are_timed_once);
     tcase_add_test(tests, no_kernel_is_begun_after_the_budget);
     tcase_add_test(tests, tune_writes_a_profile_that_gen_takes);
