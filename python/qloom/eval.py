@@ -79,15 +79,22 @@ def _read_text(path: str) -> str:
         raise ValueError(f"{path} is not UTF-8 text: {error}") from None
 
 
+def _fetch(kind: Any, what: str, source: str, **options: Any) -> Any:
+    try:
+        return kind.from_pretrained(source, **options)
+    except (OSError, ValueError) as error:
+        raise ValueError(f"cannot load {what} from {source}: {error}") from None
+
+
 def _load(arguments: argparse.Namespace) -> tuple[Any, torch.Tensor]:
     text = _read_text(arguments.text)
     hub: Any = transformers
     hub.logging.disable_progress_bar()
-    tokenizer = hub.AutoTokenizer.from_pretrained(arguments.model)
+    tokenizer = _fetch(hub.AutoTokenizer, "a tokenizer", arguments.model)
     tokens = tokenizer(text, verbose=False).input_ids[: arguments.tokens]
     if len(tokens) < 2:
         raise ValueError(f"{arguments.text} makes {len(tokens)} tokens, and at least 2 are needed")
-    model = hub.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32).eval()
+    model = _fetch(hub.AutoModelForCausalLM, "a model", arguments.model, dtype=torch.float32)
 
     positions = getattr(model.config, "max_position_embeddings", None) or sys.maxsize
     arguments.context = min(arguments.context, positions)

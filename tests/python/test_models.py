@@ -178,6 +178,8 @@ def test_eval_names_mistakes(evaluate, tmp_path):
     assert "bits" in evaluate("bits=99", status=1).err
     assert "32 positions" in evaluate(FOUR, "--generate=30", status=1).err
     assert "No such file" in evaluate(FOUR, "--text=none", status=1).err
+    (tmp_path / "model" / "model.safetensors").unlink()
+    assert "cannot load a model from model" in evaluate(FOUR, status=1).err
     (tmp_path / "text").write_bytes(b"\xff")
     assert "not UTF-8" in evaluate(FOUR, status=1).err
     (tmp_path / "text").write_text("")
