@@ -73,7 +73,8 @@ local function stages_of(roots)
     for _, node in ipairs(graph.under(roots)) do
         outside[node], inside[node] = 0, 0
         for _, operand in ipairs(node) do
-            outside[node], inside[node] = math.max(outside[node], outside[operand]), math.max(inside[node], inside[operand])
+            outside[node] = math.max(outside[node], outside[operand])
+            inside[node] = math.max(inside[node], inside[operand])
         end
         if graph.searches[node.op] then
             stage[node], outside[node] = inside[node], inside[node] + 1
@@ -91,7 +92,8 @@ local function kept_statistics(roots, stage)
     local kept = {}
     local function keep(readers, own_stage)
         local function is_boundary(node)
-            return stage[node] and not (own_stage and (node.op == "sum" or node.op == "best" and stage[node] == own_stage))
+            local is_inner = own_stage and (node.op == "sum" or node.op == "best" and stage[node] == own_stage)
+            return stage[node] and not is_inner
         end
         for _, node in ipairs(graph.under(readers, function(node) return is_boundary(node) and {} or node end)) do
             if is_boundary(node) and not kept[node] then

@@ -26,7 +26,8 @@ end
 local function read_shared(pointer, target, parts, address)
     local kind = "u" .. 8 * target.size
     local scalar = ("SCALAR(%s, %s)"):format(types.scalar(kind), code.plus(pointer, parts[1].byte))
-    local copies, length = value.splat(types.recut(simd.register("u8"), kind), scalar):let("copies"), target.blocks * target.size
+    local copies = value.splat(types.recut(simd.register("u8"), kind), scalar):let("copies")
+    local length = target.blocks * target.size
     for offset = 0, length - 1, simd.bytes do
         copies:store_part(code.plus(address, offset), math.min(simd.bytes, length - offset))
     end

@@ -17,7 +17,8 @@ local function write(scheme, variant, coefficients, stats, fields)
             -- Storing a half-size float rounds it just the same.
             if node.op == "round" and node.index == type and storage.size(type) == 2 then node = node[1] end
             local v = lowering:value(node)
-            storage.store(type, inputs.field_address(format, name), type:find("^[iu]") and v or storage.with_plain_nan(v))
+            if not type:find("^[iu]") then v = storage.with_plain_nan(v) end
+            storage.store(type, inputs.field_address(format, name), v)
         end
         for _, node in ipairs(coefficients.nodes) do slots.store(coefficients, node, "block", lowering:value(node)) end
     end)

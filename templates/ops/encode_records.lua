@@ -59,7 +59,8 @@ return function(unit, scheme, variant, coefficients, stats)
     if not list.filter(r.targets, function(target) return target.slot end)[1] then return nil end
     local choices = tuned.choices("encode", variant)
     local total = width // format.block <= simd.lanes and total_of_codes(variant, stats) or nil
-    local sum_key = total and format.field.sum.type .. lower.signature(scheme, { variant.program.field.sum }, stats.slot) or ""
+    local sum_key = total
+        and format.field.sum.type .. lower.signature(scheme, { variant.program.field.sum }, stats.slot) or ""
     return unit:codelet {
         shape = "ql_codelet", name = ("encode_%dbit_records"):format(format.bits),
         key = record.signature(scheme, format) .. choices.key .. lower.signature(scheme, { root }, coefficients.slot)

@@ -31,7 +31,9 @@ local function write_along(type, length)
         local columns = transpose(list.of(simd.lanes, function(lane)
             return load(type, code.item(("ROW(start, stride, %d)"):format(lane), storage.size(type), first), count)
         end))
-        for i = 0, count - 1 do columns[i + 1]:store(code.plus(code.item("columns", simd.lanes, first), i * simd.lanes)) end
+        for i = 0, count - 1 do
+            columns[i + 1]:store(code.plus(code.item("columns", simd.lanes, first), i * simd.lanes))
+        end
     end
     local whole = length - length % simd.lanes
     if whole > 0 then code.loop("i", whole, simd.lanes, function() square("i", simd.lanes) end) end

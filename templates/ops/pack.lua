@@ -150,7 +150,9 @@ local function write_across(scheme, format, packing)
         code.loop("col", "cols", lanes, function()
             if not packing then return across.read(r, lanes, unit_row, value_row) end
             if r.target.code_sums then
-                fields.sum_across(r, lanes, function(i) return code.row("in", ("line * %d + %s"):format(r.codes, i)) .. " + col" end)
+                fields.sum_across(r, lanes, function(i)
+                    return code.row("in", ("line * %d + %s"):format(r.codes, i)) .. " + col"
+                end)
             end
             across.write(r, lanes, unit_row, value_row)
         end)

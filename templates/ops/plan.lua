@@ -68,7 +68,9 @@ local function terms_of(statistics)
 end
 
 local function plan_reductions(unit, scheme, variant, stats, nodes)
-    local statistics = list.map(nodes, function(node) return { op = node.op, term = node[1], slot = stats.slot[node] } end)
+    local statistics = list.map(nodes, function(node)
+        return { op = node.op, term = node[1], slot = stats.slot[node] }
+    end)
     local coefficients = graph.coefficients(terms_of(statistics))
     local sweep = reduce.codelets(unit, scheme, variant, statistics, coefficients)
     sweep.derive = #coefficients.nodes > 0 and derive(unit, scheme, variant, coefficients, stats, false) or nil
@@ -93,7 +95,9 @@ local function plan_stages(plan, unit, scheme, variant, stats)
         end
         if #nodes.reduced > 0 then put("stage", stage, plan_reductions(unit, scheme, variant, stats, nodes.reduced)) end
         if #nodes.shared > 0 then put("share", stage, plan_sharing(unit, scheme, variant, stats, nodes.shared)) end
-        if #nodes.searched > 0 then put("search", stage, search(unit, scheme, variant.format, nodes.searched, stats)) end
+        if #nodes.searched > 0 then
+            put("search", stage, search(unit, scheme, variant.format, nodes.searched, stats))
+        end
     end
     plan.gather = plan.search and gather(unit, variant.type, variant.format.block)
 end
@@ -138,7 +142,9 @@ return function(unit, scheme, variant, ops)
     if ops.calibrate or ops.quantize then
         local coefficients
         plan.encode, coefficients = sweep("encode", program.code, not ops.quantize)
-        if ops.quantize then plan.encode_records, plan.spared_stage = encode_records(unit, scheme, variant, coefficients, stats) end
+        if ops.quantize then
+            plan.encode_records, plan.spared_stage = encode_records(unit, scheme, variant, coefficients, stats)
+        end
     end
     if ops.dequantize then plan.decode = sweep("decode", program.decode) end
     plan.decode_records = ops.dequantize and decode_records(unit, scheme, variant)

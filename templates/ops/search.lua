@@ -44,9 +44,10 @@ local loops = {}
 
 local function new_level(s, scope, nodes, input)
     local level = { scope = scope, results = {} }
-    level.pending = list.filter(nodes, function(node) return loops[node.op] and node.scope == scope and not s.known[node] end)
+    local function is_own(node) return loops[node.op] and node.scope == scope and not s.known[node] end
+    level.pending = list.filter(nodes, is_own)
     level.lowering = lower.new(s.scheme, function(node)
-        if not loops[node.op] or node.scope ~= scope or s.known[node] then return input(node) end
+        if not is_own(node) then return input(node) end
         if not level.results[node] then loops[node.op](s, level, node) end
         return level.results[node]
     end)
@@ -55,7 +56,9 @@ end
 
 --- One loop serves all the sums that wait for equally many others, since none waits for another.
 function loops.sum(s, level, wanted)
-    local sums = list.filter(level.pending, function(node) return node.op == "sum" and s.depth[node] == s.depth[wanted] end)
+    local sums = list.filter(level.pending, function(node)
+        return node.op == "sum" and s.depth[node] == s.depth[wanted]
+    end)
     hoist(level, operands_of(sums))
     for _, node in ipairs(sums) do level.results[node] = floats(0):var("sum") end
     code.loop("i", s.format.block * simd.lanes, simd.lanes, function()
@@ -76,7 +79,8 @@ end
 function loops.best(s, level, wanted)
     local trial = trial_of(wanted)
     local bests = list.filter(level.pending, function(node)
-        return node.op == "best" and node[1] == wanted[1] and s.depth[node] == s.depth[wanted] and trial_of(node) == trial
+        return node.op == "best" and node[1] == wanted[1] and s.depth[node] == s.depth[wanted]
+            and trial_of(node) == trial
     end)
     local roots = operands_of(bests)
     hoist(level, roots)

@@ -17,7 +17,8 @@ end
 
 local function coefficient(coefficients, node, block)
     local kind = node.type == "bool" and "i32" or node.type
-    return kind, slots.address(("%s[%d]"):format(coefficients.array or "coef", coefficients.slot[node]), types.bits(kind) // 8, block)
+    local slot = ("%s[%d]"):format(coefficients.array or "coef", coefficients.slot[node])
+    return kind, slots.address(slot, types.bits(kind) // 8, block)
 end
 
 --- Loads every coefficient, lane i from block `first` + offset(i).
