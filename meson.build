@@ -55,7 +55,8 @@ subdir('packaging')
 # ---- The generator as a library, for the command, the tests and language bindings ----
 
 if get_option('generator')
-  generator_deps = [dependency(lua_names, version: lua_version), dependency('threads'), libm]
+  generator_deps = [dependency(lua_names, version: lua_version), dependency('threads'), libm,
+                    cc.find_library('dl', required: false)]
   generator_library = static_library('qloom-generator', emitter_sources, generator_sources,
     c_args: common_args,
     dependencies: generator_deps,

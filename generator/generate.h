@@ -40,6 +40,8 @@ typedef struct ql_request {
     const char *const *fallbacks;
     const struct ql_profile *profile; /* for one of the ISAs; or NULL */
     unsigned variant_ops; /* whose compiled variants the table also holds, for a tuner */
+    /* Portable code that runs anywhere, but has the vector width and so the layouts of `isa`. */
+    bool stands_in;
 } ql_request;
 
 typedef struct ql_output_file {

@@ -1,5 +1,6 @@
 #include "on_demand.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,7 +9,7 @@
 #include "cpu.h"
 #include "hash.h"
 #include "host.h"
-#include "kernel.h"
+#include "matmul/matmul.h"
 
 /* A shard repays the cost of its headers from two schemes on; past a few dozen it only grows. */
 enum { LEAST_PER_SHARD = 2, MOST_PER_SHARD = 48, MAX_SHARDS = 128 };
@@ -125,7 +126,7 @@ static bool fill_order(order *order, const qloom_scheme *schemes, size_t count, 
 static uint64_t cache_key(const order *order, const ql_compiler *compiler) {
     const ql_request *request = &order->request;
     const uint64_t numbers[] = {ql_generator_files_digest, request->ops, request->types,
-                                request->variant_ops};
+                                request->variant_ops, request->stands_in};
     uint64_t key = ql_hash(QL_HASH_START, numbers, sizeof numbers);
     key = ql_hash(key, order->identities, request->count * sizeof *order->identities);
     return ql_hash_compiler(ql_hash_text(key, request->isa), compiler);
@@ -154,16 +155,22 @@ static bool build_entry(const ql_cache_entry *entry, ql_request request,
     return built;
 }
 
-static ql_ensured fulfil(const order *order, qloom_error *error) {
+static ql_ensured find_or_build(const order *order, ql_cache_entry *entry, qloom_error *error) {
     ql_compiler compiler;
-    ql_cache_entry entry;
-    if (!can_run(order->request.isa, error)) return QL_ENSURE_FAILED;
     if (!ql_find_compiler(&compiler, error)) return QL_NO_COMPILER;
     if (!ql_set_flags(&compiler, error) ||
-        !ql_cache_locate(&entry, cache_key(order, &compiler), error))
+        !ql_cache_locate(entry, cache_key(order, &compiler), error))
         return QL_ENSURE_FAILED;
-    if (!ql_cache_is_sound(&entry) && !build_entry(&entry, order->request, &compiler, error))
+    if (!ql_cache_is_sound(entry) && !build_entry(entry, order->request, &compiler, error))
         return QL_ENSURE_FAILED;
+    return QL_ENSURED;
+}
+
+static ql_ensured fulfil(const order *order, qloom_error *error) {
+    ql_cache_entry entry;
+    if (!can_run(order->request.isa, error)) return QL_ENSURE_FAILED;
+    const ql_ensured built = find_or_build(order, &entry, error);
+    if (built != QL_ENSURED) return built;
     if (qloom_load_pack(entry.path.text, error) == QLOOM_OK) return QL_ENSURED;
     unlink(entry.path.text); /* it would fail the same way next time */
     return QL_ENSURE_FAILED;
@@ -202,4 +209,40 @@ ql_ensured ql_ensure_matmul(const qloom_scheme *weights, const qloom_scheme *act
     const ql_ensured result = ql_ensure_kernels(weights, 1, QL_MATMUL_OPS, 0, isa, error);
     if (result != QL_ENSURED || !activations) return result;
     return ql_ensure_kernels(activations, 1, QL_ACTIVATION_OPS, QL_ALL_TYPES, isa, error);
+}
+
+/* ---- Another CPU's layout ---- */
+
+/* The pack stays out of the lookup table, where it would pass for the real thing. */
+static const ql_table *load_stand_in(const qloom_scheme *scheme, const char *isa,
+                                     qloom_error *error) {
+    ql_named_scheme named;
+    uint64_t identity;
+    order order = {.schemes = &named, .identities = &identity};
+    order.request = (ql_request){.schemes = &named,
+                                 .isa = isa,
+                                 .ops = QL_MATMUL_OPS,
+                                 .types = 1U << QLOOM_F32,
+                                 .mode = QL_MODE_PACK,
+                                 .stands_in = true};
+    add_to_order(&order, scheme);
+    ql_cache_entry entry;
+    if (find_or_build(&order, &entry, error) != QL_ENSURED) return NULL;
+    void *pack = dlopen(entry.path.text, RTLD_NOW | RTLD_LOCAL);
+    const ql_table *table = pack ? dlsym(pack, "qloom_pack") : NULL;
+    if (!table) ql_fail(error, QLOOM_BAD_PACK, "cannot load %s: %s", entry.path.text, dlerror());
+    return table;
+}
+
+bool ql_repack_as(qloom_matmul_kernel *kernel, const qloom_scheme *weights, const char *isa,
+                  qloom_error *error) {
+    ql_matmul opened;
+    const ql_table *table = load_stand_in(weights, isa, error);
+    if (!table || ql_open_matmul(kernel, &opened, error) != QLOOM_OK) return false;
+    opened.product.codelets = ql_products_in(table, opened.weights);
+    char text[QLOOM_MAX_SCHEME_TEXT];
+    qloom_scheme_text(weights, text, sizeof text);
+    ql_name_layouts(&opened, text, "");
+    memcpy(kernel, &opened, sizeof opened);
+    return true;
 }

@@ -6,6 +6,7 @@
 #define QL_ON_DEMAND_H
 
 #include "generate.h"
+#include "qloom_matmul.h"
 
 typedef enum ql_ensured {
     QL_ENSURED,      /* lookups now find generated kernels */
@@ -29,6 +30,11 @@ ql_ensured ql_ensure_matmul(const qloom_scheme *weights, const qloom_scheme *act
 
 /* Loads a pack of the compiled variants, and nothing else, that the request asks for. */
 ql_ensured ql_ensure_variants(const ql_request *request, qloom_error *error);
+
+/* A matmul kernel that runs here and repacks as `isa` would, whichever CPU that is for. `kernel` is
+ * the interpreter's for the same weights, and becomes fit only for qloom_repack. */
+bool ql_repack_as(qloom_matmul_kernel *kernel, const qloom_scheme *weights, const char *isa,
+                  qloom_error *error);
 
 /* Lists the ISAs that this CPU runs, that QLOOM_ISA allows and that there are templates for, best
  * first; NULL past the last. */

@@ -340,6 +340,7 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
     lua_pushcfunction(lua, parse_scheme);
     lua_setfield(lua, -2, "parse");
     set_string(lua, "isa", request->isa);
+    BOOLEAN(request, stands_in);
     NAMED(request, mode, modes);
     INTEGER(request, shards);
     set_settings(lua, request->variant_ops);

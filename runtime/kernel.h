@@ -29,6 +29,9 @@ qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op
                             qloom_type type, const qloom_lookup_options *options,
                             qloom_error *error);
 
+/* The codelets that one table has for a scheme's products, or NULL. */
+const ql_codelets *ql_products_in(const ql_table *table, const ql_scheme *scheme);
+
 /* NULL passes. */
 qloom_status ql_check_parallel(const qloom_parallel *parallel, qloom_error *error);
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cpu.h"
+#include "driver/codelet.h"
 #include "kernel.h"
 #include "registry.h"
 
@@ -58,6 +59,14 @@ static const ql_entry *find_entry(const ql_table *table, const char *key, const 
          i < table->count && strcmp(table->entries[i].key, key) == 0; i++)
         if (serves(&table->entries[i], wanted)) return &table->entries[i];
     return NULL;
+}
+
+const ql_codelets *ql_products_in(const ql_table *table, const ql_scheme *scheme) {
+    char key[QLOOM_MAX_SCHEME_TEXT];
+    ql_scheme_key(scheme, key, sizeof key);
+    const ql_kernel wanted = {.scheme = scheme, .op = QLOOM_MATMUL, .type = QLOOM_F32};
+    const ql_entry *entry = find_entry(table, key, &wanted);
+    return entry && entry->codelets->panels ? entry->codelets : NULL;
 }
 
 static void consider(search *found, const ql_table *table) {

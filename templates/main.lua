@@ -63,7 +63,7 @@ end
 
 --- Makes `isa` the target, and plans every kernel of the request for it.
 local function plan_isa(request, isa)
-    simd.choose(isa)
+    simd.choose(isa, request.stands_in)
     local unit, kernels, parsed = Unit.new(), {}, {}
     local function parse(text)
         parsed[text] = parsed[text] or request.parse(text)

@@ -15,7 +15,7 @@
     X(bench) X(tune) \
     \
     /* files */ \
-    X(quantize) X(dequantize) X(explore)
+    X(quantize) X(dequantize) X(repack) X(explore)
 
 // clang-format on
 

@@ -11,6 +11,7 @@ command_sources = explore_sources + files(
   'options.c',
   'progress.c',
   'quantize.c',
+  'repack.c',
   'report.c',
   'rewrite.c',
   'selection.c',

@@ -128,7 +128,9 @@ bool ql_write_safetensors(ql_tensor_file *file, FILE *header, int64_t *size, qlo
     char *text = ql_need(json_dumps(root, JSON_COMPACT));
     json_decref(root);
 
-    const int64_t length = ql_round_up((int64_t)strlen(text), WIDEST_ITEM);
+    const int64_t alignment = file->starts_at_cache_line ? 64 : WIDEST_ITEM;
+    const int64_t length =
+        ql_round_up(LENGTH_BYTES + (int64_t)strlen(text), alignment) - LENGTH_BYTES;
     ql_put_integer(header, (uint64_t)length, LENGTH_BYTES);
     fprintf(header, "%-*s", (int)length, text);
     free(text);

@@ -28,6 +28,7 @@ typedef struct ql_tensor_file {
     json_t *metadata;  /* key: text */
     json_t *gguf_keys; /* key: its type and value as GGUF stores them */
     ql_disk_file *disk;
+    bool starts_at_cache_line; /* when safetensors is written, its first tensor does */
 } ql_tensor_file;
 
 /* Reads the header of a safetensors file, an index of shards, a .npy or a GGUF, told apart by

@@ -25,8 +25,10 @@ local function inherit(name)
 end
 
 ---@param name string
-function simd.choose(name)
-    target = inherit(name)
+---@param stands_in? boolean to write portable code, with that ISA's vector width
+function simd.choose(name, stands_in)
+    target = inherit(stands_in and "portable" or name)
+    target.bytes, target.stands_in = inherit(name).bytes, stands_in
     target.name, target.lanes = name, target.bytes // 4
 end
 

@@ -41,7 +41,7 @@ prelude.macros = [[
 #define KEEP_ORDER() __asm__ volatile("" ::: "memory")
 #define ESCAPE(array) __asm__ volatile("" : : "r"(array) : "memory")
 
-#if defined(IN_REGISTER) /* by an emulator, whose vectors may be wider than its registers */
+#if defined(IN_REGISTER) /* where vectors may be wider than the registers */
 #elif defined(__x86_64__)
 #define IN_REGISTER "+v"
 #elif defined(__aarch64__)
@@ -68,6 +68,7 @@ end
 ---@return string
 function prelude.target(linkage)
     local header = simd.header and ("#include <%s>\n\n"):format(simd.header) or ""
+    if simd.stands_in then header = '#define IN_REGISTER "+m"\n' end
     return header .. define_codelet(linkage, simd.features)
 end
 

@@ -1,5 +1,6 @@
 # Built by tests/emulated/run, for this machine and for the emulated ones.
-executable('runner', 'runner.c', check_sources, files('../matrix/cells.c', '../matrix/pairs.c'),
+executable('runner', 'runner.c', 'repacked.c', check_sources,
+  files('../matrix/cells.c', '../matrix/pairs.c'),
   build_by_default: false,
   c_args: common_args,
   dependencies: [dependency('threads'), libm, libdl],

@@ -1,7 +1,8 @@
 /* The matrix test for a machine that has only the runtime. tests/emulated/run drives it.
  *
- *     runner list TYPE SEED FRACTION                       that type's share of the schemes
- *     runner check TYPE SEED THINNING OPS ISA [PACK] <LIST diffs them against the interpreter
+ *     runner list TYPE SEED FRACTION                        that type's share of the schemes
+ *     runner check TYPE SEED THINNING OPS ISA [PACK] <LIST  diffs them against the interpreter
+ *     runner multiply SCHEME STORED REPACKED ISA PACK       see repacked.h
  *
  * OPS is `all` or `matmul`. A line of results has `ok` or `not ok`, the ISA, a digest of quantized
  * bytes or 0, the type and the scheme. */
@@ -16,6 +17,7 @@
 #include "cpu.h"
 #include "generate.h"
 #include "hash.h"
+#include "repacked.h"
 
 /* ---- Through the linker's --wrap, a pack compiled with SIMDe loads on any CPU ---- */
 
@@ -26,6 +28,14 @@ bool seems_to_run(const ql_isa *isa) __asm__("__wrap_ql_isa_runs");
 
 bool seems_to_run(const ql_isa *isa) {
     return strcmp(isa->name, pretended_isa) == 0 || really_runs(isa);
+}
+
+static bool load_pack(const char *path, const char *isa) {
+    qloom_error error;
+    if (getenv("QLOOM_THROUGH_SIMDE")) pretended_isa = isa;
+    if (qloom_load_pack(path, &error) == QLOOM_OK) return true;
+    printf("%s\n", error.message);
+    return false;
 }
 
 /* ---- Listing ---- */
@@ -110,12 +120,7 @@ static int check_schemes(qloom_type type, uint64_t seed, char *const *arguments)
         .seed = seed,
         .thinning = (int)strtol(arguments[0], NULL, 10),
     };
-    qloom_error error;
-    if (getenv("QLOOM_THROUGH_SIMDE")) pretended_isa = isa;
-    if (pack && qloom_load_pack(pack, &error) != QLOOM_OK) {
-        printf("not ok %s\n    %s\n", isa, error.message);
-        return EXIT_FAILURE;
-    }
+    if (pack && !load_pack(pack, isa)) return EXIT_FAILURE;
     bool passed = true;
     char line[sizeof(ql_cell)];
     while (fgets(line, sizeof line, stdin)) {
@@ -126,6 +131,9 @@ static int check_schemes(qloom_type type, uint64_t seed, char *const *arguments)
 }
 
 int main(int argc, char **argv) {
+    if (argc == 7 && strcmp(argv[1], "multiply") == 0)
+        return !load_pack(argv[6], argv[5]) ||
+               !ql_multiplies_alike(argv[2], argv[3], argv[4], argv[5]);
     for (qloom_type type = QLOOM_F32; argc >= 5 && type <= QLOOM_BF16; type++) {
         if (strcmp(argv[2], qloom_type_name(type)) != 0) continue;
         const uint64_t seed = strtoull(argv[3], NULL, 10);
@@ -133,7 +141,8 @@ int main(int argc, char **argv) {
         if (strcmp(argv[1], "check") == 0 && argc >= 7) return check_schemes(type, seed, argv + 4);
     }
     fputs("usage: runner list TYPE SEED FRACTION\n"
-          "       runner check TYPE SEED THINNING all|matmul ISA [PACK] <LIST\n",
+          "       runner check TYPE SEED THINNING all|matmul ISA [PACK] <LIST\n"
+          "       runner multiply SCHEME STORED REPACKED ISA PACK\n",
           stderr);
     return 2;
 }
