@@ -48,7 +48,10 @@ def widest_codelet(qloom: Path, scheme: str, target: Target) -> tuple[str, list[
     tile = max(re.findall(r"multiply_bytes_(\d+x\d+)", source))
     source = re.sub(rf"(?ms)^CODELET void (?!\w+multiply_bytes_{tile}).*?^}}$", "", source)
     flags = [f"--target={target.triple}", "-O2", "-std=c11", "-fPIC", "-S", "-o-", "-xc", "-"]
-    lines = (re.sub(r"(//|# |#[A-Z]).*", "", line) for line in output_of("clang", *flags, text=source).splitlines())
+    lines = (
+        re.sub(r"(//|# |#[A-Z]).*", "", line)
+        for line in output_of("clang", *flags, text=source).splitlines()
+    )
     return tile, [" ".join(line.split()) for line in lines if line.strip()]
 
 
