@@ -149,6 +149,22 @@ end
 
 -- ---- Files ----
 
+local SOURCE = [[
+%s#include "%s.h"
+
+%s
+/* The time goes into the codelets, and clang would double the rest by unrolling and inlining it. */
+#if defined(__clang__) && !defined(QLOOM_NO_MINSIZE)
+#pragma clang attribute push(__attribute__((minsize)), apply_to = function)
+#endif
+
+%s
+#if defined(__clang__) && !defined(QLOOM_NO_MINSIZE)
+#pragma clang attribute pop
+#endif
+
+%s]]
+
 local HEADER = [[
 %s#ifndef %s
 #define %s
@@ -190,7 +206,7 @@ return function(request, plan)
         joined(request.schemes, function(scheme) return (" *     %s\n"):format(sources.escape(scheme.name)) end))
     local guard = ("QLOOM_GENERATED_%s_H"):format(request.prefix)
     local headers = sources.paste(request, { "qloom_matmul.h" })
-    local source = ('%s#include "%s.h"\n\n%s\n%s\n%s'):format(banner, request.prefix, libc(runtime), runtime, generated)
+    local source = SOURCE:format(banner, request.prefix, libc(runtime), runtime, generated)
     return {
         { name = request.prefix .. ".h", text = HEADER:format(banner, guard, guard, headers, prototypes, public) },
         { name = request.prefix .. ".c", text = source },
