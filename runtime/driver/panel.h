@@ -60,6 +60,9 @@ typedef void ql_widener(const char *in, char *out, size_t count);
 
 typedef struct ql_arithmetic {
     ql_multiplier *by_tokens[QL_MOST_TOKENS + 1]; /* NULL where there is none for that many */
+    /* One token times half a panel's stored rows, which `codes` and `panel_stride` describe, in
+     * whole tiles. It writes the totals. May be NULL. */
+    ql_multiplier *on_records;
     /* A chain of `chain` columns is summed in lanes of `lane_bits`. It starts at -centre times the
      * activations that the lane will meet, which is what makes the weights' codes signed. */
     int chain, lane_bits, centre;
@@ -116,6 +119,9 @@ typedef struct ql_panel_source {
     char *units;  /* where the unit at `begin` goes */
     char *fields; /* where the fields after the units go */
 } ql_panel_source;
+
+/* Whether each stored row is a line of records that a spreader can read. */
+QL_INTERNAL bool ql_rows_are_records(const ql_product *product, const ql_stored *stored);
 
 QL_INTERNAL void ql_spread(const ql_panel_source *source);
 

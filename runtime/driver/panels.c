@@ -111,13 +111,12 @@ static void spread_records(const ql_panel_source *source) {
     if (whole < source->end) spread_edge(source, whole);
 }
 
-static bool rows_are_records(const ql_panel_source *source) {
-    const ql_format *format = source->product->format;
-    const ql_geometry *geometry = &source->stored->geometry;
-    if (source->product->transposed || !source->product->codelets->panels->spread_records)
-        return false;
+QL_INTERNAL bool ql_rows_are_records(const ql_product *product, const ql_stored *stored) {
+    const ql_format *format = product->format;
+    const ql_geometry *geometry = &stored->geometry;
+    if (product->transposed || !product->codelets->panels->spread_records) return false;
     if (geometry->rank == 1 || geometry->pack_axis == QL_FLAT)
-        return ql_mod(source->map->k, format->record_codes) == 0;
+        return ql_mod(stored->weights.k, format->record_codes) == 0;
     return geometry->pack_axis == 1 ||
            (format->record_codes == 1 && format->record_bytes == format->unit_bytes);
 }
@@ -125,7 +124,7 @@ static bool rows_are_records(const ql_panel_source *source) {
 QL_INTERNAL ptrdiff_t ql_ahead_of(const ql_panel_source *source, const char *from) {
     const qloom_weights *weights = &source->stored->weights;
     const int64_t rows = ql_panel_rows(source->product);
-    if (!rows_are_records(source)) return 0;
+    if (!ql_rows_are_records(source->product, source->stored)) return 0;
     const int64_t next =
         (source->row + rows) * weights->stride +
         rows * (int64_t)ql_line_bytes(source->product->format, (size_t)source->begin);
@@ -133,7 +132,7 @@ QL_INTERNAL ptrdiff_t ql_ahead_of(const ql_panel_source *source, const char *fro
 }
 
 QL_INTERNAL void ql_spread(const ql_panel_source *source) {
-    if (rows_are_records(source))
+    if (ql_rows_are_records(source->product, source->stored))
         spread_records(source);
     else
         ql_spread_unpacked(source);

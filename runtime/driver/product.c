@@ -231,7 +231,30 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
         finish_panel(m, first + i * apart, m->totals + (size_t)i * totals);
 }
 
+/* Multiplies as many panels as can do without being spread, and returns the first that cannot. */
+static int64_t multiply_records(const multiplication *m, int64_t begin, int64_t end) {
+    const ql_multiplication *job = m->job;
+    if (job->product->repacked || m->tokens > 1 || !m->arithmetic->on_records) return begin;
+    if (job->k % m->panels->tile || !ql_rows_are_records(job->product, job->stored)) return begin;
+    const qloom_weights *weights = &job->stored->weights;
+    const int64_t half = m->panels->rows / 2;
+    ql_strip strip = {.units = (size_t)m->map.units,
+                      .panel_stride = weights->stride,
+                      .ahead = half * weights->stride,
+                      .token = {m->token[0]}};
+    for (end = ql_min(end, job->n / m->panels->rows); begin < end; begin++) {
+        for (int64_t i = 0; i < 2; i++) {
+            strip.codes = (const char *)weights->data + (2 * begin + i) * half * weights->stride;
+            strip.totals = m->totals + i * half;
+            m->arithmetic->on_records(&strip);
+        }
+        finish_panel(m, begin, m->totals);
+    }
+    return begin;
+}
+
 static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end) {
+    begin = multiply_records(m, begin, end);
     if (m->job->product->repacked && !m->decodes && m->tokens <= FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
         const int64_t streams = ql_tuned(m->tuning->matmul_streams, STREAMS);

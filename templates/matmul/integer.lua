@@ -66,7 +66,7 @@ end
 
 --- Calls visit(token, half), and returns the results by token and then half.
 local function each_sum(k, visit)
-    return list.of(k.tokens, function(t) return list.of(panel.HALVES, function(h) return visit(t, h) end) end)
+    return list.of(k.tokens, function(t) return list.of(k.halves, function(h) return visit(t, h) end) end)
 end
 
 local function token_address(token, offset)
@@ -89,11 +89,11 @@ local function sum_chain_in_squares(k, group, chain, record)
     local sums = list.of(k.tokens // 2, function(pair)
         local first, second = token_item("i32", 2 * pair, start), token_item("i32", 2 * pair + 1, start)
         local starts = zip_halves(first, second, "starts")[1]
-        return list.of(2 * panel.HALVES, function() return starts:var("sum") end)
+        return list.of(2 * k.halves, function() return starts:var("sum") end)
     end)
     for column = chain * length, (chain + 1) * length - 1, 2 * panel.STEP do
         local step, weights = (group * k.panel.group + column) // panel.STEP, {}
-        for h = 0, panel.HALVES - 1 do
+        for h = 0, k.halves - 1 do
             local function words(s) return step_weights(k, s, h)():as("i32") end
             local lower_rows, upper_rows = simd.zip(words(step), words(step + 1))
             weights[2 * h + 1], weights[2 * h + 2] = lower_rows:let("w"), upper_rows:let("w")
@@ -128,7 +128,7 @@ local function sum_chain(k, group, chain, record)
     local loaded = list.map(sums, function() return {} end)
     for column = chain * arithmetic.chain, (chain + 1) * arithmetic.chain - 1, panel.STEP do
         local step = (group * k.panel.group + column) // panel.STEP
-        local operands = list.of(panel.HALVES, function(h) return step_weights(k, step, h) end)
+        local operands = list.of(k.halves, function(h) return step_weights(k, step, h) end)
         for product = 0, item_size - 1 do
             local weights = list.map(operands, function(operand) return operand(product):let("w") end)
             for t, own in ipairs(sums) do
@@ -174,7 +174,7 @@ end
 local function multiply_group(k, group, record)
     local dot = sum_group(k, group, record)
     local scale_at = record + (k.arithmetic.words and 2 or 1) * k.panel.group
-    for h = 0, panel.HALVES - 1 do
+    for h = 0, k.halves - 1 do
         local lowering = lower.new(k.scheme, function(node)
             return node.op == "field" and panel.load_field(k.panel, node, group, h)
         end)
@@ -188,18 +188,50 @@ local function multiply_group(k, group, record)
     end
 end
 
+local function record_size(p, arithmetic)
+    return (arithmetic.words and 2 or 1) * p.group + 8 + 4 * p.group // arithmetic.chain
+end
+
+--- The bytes that a token has for a unit.
+---@param p Panel
+---@param arithmetic Arithmetic
+---@return integer
+function integer.token_unit(p, arithmetic)
+    return p.unit // p.group * record_size(p, arithmetic)
+end
+
+--- Adds the unit at `codes`, times the tokens' at `at`, to `totals`.
+---@param k {scheme: Scheme, panel: Panel, form: Affine, arithmetic: Arithmetic, tokens: integer, halves: integer}
+function integer.multiply_unit(k)
+    for group = 0, k.panel.unit // k.panel.group - 1 do
+        multiply_group(k, group, group * record_size(k.panel, k.arithmetic))
+    end
+end
+
+--- Text that is equal where that is.
+---@param scheme Scheme
+---@param p Panel
+---@param form Affine
+---@param arithmetic Arithmetic
+---@return string
+function integer.signature(scheme, p, form, arithmetic)
+    return table.concat({
+        panel.signature(p), panel.field_signature(p), table.concat(form.weights or {}, " "), tostring(arithmetic.words),
+        arithmetic.chain, arithmetic.flip, lower.signature(scheme, { form.slope, form.intercept }, {}),
+    }, "; ")
+end
+
 local function write(k)
     local p, arithmetic = k.panel, k.arithmetic
-    local record_size = (arithmetic.words and 2 or 1) * p.group + 8 + 4 * p.group // arithmetic.chain
     local streams = k.tokens <= FEW_TOKENS
     if arithmetic.chain < p.group and not streams then
         code.line("_Alignas(64) char waiting[%d];", 4 * k.tokens * p.rows)
         code.line("ESCAPE(waiting);")
     end
-    panel.each_unit(p, p.unit // p.group * record_size, streams, function()
+    panel.each_unit(p, integer.token_unit(p, arithmetic), streams, function()
         code.define("char *const", "totals", code.item("first_totals", 4 * k.tokens * p.rows, streams and "stream" or 0))
         if streams then panel.prefetch_fields(p) end
-        for group = 0, p.unit // p.group - 1 do multiply_group(k, group, group * record_size) end
+        integer.multiply_unit(k)
     end)
 end
 
@@ -212,16 +244,15 @@ end
 ---@param token_counts integer[]
 ---@return table
 function integer.codelets(unit, scheme, p, form, arithmetic, token_counts)
-    local key = table.concat({
-        panel.signature(p), panel.field_signature(p), table.concat(form.weights or {}, " "),
-        arithmetic.chain, arithmetic.flip, lower.signature(scheme, { form.slope, form.intercept }, {}),
-    }, "; ")
+    local key = integer.signature(scheme, p, form, arithmetic)
     local by_tokens, operand = {}, arithmetic.words and "words" or "bytes"
     for _, tokens in ipairs(token_counts) do
         by_tokens[("[%d]"):format(tokens)] = unit:codelet {
             shape = "ql_multiplier", name = ("multiply_%s_%dx%d"):format(operand, tokens, p.rows), key = key,
             about = ("%d x %s, as %s, in chains of %d columns."):format(tokens, panel.signature(p), operand, arithmetic.chain),
-            write = function() write { scheme = scheme, panel = p, form = form, arithmetic = arithmetic, tokens = tokens } end,
+            write = function()
+                write { scheme = scheme, panel = p, form = form, arithmetic = arithmetic, tokens = tokens, halves = panel.HALVES }
+            end,
         }
     end
     return { by_tokens = by_tokens, chain = arithmetic.chain, lane_bits = arithmetic.lane_bits, centre = arithmetic.centre }

@@ -1,5 +1,6 @@
 -- The codelets of a scheme's products, described to the driver as a ql_panels.
 local affine = require "matmul.affine"
+local direct = require "matmul.direct"
 local float = require "matmul.float"
 local floats = require "matmul.floats"
 local graph = require "formula.graph"
@@ -19,15 +20,17 @@ local function fields_read(variant)
 end
 
 --- Words are the second choice where bytes will do, so they get fewer codelets there.
-local function plan_integers(unit, scheme, p, form, arithmetic, is_lean)
-    local on_bytes = integer.on_bytes(p, form)
+local function plan_integers(unit, scheme, format, p, form, arithmetic, is_lean)
+    local on_bytes, on_words = integer.on_bytes(p, form), integer.on_words(p, form)
     local counts = list.filter(simd.integer_tokens, function(tokens) return tokens <= simd.most_word_tokens end)
-    if on_bytes then
-        arithmetic["[QL_OPERAND_BYTES]"] = integer.codelets(unit, scheme, p, form, on_bytes, simd.integer_tokens)
-        if is_lean then return end
-        counts = { 1, #counts > 1 and counts[#counts] or nil }
+    local function add(operand, own, tokens)
+        arithmetic[operand] = integer.codelets(unit, scheme, p, form, own, tokens)
+        return arithmetic[operand]
     end
-    arithmetic["[QL_OPERAND_WORDS]"] = integer.codelets(unit, scheme, p, form, integer.on_words(p, form), counts)
+    local first = on_bytes and add("[QL_OPERAND_BYTES]", on_bytes, simd.integer_tokens)
+        or add("[QL_OPERAND_WORDS]", on_words, counts)
+    first.on_records = direct(unit, scheme, format, p, form, on_bytes or on_words)
+    if on_bytes and not is_lean then add("[QL_OPERAND_WORDS]", on_words, { 1, #counts > 1 and counts[#counts] or nil }) end
 end
 
 local function has_type(scheme, type)
@@ -66,7 +69,7 @@ return function(unit, scheme, variant, parse, is_lean)
 
     local form = affine(scheme, variant, p.flip)
     if form then
-        plan_integers(unit, scheme, p, form, plan.arithmetic, is_lean)
+        plan_integers(unit, scheme, variant.format, p, form, plan.arithmetic, is_lean)
         local activations = parse("bits=8,block=" .. scheme.grouping.default_activation_block)
         plan_quantizer(unit, activations, plan, is_lean and scheme or activations)
     end

@@ -74,7 +74,7 @@ local function spread_codes(p, r)
     end
 end
 
-local function spread_fields(p, r)
+local function spread_fields(p, r, field_address)
     local values = 0
     local function one_row(row)
         for f, field in ipairs(p.fields) do
@@ -82,8 +82,7 @@ local function spread_fields(p, r)
             local parts = target and record.by_value(r, target)
             for index = 0, target and target.count - 1 or -1 do
                 local stride = field.offset and p.unit_bytes or p.rows * field.size
-                local first = code.item(("field%d"):format(f - 1), target.count * stride, "tile")
-                local address = code.plus(code.item(code.item(first, simd.lanes * field.size, "half"), field.size, row), index * stride)
+                local address = code.plus(code.item(field_address(field, f, target.count * stride), field.size, row), index * stride)
                 read.field(code.row_of("data", "stride", row), target, parts[index], address)
             end
         end
@@ -91,6 +90,15 @@ local function spread_fields(p, r)
     for t = 2, #r.targets do values = values + r.targets[t].count end
     if values > 2 then return code.loop("row", simd.lanes, 1, function() one_row("row") end) end
     for row = 0, simd.lanes - 1 do one_row(row) end
+end
+
+--- Spreads the tile at `data`, for a register of rows, to `codes` and the fields' addresses.
+---@param p Panel
+---@param r Record
+---@param field_address fun(field: table, position: integer, tile_bytes: integer): string
+function spread.tile_of_rows(p, r, field_address)
+    spread_codes(p, r)
+    spread_fields(p, r, field_address)
 end
 
 local function write(p, r)
@@ -102,8 +110,10 @@ local function write(p, r)
             for line = 0, simd.lanes * r.bytes - 1, 128 do
                 code.line("PREFETCH(rows, (size_t)ahead + (half * tiles + tile) * %d + %d);", simd.lanes * r.bytes, line)
             end
-            spread_codes(p, r)
-            spread_fields(p, r)
+            spread.tile_of_rows(p, r, function(field, position, tile_bytes)
+                local first = code.item(("field%d"):format(position - 1), tile_bytes, "tile")
+                return code.item(first, simd.lanes * field.size, "half")
+            end)
         end)
     end)
 end
