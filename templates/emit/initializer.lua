@@ -20,7 +20,11 @@ local function initializer(data, indent)
     local lines = {}
     for _, item in ipairs(items) do
         local fits = #data > 0 and #lines > 0 and #lines[#lines] + #item + 2 <= LINE and not item:find("{")
-        if fits then lines[#lines] = ("%s %s,"):format(lines[#lines], item) else lines[#lines + 1] = inner .. item .. "," end
+        if fits then
+            lines[#lines] = ("%s %s,"):format(lines[#lines], item)
+        else
+            lines[#lines + 1] = inner .. item .. ","
+        end
     end
     return ("{\n%s\n%s}"):format(table.concat(lines, "\n"), indent)
 end

@@ -64,7 +64,8 @@ return function(request, unit, kernels)
         local own = list.filter(unit.codelets, function(codelet) return codelet.hash % request.shards == shard end)
         table.sort(own, function(a, b) return bytes_before(a.name, b.name) end)
         local text = prototypes(own) .. "\n" .. table.concat(list.map(own, function(c) return c.text end), "\n")
-        return { name = ("%s_%d.c"):format(stem, shard), text = head .. (#own > 0 and prelude.around(text, "HIDDEN") or "") }
+        local body = #own > 0 and prelude.around(text, "HIDDEN") or ""
+        return { name = ("%s_%d.c"):format(stem, shard), text = head .. body }
     end)
     files[#files + 1] = { name = stem .. "_table.c", text = head .. table_text(request, unit, kernels) }
     return files

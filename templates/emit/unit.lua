@@ -68,7 +68,8 @@ function Unit:constant(stem, declaration, text)
     local key = declaration .. text
     if not self.by_text[key] then
         self.by_text[key] = ("%s_%s_%d"):format(simd.name:gsub("-", "_"), stem, #self.constants)
-        self.constants[#self.constants + 1] = ("static const %s = %s;\n"):format(declaration:format(self.by_text[key]), text)
+        local declared = declaration:format(self.by_text[key])
+        self.constants[#self.constants + 1] = ("static const %s = %s;\n"):format(declared, text)
     end
     return self.by_text[key]
 end

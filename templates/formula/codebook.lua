@@ -87,7 +87,8 @@ function codebook.nearest(size, v, scale)
     local usable = (scale:gt(0) & simd.abs(low):lt(math.huge) & simd.abs(high):lt(math.huge)):let("usable")
     v = simd.min(simd.max(nan_as_zero(v), low), high):let("target")
 
-    local above = (count_passing("level_tree", size, function(level) return scaled(level):lt(v) end) & usable):let("above")
+    local function is_below(level) return scaled(level):lt(v) end
+    local above = (count_passing("level_tree", size, is_below) & usable):let("above")
     local below = simd.max(above - 1, value.splat(above.type, 0))
     local function distance(position)
         return simd.abs(scaled(codebook.level_at(size, position)) - v)

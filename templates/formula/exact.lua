@@ -24,7 +24,9 @@ end
 function exact.product_in(scheme, node)
     if node.op ~= "add" and node.op ~= "sub" then return nil end
     for i, operand in ipairs(node) do
-        if operand.op == "mul" and operand.scope == "element" and digits(scheme, operand) <= F32_DIGITS then return i end
+        if operand.op == "mul" and operand.scope == "element" and digits(scheme, operand) <= F32_DIGITS then
+            return i
+        end
     end
 end
 

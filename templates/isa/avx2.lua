@@ -85,7 +85,9 @@ local function finish_packing(packed, floor, ceiling)
     local type = packed.type
     local lowest = type.signed and -(1 << type.bits - 1) or 0
     if floor and floor > lowest then packed = simd.max(packed, value.splat(type, floor)) end
-    if ceiling and ceiling < lowest + (1 << type.bits) - 1 then packed = simd.min(packed, value.splat(type, ceiling)) end
+    if ceiling and ceiling < lowest + (1 << type.bits) - 1 then
+        packed = simd.min(packed, value.splat(type, ceiling))
+    end
     return simd.unscramble(packed, 32 // type.bits)
 end
 
@@ -171,7 +173,8 @@ function isa.look_up(array, size, index, kind)
     index = index:let("index")
     if size <= 4 then -- within each half of a register, which is faster
         local four = value.load(types.vector("f32", 4), array)
-        return call(type, "permutevar_ps", value.shuffle(four, four, 8, function(lane) return lane % 4 end), index):as(kind)
+        local twice = value.shuffle(four, four, 8, function(lane) return lane % 4 end)
+        return call(type, "permutevar_ps", twice, index):as(kind)
     end
     if size <= 8 then return among_eight(0):as(kind) end
     if size == 16 then

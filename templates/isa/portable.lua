@@ -284,7 +284,8 @@ function isa.look_up(array, size, index, kind)
     local type = types.vector(kind, index.type.lanes)
     if size == 1 then return value.splat(type, ("(%s)[0]"):format(array)) end
     index = index:let("index")
-    return value.lanes(type, list.of(type.lanes, function(lane) return ("(%s)[%s]"):format(array, index:lane(lane)) end))
+    local function entry(lane) return ("(%s)[%s]"):format(array, index:lane(lane)) end
+    return value.lanes(type, list.of(type.lanes, entry))
 end
 
 return isa

@@ -13,7 +13,8 @@ local across = {}
 local function rows_of_planes(address, size, lanes)
     local loaded = {}
     return function(row, plane)
-        loaded[row] = loaded[row] or bytes.load_planes(function(offset) return code.plus(address(row), offset) end, size, lanes)
+        local function at(offset) return code.plus(address(row), offset) end
+        loaded[row] = loaded[row] or bytes.load_planes(at, size, lanes)
         return loaded[row][plane + 1]
     end
 end

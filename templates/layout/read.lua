@@ -18,7 +18,9 @@ local function windows_for(wanted, first, limit, count)
     table.sort(offsets)
     local starts = {}
     for _, offset in ipairs(offsets) do
-        if #starts == 0 or offset >= starts[#starts] + WINDOW then starts[#starts + 1] = math.min(offset, limit - WINDOW) end
+        if #starts == 0 or offset >= starts[#starts] + WINDOW then
+            starts[#starts + 1] = math.min(offset, limit - WINDOW)
+        end
     end
     return starts
 end
@@ -26,7 +28,9 @@ end
 --- The bytes at those offsets. Lanes that want `false` hold anything.
 local function gather(source, wanted)
     local type = types.vector("u8", #wanted)
-    local groups = list.of(#wanted // WINDOW, function(g) return windows_for(wanted, g * WINDOW, source.record.bytes, WINDOW) end)
+    local groups = list.of(#wanted // WINDOW, function(g)
+        return windows_for(wanted, g * WINDOW, source.record.bytes, WINDOW)
+    end)
     local together = windows_for(wanted, 0, source.record.bytes, #wanted)
     if #together == 1 then groups = list.map(groups, function() return together end) end
     local rounds = math.max(table.unpack(list.map(groups, function(starts) return #starts end)))
@@ -81,7 +85,8 @@ local function shifts_by_word(layer)
     local shifts = {}
     for lane, part in ipairs(layer) do
         local word = (lane + 3) // 4
-        if not part or part.at < layer.from or (shifts[word] or part.at - layer.from) ~= part.at - layer.from then return nil end
+        if not part or part.at < layer.from then return nil end
+        if shifts[word] and shifts[word] ~= part.at - layer.from then return nil end
         shifts[word] = part.at - layer.from
     end
     return shifts
@@ -164,7 +169,8 @@ end
 ---@param parts Part[]
 ---@param address string
 function read.field(pointer, target, parts, address)
-    code.line("PUT(%s, %s, %s);", types.scalar("u" .. 8 * target.size), address, read.field_bits(pointer, target, parts))
+    local bits = read.field_bits(pointer, target, parts)
+    code.line("PUT(%s, %s, %s);", types.scalar("u" .. 8 * target.size), address, bits)
 end
 
 return read

@@ -64,7 +64,9 @@ function transposed.source(r, row_address)
             if #left == 0 then return bytes.union(simd.register("u8"), picks) end
             local word, start = word_with(math.min(table.unpack(left)), is_word)
             if is_word and start == own[1] then return word end
-            local within = list.map(own, function(offset) return offset and offset < start + WORD and offset - start end)
+            local within = list.map(own, function(offset)
+                return offset and offset < start + WORD and offset - start
+            end)
             picks[#picks + 1] = simd.pick_bytes(word, list.of(simd.bytes, function(lane)
                 return within[lane % WORD + 1] and lane % WINDOW - lane % WORD + within[lane % WORD + 1]
             end))

@@ -39,14 +39,16 @@ local function squeeze(v, width)
         for lane = 0, v.type.lanes - 1 do
             local within = lane % (GROUP // lane_bytes)
             for byte = 0, keep(within) and (width + 7) // 8 - 1 or -1 do
-                indexes[lane * lane_bytes // GROUP * GROUP + within * width // 8 + byte + 1] = within * lane_bytes + byte
+                local to = lane * lane_bytes // GROUP * GROUP + within * width // 8 + byte
+                indexes[to + 1] = within * lane_bytes + byte
             end
         end
         return simd.pick_bytes(source:as("u8"), indexes)
     end
     if width % 8 == 0 then return compact(v, function() return true end) end
     -- A group's two lanes meet in the middle of a byte.
-    return compact(v, function(within) return within == 0 end) | compact(v << 4, function(within) return within == 1 end)
+    return compact(v, function(within) return within == 0 end)
+        | compact(v << 4, function(within) return within == 1 end)
 end
 
 local function write_stream(w, piece, groups)
@@ -95,7 +97,10 @@ local function plan_streams(w)
             end
             while #groups & #groups - 1 ~= 0 do groups[#groups] = nil end
             if #groups > 0 then
-                plans[groups[1].byte] = { length = #groups * length, write = function() write_stream(w, piece, groups) end }
+                plans[groups[1].byte] = {
+                    length = #groups * length,
+                    write = function() write_stream(w, piece, groups) end,
+                }
             end
             first = first + math.max(1, #groups) * count
         end
@@ -145,7 +150,8 @@ local function write_singly(w, byte)
         return length
     end
     local terms = list.map(parts, function(part)
-        return ("(SCALAR(uint8_t, %s) >> %d & %d) << %d"):format(source(part), part.from, (1 << part.width) - 1, part.at)
+        local mask = (1 << part.width) - 1
+        return ("(SCALAR(uint8_t, %s) >> %d & %d) << %d"):format(source(part), part.from, mask, part.at)
     end)
     code.line("PUT(uint8_t, %s, %s);", out, #terms > 0 and table.concat(terms, " | ") or "0")
     return 1

@@ -26,8 +26,11 @@ local function write(scheme, p, form, arithmetic, r)
         for unit = 0, units - 1 do
             code.block("", function()
                 code.define("const char *const", "codes", code.plus("spread", unit * p.unit_bytes))
-                code.define("const size_t", "at", "(tile * %d + %d) * %d", units, unit, integer.token_unit(p, arithmetic))
-                integer.multiply_unit { scheme = scheme, panel = p, form = form, arithmetic = arithmetic, tokens = 1, halves = 1 }
+                local token_unit = integer.token_unit(p, arithmetic)
+                code.define("const size_t", "at", "(tile * %d + %d) * %d", units, unit, token_unit)
+                integer.multiply_unit {
+                    scheme = scheme, panel = p, form = form, arithmetic = arithmetic, tokens = 1, halves = 1,
+                }
             end)
         end
     end)
@@ -51,6 +54,8 @@ return function(unit, scheme, format, p, form, arithmetic)
         shape = "ql_multiplier", name = ("multiply_%dbit_records"):format(format.bits),
         key = record.signature(scheme, format) .. "; " .. integer.signature(scheme, p, form, arithmetic),
         about = ("1 x %d stored rows, in records of %d bytes."):format(simd.lanes, format.record_bytes),
-        write = function() write(scheme, p, form, arithmetic, record.new(scheme, format, tile // format.record_codes)) end,
+        write = function()
+            write(scheme, p, form, arithmetic, record.new(scheme, format, tile // format.record_codes))
+        end,
     }
 end

@@ -43,8 +43,11 @@ end
 local function write_decode(scheme, variant, p)
     panel.each_unit(p, 0, false, function()
         code.loop("half", panel.HALVES, 1, function()
-            code.define("char *const", "out", code.item(code.item("first_totals", 4 * p.rows * p.unit, "unit"), simd.bytes, "half"))
-            decode_unit(scheme, variant, p, function(column, weights) weights:store(code.plus("out", 4 * p.rows * column)) end)
+            local unit_totals = code.item("first_totals", 4 * p.rows * p.unit, "unit")
+            code.define("char *const", "out", code.item(unit_totals, simd.bytes, "half"))
+            decode_unit(scheme, variant, p, function(column, weights)
+                weights:store(code.plus("out", 4 * p.rows * column))
+            end)
         end)
     end)
 end

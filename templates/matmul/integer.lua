@@ -229,7 +229,8 @@ local function write(k)
         code.line("ESCAPE(waiting);")
     end
     panel.each_unit(p, integer.token_unit(p, arithmetic), streams, function()
-        code.define("char *const", "totals", code.item("first_totals", 4 * k.tokens * p.rows, streams and "stream" or 0))
+        local stream = streams and "stream" or 0
+        code.define("char *const", "totals", code.item("first_totals", 4 * k.tokens * p.rows, stream))
         if streams then panel.prefetch_fields(p) end
         integer.multiply_unit(k)
     end)
@@ -249,13 +250,19 @@ function integer.codelets(unit, scheme, p, form, arithmetic, token_counts)
     for _, tokens in ipairs(token_counts) do
         by_tokens[("[%d]"):format(tokens)] = unit:codelet {
             shape = "ql_multiplier", name = ("multiply_%s_%dx%d"):format(operand, tokens, p.rows), key = key,
-            about = ("%d x %s, as %s, in chains of %d columns."):format(tokens, panel.signature(p), operand, arithmetic.chain),
+            about = ("%d x %s, as %s, in chains of %d columns.")
+                :format(tokens, panel.signature(p), operand, arithmetic.chain),
             write = function()
-                write { scheme = scheme, panel = p, form = form, arithmetic = arithmetic, tokens = tokens, halves = panel.HALVES }
+                write {
+                    scheme = scheme, panel = p, form = form, arithmetic = arithmetic,
+                    tokens = tokens, halves = panel.HALVES,
+                }
             end,
         }
     end
-    return { by_tokens = by_tokens, chain = arithmetic.chain, lane_bits = arithmetic.lane_bits, centre = arithmetic.centre }
+    return {
+        by_tokens = by_tokens, chain = arithmetic.chain, lane_bits = arithmetic.lane_bits, centre = arithmetic.centre,
+    }
 end
 
 return integer

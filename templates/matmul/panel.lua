@@ -62,7 +62,9 @@ function panel.new(scheme, variant, read)
     p.unit_bytes = first * panel.HALVES * simd.bytes
     -- Memory serves one long stream best, so a unit's own fields lie with its codes.
     for _, field in ipairs(p.fields) do
-        if field.columns == p.unit then field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.rows * field.size end
+        if field.columns == p.unit then
+            field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.rows * field.size
+        end
     end
     return p
 end
@@ -72,7 +74,8 @@ end
 ---@return string
 function panel.signature(p)
     local planes = table.concat(list.map(p.planes, function(plane) return plane.width end), "+")
-    return ("%d rows, groups of %d, %d in %d bytes, planes %s ^ %d"):format(p.rows, p.group, p.unit, p.unit_bytes, planes, p.flip)
+    return ("%d rows, groups of %d, %d in %d bytes, planes %s ^ %d")
+        :format(p.rows, p.group, p.unit, p.unit_bytes, planes, p.flip)
 end
 
 ---@param p Panel
@@ -143,7 +146,8 @@ function panel.field_address(p, name, group)
             if field.offset then return code.plus("codes", field.offset), field end
             if columns == 0 then return base, field end
             local index = p.unit % columns == 0
-                and code.plus(p.unit == columns and "first + unit" or ("(first + unit) * %d"):format(p.unit // columns), group * p.group // columns)
+                and code.plus(p.unit == columns and "first + unit" or ("(first + unit) * %d"):format(p.unit // columns),
+                    group * p.group // columns)
                 or columns % p.unit == 0 and ("(first + unit) / %d"):format(columns // p.unit)
                 or ("((first + unit) * %d + %d) / %d"):format(p.unit // p.group, group, columns // p.group)
             return code.item(base, p.rows * field.size, index), field
@@ -166,7 +170,9 @@ end
 ---@param p Panel
 function panel.prefetch_fields(p)
     for _, field in ipairs(p.fields) do
-        if field.columns > 0 and not field.offset then code.line("PREFETCH(%s, panel_size);", (panel.field_address(p, field.name, 0))) end
+        if field.columns > 0 and not field.offset then
+            code.line("PREFETCH(%s, panel_size);", (panel.field_address(p, field.name, 0)))
+        end
     end
 end
 

@@ -30,7 +30,9 @@ local function plan_integers(unit, scheme, format, p, form, arithmetic, is_lean)
     local first = on_bytes and add("[QL_OPERAND_BYTES]", on_bytes, simd.integer_tokens)
         or add("[QL_OPERAND_WORDS]", on_words, counts)
     first.on_records = direct(unit, scheme, format, p, form, on_bytes or on_words)
-    if on_bytes and not is_lean then add("[QL_OPERAND_WORDS]", on_words, { 1, #counts > 1 and counts[#counts] or nil }) end
+    if on_bytes and not is_lean then
+        add("[QL_OPERAND_WORDS]", on_words, { 1, #counts > 1 and counts[#counts] or nil })
+    end
 end
 
 local function has_type(scheme, type)
@@ -57,9 +59,12 @@ return function(unit, scheme, variant, parse, is_lean)
     local plan = {
         rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
         field_count = #p.fields,
-        field = list.map(p.fields, function(field) return { unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0 } end),
+        field = list.map(p.fields, function(field)
+            return { unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0 }
+        end),
     }
-    plan.layout = ("0x%X"):format(unit.hash(("%s; %s; %d"):format(panel.signature(p), panel.field_signature(p), plan.tile)))
+    local signature = ("%s; %s; %d"):format(panel.signature(p), panel.field_signature(p), plan.tile)
+    plan.layout = ("0x%X"):format(unit.hash(signature))
     plan.spread_records, plan.spread_codes = spread.codelets(unit, scheme, variant.format, p)
     plan.finish, plan.widen = floats.codelets(unit)
 

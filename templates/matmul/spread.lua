@@ -45,7 +45,8 @@ local function parts_of_byte(codes, plane, first_step, column)
         for _, part in ipairs(codes[(first_step + slot * plane.vectors) * panel.STEP + column]) do
             local from = 8 * part.plane + part.from
             local low, high = math.max(from, plane.from), math.min(from + part.width, plane.from + plane.width)
-            local bit, to, last = 8 * part.byte + part.at + low - from, slot * plane.width + low - plane.from, parts[#parts]
+            local bit, to = 8 * part.byte + part.at + low - from, slot * plane.width + low - plane.from
+            local last = parts[#parts]
             if high > low and last and last.from + last.width == to and 8 * last.byte + last.at + last.width == bit then
                 last.width = last.width + high - low
             elseif high > low then
@@ -67,8 +68,10 @@ local function spread_codes(p, r)
                 local columns = list.of(panel.STEP, function(column)
                     return parts_of_byte(codes, plane, unit * p.unit // panel.STEP + vector, column)
                 end)
-                local bytes = read.bytes(source, list.of(simd.bytes, function(lane) return columns[lane % panel.STEP + 1] end));
-                (flip == 0 and bytes or bytes ~ flip):store(code.plus("codes", unit * p.unit_bytes + panel.offset(plane, vector)))
+                local wanted = list.of(simd.bytes, function(lane) return columns[lane % panel.STEP + 1] end)
+                local bytes = read.bytes(source, wanted)
+                local flipped = flip == 0 and bytes or bytes ~ flip
+                flipped:store(code.plus("codes", unit * p.unit_bytes + panel.offset(plane, vector)))
             end
         end
     end
@@ -82,7 +85,8 @@ local function spread_fields(p, r, field_address)
             local parts = target and record.by_value(r, target)
             for index = 0, target and target.count - 1 or -1 do
                 local stride = field.offset and p.unit_bytes or p.rows * field.size
-                local address = code.plus(code.item(field_address(field, f, target.count * stride), field.size, row), index * stride)
+                local first = field_address(field, f, target.count * stride)
+                local address = code.plus(code.item(first, field.size, row), index * stride)
                 read.field(code.row_of("data", "stride", row), target, parts[index], address)
             end
         end
@@ -104,11 +108,14 @@ end
 local function write(p, r)
     code.loop("half", panel.HALVES, 1, function()
         code.loop("tile", "tiles", 1, function()
-            code.define("const char *const", "data", "%s + tile * %d", code.row_of("rows", "stride", "half * " .. simd.lanes), r.bytes)
-            code.define("char *const", "codes", "first_codes + tile * %d + half * %d", r.codes // p.unit * p.unit_bytes, simd.bytes)
+            local first_row = code.row_of("rows", "stride", "half * " .. simd.lanes)
+            code.define("const char *const", "data", "%s + tile * %d", first_row, r.bytes)
+            code.define("char *const", "codes", "first_codes + tile * %d + half * %d",
+                r.codes // p.unit * p.unit_bytes, simd.bytes)
             -- Every other line: the product that follows asks for the rest.
             for line = 0, simd.lanes * r.bytes - 1, 128 do
-                code.line("PREFETCH(rows, (size_t)ahead + (half * tiles + tile) * %d + %d);", simd.lanes * r.bytes, line)
+                code.line("PREFETCH(rows, (size_t)ahead + (half * tiles + tile) * %d + %d);",
+                    simd.lanes * r.bytes, line)
             end
             spread.tile_of_rows(p, r, function(field, position, tile_bytes)
                 local first = code.item(("field%d"):format(position - 1), tile_bytes, "tile")
@@ -130,7 +137,9 @@ function spread.codelets(unit, scheme, format, p)
         local r = record.new(s, f, tile // f.record_codes)
         return unit:codelet {
             shape = "ql_spreader", name = ("spread_%dbit_%s"):format(f.bits, name),
-            key = table.concat({ record.signature(s, f), tile, panel.signature(p), #r.targets > 1 and panel.field_signature(p) or "" }, "; "),
+            key = table.concat({
+                record.signature(s, f), tile, panel.signature(p), #r.targets > 1 and panel.field_signature(p) or "",
+            }, "; "),
             about = ("Stored %s, to %s."):format(name, panel.signature(p)),
             write = function() write(p, r) end,
         }

@@ -30,9 +30,10 @@ local function field_reader(r, format)
             local kind = storage.kind(type)
             local bits = read.field_bits("data", target, record.by_value(r, target)[index])
             -- A narrow integer goes straight to wide lanes.
-            known[key] = (kind == type and kind ~= "f32"
+            local field = kind == type and kind ~= "f32"
                 and value.splat(simd.register("i32"), ("(%s)(%s)"):format(types.scalar(kind), bits)):convert("f32")
-                or storage.to_f32(type, value.splat(simd.beside_floats("u" .. types.bits(kind)), bits):as(kind))):let(node.index)
+                or storage.to_f32(type, value.splat(simd.beside_floats("u" .. types.bits(kind)), bits):as(kind))
+            known[key] = field:let(node.index)
         end
         return known[key]
     end

@@ -34,7 +34,8 @@ local function records_along(format)
 end
 
 local function lines_across(format)
-    local has_inline = not list.all(list.keys(format.field), function(f) return format.field[f].placement ~= "inline" end)
+    local function is_apart(field) return format.field[field].placement ~= "inline" end
+    local has_inline = not list.all(list.keys(format.field), is_apart)
     local line_bytes = math.max(format.record_bytes, format.record_codes * storage.size(format.code_type))
     local lanes = simd.bytes
     while lanes * line_bytes > EDGE_BYTES or has_inline and lanes * format.record_codes // format.block > SLAB_BLOCKS do
@@ -176,7 +177,10 @@ function pack.codelets(unit, direction, scheme, format)
         }
     end
     local is_one_unit = format.record_codes == 1 and format.record_bytes == format.unit_bytes
-    return { along = codelet("along", write_along), across = not is_one_unit and codelet("across", write_across) or nil }
+    return {
+        along = codelet("along", write_along),
+        across = not is_one_unit and codelet("across", write_across) or nil,
+    }
 end
 
 --- What the driver must know of the packers.

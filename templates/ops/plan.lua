@@ -105,7 +105,9 @@ end
 local function gradient_sums(program)
     local sums = {}
     for i, name in ipairs { "min_grad", "max_grad" } do
-        if program[name] then sums[#sums + 1] = { op = "sum", term = program[name], slot = graph.GRADIENT_SLOT + i - 1 } end
+        if program[name] then
+            sums[#sums + 1] = { op = "sum", term = program[name], slot = graph.GRADIENT_SLOT + i - 1 }
+        end
     end
     return sums
 end
@@ -120,9 +122,13 @@ return function(unit, scheme, variant, ops)
     local format, program = variant.format, variant.program
     local packers = pack.describe(scheme, format)
     local plan = {
-        width = { blocks = transform.block_width(format), elements = transform.width(), along = packers.along, across = packers.across },
+        width = {
+            blocks = transform.block_width(format), elements = transform.width(),
+            along = packers.along, across = packers.across,
+        },
         encodes_data = packers.encodes_data, data_is_codes = packers.data_is_codes,
-        book = scheme.levels and #scheme.levels > 0 and codebook.size(scheme) and unit:codebook(scheme.levels, codebook.size(scheme)) or nil,
+        book = scheme.levels and #scheme.levels > 0 and codebook.size(scheme)
+            and unit:codebook(scheme.levels, codebook.size(scheme)) or nil,
     }
     local roots = recipe_roots(program)
     local stats = graph.statistics(roots)

@@ -39,7 +39,8 @@ local function terms_at(r, coefficients, offset, count)
     return list.map(r.statistics, function(statistic)
         local term = lowering:value(statistic.term)
         if not count or count == 1 and r.rescanning then return term end
-        return simd.select(lanes_below(count), term, value.splat(term.type, reductions[statistic.op].nothing)):let("term")
+        local nothing = value.splat(term.type, reductions[statistic.op].nothing)
+        return simd.select(lanes_below(count), term, nothing):let("term")
     end)
 end
 
@@ -265,7 +266,8 @@ function reduce.codelets(unit, scheme, variant, statistics, coefficients)
     end
     local length = transform.block_width(variant.format) and variant.format.block
     return {
-        blocks = length and codelet("by" .. length, ("in blocks of %d"):format(length), function() write_runs(r, length) end),
+        blocks = length
+            and codelet("by" .. length, ("in blocks of %d"):format(length), function() write_runs(r, length) end),
         rows = codelet("rows", "each row a block", function() write_runs(r) end),
         lanes = codelet("lanes", "each column a block", function() write_lanes(r) end),
     }
