@@ -204,6 +204,9 @@ static const char *read_text(const char *path, char text[MAX_FILE_BYTES + 1]) {
     if (memchr(text, '\0', size)) return "it is binary or UTF-16, and a catalog is UTF-8 text";
     if (size > MAX_FILE_BYTES) return "it is over the limit of 16 MiB";
     text[size] = '\0';
+    /* A lone CR ends a line too, or else the first comment would swallow the rest of the file. */
+    for (char *cr = text; (cr = strchr(cr, '\r')); cr++)
+        if (cr[1] != '\n') *cr = '\n';
     return NULL;
 }
 

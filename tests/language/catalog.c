@@ -81,6 +81,7 @@ END_TEST
 static const example refusals[] = {
     {"bits=4\n\n# two\nbits=99\n", ":4: bits=99: expected"},
     {"bits=4,\nblock=8\nbitz=4,block=32", ":3: unknown key 'bitz' (did you mean 'bits'?)"},
+    {"# one\rbits=4\r\nbits=99\r", ":3: bits=99: expected"},
     {"granularity=token", ":1: unknown key 'granularity'"},
     {"mine = ggml.q4_9", "unknown preset 'ggml.q4_9'"},
     {"my.loop = my.loop", "unknown preset 'my.loop'"},
