@@ -29,7 +29,7 @@ end
 function simd.choose(name, stands_in)
     target = inherit(stands_in and "portable" or name)
     target.bytes, target.stands_in = inherit(name).bytes, stands_in
-    target.name, target.lanes = name, target.bytes // 4
+    target.name, target.lanes, target.is_fallback = name, target.bytes // 4, not target.parent
 end
 
 --- A whole register of that kind.

@@ -172,6 +172,13 @@ function transform.encode(scheme, variant, coefficients, count)
     unrolled_steps(t, variant.format.block, count)
 end
 
+--- Unrolled blocks are the largest codelets, so rarer work takes a block at a time instead.
+local function unrolls_blocks(name, variant)
+    local is_common = name == "encode" or name == "decode"
+        or not simd.is_fallback and (name == "fake_quant" or variant.type == "f32")
+    return is_common and transform.block_width(variant.format)
+end
+
 local abouts = {
     rows = "each row in one block",
     lanes = "each column in a block of its own",
@@ -191,7 +198,7 @@ function transform.codelets(unit, name, scheme, variant, root, coefficients)
     local key = lower.signature(scheme, { root }, coefficients.slot) .. t.choices.key
     local codelets = {}
     for _, shape in ipairs { "blocks", "rows", "lanes" } do
-        codelets[shape] = (shape ~= "blocks" or transform.block_width(format)) and unit:codelet {
+        codelets[shape] = (shape ~= "blocks" or unrolls_blocks(name, variant)) and unit:codelet {
             shape = "ql_codelet",
             name = ("%s_%s_%s_%s"):format(name, t.from, t.to, shape == "blocks" and "by" .. format.block or shape),
             key = key,
