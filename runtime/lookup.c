@@ -20,7 +20,9 @@ static bool stores_alike(const ql_scheme *scheme, qloom_type one, qloom_type oth
     ql_format formats[2];
     ql_bind(scheme, one, &formats[0]);
     ql_bind(scheme, other, &formats[1]);
-    return memcmp(formats[0].field, formats[1].field, sizeof formats[0].field) == 0;
+    for (int f = 0; f < QLOOM_MAX_FIELDS; f++)
+        if (formats[0].field[f].type != formats[1].field[f].type) return false;
+    return true;
 }
 
 /* Operations that use less of an entry can share it between more types. */
