@@ -110,7 +110,7 @@ static void *take_dirty(ql_draw *draw, size_t size) {
 
 /* Where the range that ends at `end` begins. Going backwards shows up writes past a range. */
 static int64_t draw_begin(ql_draw *draw, int64_t end, int64_t granule) {
-    return (int64_t)ql_random_below(&draw->random, (size_t)ql_parts_of(end, granule)) * granule;
+    return (int64_t)ql_random_below(&draw->random, (size_t)ql_ceil_div(end, granule)) * granule;
 }
 
 static qloom_status repack(attempt *run) {

@@ -120,7 +120,7 @@ static bool draw_shape(checker *self, const struct plan *plan) {
         const int64_t n_unit = units[i / QL_COUNT_OF(units)],
                       k_unit = units[i % QL_COUNT_OF(units)];
         self->shape =
-            (extents){m, ql_parts_of(n, n_unit) * n_unit, ql_parts_of(k, k_unit) * k_unit};
+            (extents){m, ql_ceil_div(n, n_unit) * n_unit, ql_ceil_div(k, k_unit) * k_unit};
         if (self->shape.n * self->shape.k <= MOST_WEIGHTS &&
             fits(self, self->shape.n, self->shape.k))
             return true;

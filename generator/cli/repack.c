@@ -53,7 +53,7 @@ static bool plan_matrix(repacking *self, const ql_weight *source) {
     if (!ql_repack_as(&m.kernel, &source->scheme->scheme, self->isa, &self->error)) return false;
 
     const int64_t bytes = (int64_t)qloom_repacked_size(&m.kernel, m.n, m.k);
-    const qloom_shape shape = {1, {ql_parts_of(bytes, QL_CACHE_LINE) * QL_CACHE_LINE}};
+    const qloom_shape shape = {1, {ql_ceil_div(bytes, QL_CACHE_LINE) * QL_CACHE_LINE}};
     const size_t index = self->output.count;
     m.repacked =
         ql_file_add(&self->output, source->name, ql_dtype_of(QLOOM_U8), &shape, &self->error);

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "driver/counts.h"
 #include "files/tensor_file.h"
 
 #define QL_NPY_MAGIC "\x93NUMPY"
@@ -37,9 +38,5 @@ json_t *ql_shape_to_json(const qloom_shape *shape);
 /* Little-endian integers of up to 8 bytes. */
 uint64_t ql_get_integer(const void *bytes, size_t width);
 void ql_put_integer(FILE *out, uint64_t value, size_t width);
-
-static inline int64_t ql_round_up(int64_t value, int64_t step) {
-    return (value + step - 1) / step * step;
-}
 
 #endif

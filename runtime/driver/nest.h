@@ -6,6 +6,7 @@
 #define QL_NEST_H
 
 #include "driver/codelet.h"
+#include "driver/counts.h"
 
 enum { QL_IN, QL_OUT, QL_NO_SIDE };
 enum { QL_MAX_LOOPS = QLOOM_MAX_RANK + 2, QL_TILE_BYTES = 8192 };
@@ -67,31 +68,5 @@ QL_INTERNAL int64_t ql_nest_offset(const ql_nest *nest, int side, const int64_t 
 
 /* Moves `at` through the box in row-major order, `step` at a time; false when it is done. */
 QL_INTERNAL bool ql_box_next(const ql_box *box, int rank, const int64_t *step, int64_t *at);
-
-static inline int64_t ql_min(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t ql_max(int64_t a, int64_t b) {
-    return a > b ? a : b;
-}
-
-/* Of counts. Most divisors are powers of two, and a slab takes enough divisions for that to show.
- */
-static inline int64_t ql_div(int64_t a, int64_t b) {
-    return b & (b - 1) ? a / b : a >> __builtin_ctzll((uint64_t)b);
-}
-
-static inline int64_t ql_mod(int64_t a, int64_t b) {
-    return a - ql_div(a, b) * b;
-}
-
-static inline int64_t ql_ceil_div(int64_t a, int64_t b) {
-    return ql_div(a + b - 1, b);
-}
-
-static inline int64_t ql_round_up(int64_t a, int64_t b) {
-    return ql_ceil_div(a, b) * b;
-}
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef QL_MATMUL_H
 #define QL_MATMUL_H
 
+#include "driver/counts.h"
 #include "driver/product.h"
 #include "kernel.h"
 
@@ -149,14 +150,6 @@ void ql_start_view(ql_job *job, const ql_format *format, qloom_op op, qloom_type
 
 /* On the codelets, or else the interpreter. */
 void ql_run_view(const ql_scheme *scheme, const ql_codelets *codelets, ql_job *job);
-
-static inline int64_t ql_least(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static inline int64_t ql_parts_of(int64_t count, int64_t part) {
-    return (count + part - 1) / part;
-}
 
 static inline uint64_t ql_whole_lines(uint64_t bytes) {
     return (bytes + QL_CACHE_LINE - 1) / QL_CACHE_LINE * QL_CACHE_LINE;

@@ -152,7 +152,7 @@ static qloom_status check_distinct(const int32_t *rows, int64_t begin, int64_t e
         next = INT64_MAX;
         for (int64_t i = begin; i < end; i++) {
             const int64_t row = ql_row_at(rows, i), bit = row - low;
-            if (bit >= WINDOW) next = ql_least(next, row);
+            if (bit >= WINDOW) next = ql_min(next, row);
             if (bit < 0 || bit >= WINDOW) continue;
             if (seen[bit / 8] >> bit % 8 & 1)
                 return ql_fail(error, QLOOM_BAD_ARGUMENT,
@@ -208,12 +208,12 @@ typedef struct split {
 } split;
 
 static split split_of(int64_t count, int64_t granule, int64_t most_parts) {
-    return (split){count, granule, ql_least(ql_parts_of(count, granule), most_parts)};
+    return (split){count, granule, ql_min(ql_ceil_div(count, granule), most_parts)};
 }
 
 static int64_t part_begin(split rows, int64_t part) {
-    const int64_t granules = ql_parts_of(rows.count, rows.granule);
-    return ql_least(granules * part / rows.parts * rows.granule, rows.count);
+    const int64_t granules = ql_ceil_div(rows.count, rows.granule);
+    return ql_min(granules * part / rows.parts * rows.granule, rows.count);
 }
 
 typedef struct shared_work {
@@ -262,7 +262,7 @@ static void multiply_all(const checked_call *self, const qloom_parallel *paralle
     const int64_t tasks =
         tasks_for(parallel, (double)(m * n) * (double)self->job.k, LEAST_SHARED_PRODUCTS);
     shared_work work = {self, .n = split_of(n, self->kernel.n_granule, tasks)};
-    work.m = split_of(m, LEAST_TASK_ROWS, ql_parts_of(tasks, work.n.parts));
+    work.m = split_of(m, LEAST_TASK_ROWS, ql_ceil_div(tasks, work.n.parts));
     run_parts(parallel, multiply_part, &work);
 }
 

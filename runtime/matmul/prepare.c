@@ -19,8 +19,8 @@ typedef struct staging {
 } staging;
 
 static staging staging_of(const ql_quantizing *quantizing, int64_t k) {
-    staging row = {.blocks = quantizing->block ? ql_parts_of(k, quantizing->block) : 1};
-    row.data = ql_parts_of(k, quantizing->record_codes) * quantizing->record_bytes;
+    staging row = {.blocks = quantizing->block ? ql_ceil_div(k, quantizing->block) : 1};
+    row.data = ql_ceil_div(k, quantizing->record_codes) * quantizing->record_bytes;
     row.codes = quantizing->data_is_codes ? 0 : k;
     row.field = row.blocks * WIDEST_FIELD;
     row.total = row.data + row.codes + 3 * row.field; /* scales, zeros, and both as a token's */
@@ -257,7 +257,7 @@ static void prepare_codes(const ql_preparation *preparation, int64_t begin, int6
     const int64_t fitting = STACK_BYTES / self.row.total;
     for (int64_t first = begin, rows = 0; first < end; first += rows) {
         char *out = tokens + first * stride;
-        rows = fitting ? ql_least(fitting, end - first) : 1;
+        rows = fitting ? ql_min(fitting, end - first) : 1;
         quantize_batch(&self, first, rows, fitting ? stack : out + token_size(kernel, k));
         for (int64_t row = 0; row < rows; row++, out += stride) {
             const ql_token token = token_of(&self, row);

@@ -48,9 +48,9 @@ typedef struct stored_rows {
 static int64_t field_bytes(const ql_format *format, int field, int64_t blocks) {
     const ql_field_format *stored = &format->field[field];
     if (stored->per_tensor) return 0;
-    if (stored->shared_by) blocks = ql_parts_of(blocks, stored->shared_by);
+    if (stored->shared_by) blocks = ql_ceil_div(blocks, stored->shared_by);
     if (stored->placement != QL_PACKED) return blocks * (int64_t)ql_type_size(stored->type);
-    return ql_parts_of(blocks * stored->bits, 8 * format->unit_bytes) * format->unit_bytes;
+    return ql_ceil_div(blocks * stored->bits, 8 * format->unit_bytes) * format->unit_bytes;
 }
 
 static bool rows_share_units(const stored_rows *self) {
@@ -90,7 +90,7 @@ static qloom_status open_rows(stored_rows *self, const qloom_kernel *kernel,
 /* How many rows from `row` on one view can hold: it must begin with a block, or stay in one. */
 static int64_t rows_in_view(const stored_rows *self, int64_t row, int64_t wanted) {
     const int64_t span = self->grid.span[0], inside = row % span;
-    return inside == 0 ? wanted : ql_least(wanted, span - inside);
+    return inside == 0 ? wanted : ql_min(wanted, span - inside);
 }
 
 typedef struct window {
@@ -179,9 +179,9 @@ static void sum_in_windows(const stored_rows *self, const ql_weighting *sum, int
     for (int64_t i = 0; i < sum->m; i++)
         memset(sum->c + i * sum->c_stride, 0, (size_t)k * sizeof(float));
     for (window at = {0}; at.row < n; at.row += at.rows) {
-        at.rows = cols < k ? 1 : rows_in_view(self, at.row, ql_least(STACK_FLOATS / k, n - at.row));
+        at.rows = cols < k ? 1 : rows_in_view(self, at.row, ql_min(STACK_FLOATS / k, n - at.row));
         for (at.col = 0; at.col < k; at.col += at.cols) {
-            at.cols = ql_least(cols, k - at.col);
+            at.cols = ql_min(cols, k - at.col);
             add_rows(self, sum, at);
         }
     }
