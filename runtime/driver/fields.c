@@ -25,25 +25,26 @@ static int64_t run_start(const block_runs *runs, size_t run) {
     return runs->index ? runs->index[run] : runs->first + (int64_t)run * runs->stride;
 }
 
-static inline void copy_runs(const block_runs *runs, char *slot, const char *array, size_t size,
-                             size_t length) {
-    for (size_t run = 0; run < runs->count; run++)
-        memcpy(slot + run * runs->pitch * size, array + (size_t)run_start(runs, run) * size,
-               length * size);
+static inline void gather(char *slot, const char *array, const int64_t *index, size_t count,
+                          size_t size) {
+    for (size_t i = 0; i < count; i++)
+        memcpy(slot + i * size, array + (size_t)index[i] * size, size);
 }
 
 QL_INTERNAL void ql_load_array(const ql_worker *worker, void *slot, const void *array,
                                size_t size) {
     const block_runs runs = runs_of(worker);
     /* Constant sizes turn a gather's copies into moves. */
-    if (runs.length == 1 && size == 4)
-        copy_runs(&runs, slot, array, 4, 1);
-    else if (runs.length == 1 && size == 2)
-        copy_runs(&runs, slot, array, 2, 1);
-    else if (runs.length == 1 && size == 1)
-        copy_runs(&runs, slot, array, 1, 1);
-    else
-        copy_runs(&runs, slot, array, size, runs.length);
+    switch (runs.index ? size : 0) {
+    case 1: gather(slot, array, runs.index, runs.count, 1); return;
+    case 2: gather(slot, array, runs.index, runs.count, 2); return;
+    case 4: gather(slot, array, runs.index, runs.count, 4); return;
+    case 8: gather(slot, array, runs.index, runs.count, 8); return;
+    default: break;
+    }
+    for (size_t run = 0; run < runs.count; run++)
+        memcpy((char *)slot + run * runs.pitch * size,
+               (const char *)array + (size_t)run_start(&runs, run) * size, runs.length * size);
 }
 
 QL_INTERNAL void ql_store_array(const ql_worker *worker, const void *slot, void *array,

@@ -119,8 +119,15 @@ static void index_by_map(ql_worker *worker) {
                      nest->loop[i].block_stride;
         }
         const bool mapped = nest->loop[nest->col].mapped;
-        for (int64_t col = box->begin[nest->col]; col < box->end[nest->col]; col++)
-            *index++ = first + (mapped ? ql_group_of(worker->job, col) : col);
+        const int64_t begin = box->begin[nest->col];
+        const size_t count = worker->slab.block_cols;
+        int32_t groups[QL_SLAB_BLOCKS];
+        if (mapped)
+            memcpy(groups, (const char *)worker->job->call.field[QLOOM_GROUP_INDEX] + 4 * begin,
+                   4 * count);
+        for (size_t i = 0; i < count; i++)
+            index[i] = first + (mapped ? groups[i] : begin + (int64_t)i);
+        index += count;
     }
 }
 

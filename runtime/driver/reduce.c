@@ -7,12 +7,6 @@
 /* More rows at once would have the lanes codelets walk down columns that have left the cache. */
 enum { LANE_ROWS = 16 };
 
-QL_INTERNAL int64_t ql_group_of(const ql_job *job, int64_t index) {
-    int32_t group = 0;
-    memcpy(&group, (const char *)job->call.field[QLOOM_GROUP_INDEX] + index * 4, sizeof group);
-    return group;
-}
-
 /* The elements that the slab's `block`th block on a loop has there. */
 static int64_t block_extent(const ql_worker *worker, int i, size_t block) {
     const ql_loop *loop = &worker->nest->loop[i];

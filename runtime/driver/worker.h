@@ -2,6 +2,8 @@
 #ifndef QL_WORKER_H
 #define QL_WORKER_H
 
+#include <string.h>
+
 #include "driver/nest.h"
 
 enum { QL_MAX_TABLE = 256 };
@@ -35,6 +37,12 @@ static inline int64_t ql_row_start(const ql_worker *worker, size_t row) {
 
 static inline size_t ql_slab_slots(const ql_slab *slab) {
     return slab->block_rows * slab->pitch;
+}
+
+static inline int64_t ql_group_of(const ql_job *job, int64_t index) {
+    int32_t group = 0;
+    memcpy(&group, (const char *)job->call.field[QLOOM_GROUP_INDEX] + index * 4, sizeof group);
+    return group;
 }
 
 static inline size_t ql_stat_size(const ql_stat *stat) {
@@ -71,7 +79,6 @@ QL_INTERNAL uint32_t ql_fold_shared(uint32_t so_far, const uint32_t *values, siz
 QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search);
 
 /* reduce.c */
-QL_INTERNAL int64_t ql_group_of(const ql_job *job, int64_t index);
 QL_INTERNAL void ql_reset_stats(ql_worker *worker);
 QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const ql_box *box);
 QL_INTERNAL void ql_reduce_slab(ql_worker *worker, const ql_sweep *sweep);
