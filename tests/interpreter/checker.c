@@ -15,8 +15,14 @@ static qloom_status diff(const char *right, const char *wrong, qloom_type type, 
     ql_test_parse(&scheme, wrong);
     if (right) ql_test_parse(&reference, right);
     const char *isa = "interpreter";
-    const ql_check_request request = {&scheme, "NAME", type, ops,
-                                      &isa,    1,      seed, right ? &reference : NULL};
+    const ql_check_request request = {.scheme = &scheme,
+                                      .name = "NAME",
+                                      .type = type,
+                                      .ops = ops,
+                                      .isas = &isa,
+                                      .isa_count = 1,
+                                      .seed = seed,
+                                      .reference = right ? &reference : NULL};
     return ql_check(&request, NULL, error);
 }
 

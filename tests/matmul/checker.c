@@ -15,7 +15,14 @@ static qloom_status diff(const char *right, const char *used, unsigned ops, ql_c
     ql_test_parse(&scheme, used);
     ql_test_parse(&reference, right);
     const char *isa = "interpreter";
-    const ql_check_request request = {&scheme, "NAME", QLOOM_F32, ops, &isa, 1, 1, &reference};
+    const ql_check_request request = {.scheme = &scheme,
+                                      .name = "NAME",
+                                      .type = QLOOM_F32,
+                                      .ops = ops,
+                                      .isas = &isa,
+                                      .isa_count = 1,
+                                      .seed = 1,
+                                      .reference = &reference};
     return ql_check(&request, tally, &error);
 }
 
