@@ -35,10 +35,14 @@ static void release(void *context) {
     }
 }
 
+/* The types of large blocks are searched, which is slow, so a quarter of the rows is repeated. */
 static const void *quantize(ql_heat *heat, const ql_ggml *ggml, int type) {
     const ql_product_shape shape = heat->problem.shape;
-    void *data = ql_need(&heat->buffers, ggml->row_size(type, shape.k) * (size_t)shape.n);
-    ggml->quantize_chunk(type, heat->w, data, 0, shape.n, shape.k, NULL, NULL);
+    const int64_t copies = ggml->blck_size(type) >= 256 ? 4 : 1;
+    const size_t bytes = ggml->row_size(type, shape.k) * (size_t)(shape.n / copies);
+    char *data = ql_need(&heat->buffers, bytes * (size_t)copies);
+    ggml->quantize_chunk(type, heat->w, data, 0, shape.n / copies, shape.k, NULL, NULL);
+    for (size_t i = 1; i < (size_t)copies; i++) memcpy(data + i * bytes, data, bytes);
     return data;
 }
 

@@ -17,9 +17,10 @@ static const double OVER_STORED_GGML = 1.5, OVER_FLOAT_ONNX = 1.5, SHARE_OF_FMA 
 /* The errors of two equally good roundings differ by about 1% from one sample to the next. */
 static const double SAME_ERROR = 0.98;
 
-/* Least ratios for the repacked int8 path; 0 for no target. Only `dram` applies at M = 1. */
+/* Least ratios for the repacked int8 path; 0 for no target. The first and the last apply at
+ * M = 1, and the others above it. */
 typedef struct targets {
-    double dram, ggml, onnx, library, program, q8_0;
+    double dram, ggml, onnx, library, program, q8_0, cold_ggml;
 } targets;
 
 /* The cases that a format has besides the three heights at K = 4096. */
@@ -42,9 +43,15 @@ typedef struct subject {
 
 static const ql_matmul_format Q8_0 = GGML(q8_0, 8);
 
+/* The rest of ggml's types, from 4 bits up and below. */
+#define WIDE(type)                                                                                 \
+    { GGML(type, 0), {.dram = 0.7, .ggml = 1.4, .library = 1}, 0 }
+#define NARROW(type)                                                                               \
+    { GGML(type, 0), {.cold_ggml = 1.25, .ggml = 1.4, .library = 1}, 0 }
+
 static const subject SUBJECTS[] = {
-    {GGML(q4_0, 4), {0.9, 2.3, 2, 1.3, 0.9, 0}, OTHER_PATHS | TWO_THREADS | HEAD_ROWS},
-    {PLAIN(4, 128, 4), {0.75, 2.3, 2, 1.3, 0.9, 0}, ODD_ROWS},
+    {GGML(q4_0, 4), {0.9, 2.3, 2, 1.3, 0.9, 0, 0}, OTHER_PATHS | TWO_THREADS | HEAD_ROWS},
+    {PLAIN(4, 128, 4), {0.75, 2.3, 2, 1.3, 0.9, 0, 0}, ODD_ROWS},
     {PLAIN(4, 32, 4), {.dram = 0}, ODD_ROWS},
     {GGML(q4_1, 0), {.dram = 0.8, .ggml = 1.5, .library = 1}, 0},
     {GGML(q5_0, 0), {.dram = 0.8, .ggml = 1.5, .library = 1}, 0},
@@ -58,6 +65,19 @@ static const subject SUBJECTS[] = {
     {PLAIN(6, 128, 0), {.dram = 0.55, .q8_0 = 1}, 0},
     {PLAIN(7, 32, 0), {.dram = 0.55, .q8_0 = 1}, 0},
     {PLAIN(7, 128, 0), {.dram = 0.55, .q8_0 = 1}, 0},
+    {GGML(mxfp4, 0), {.dram = 0.7, .ggml = 2.3, .library = 1.3}, 0},
+    WIDE(nvfp4),
+    WIDE(iq4_nl),
+    WIDE(iq4_xs),
+    WIDE(q4_k),
+    WIDE(q5_k),
+    WIDE(q6_k),
+    NARROW(q2_k),
+    NARROW(q3_k),
+    NARROW(q1_0),
+    NARROW(q2_0),
+    NARROW(tq1_0),
+    NARROW(tq2_0),
 };
 
 typedef struct session {
@@ -130,6 +150,7 @@ static void report_headline(const ql_heat *heat, const targets *least) {
     const int64_t m = heat->problem.shape.m;
     if (m == 1) {
         if (least->dram) report_bandwidth(race, least->dram);
+        if (least->cold_ggml) ql_report_lead(race, "ggml", least->cold_ggml);
     } else {
         if (least->ggml) ql_report_lead(race, "ggml", least->ggml);
         if (least->onnx) ql_report_lead(race, "onnxruntime", least->onnx);
