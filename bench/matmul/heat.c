@@ -1,4 +1,6 @@
 /* The operands that contenders share, and the test that each must pass to enter. */
+#include <string.h>
+
 #include "matmul/matmul.h"
 
 void ql_heat_open(ql_heat *heat) {
@@ -20,8 +22,13 @@ void ql_heat_enter(ql_heat *heat, const ql_problem *problem, ql_entry entry, con
     ql_contender *contender = ql_enter(&heat->race, entry.timed, operations, "GOP/s", "%s", name);
     if (problem->cold_bytes) contender->bytes = (double)(entry.copies * entry.weight_bytes);
     contender->error = ql_product_error(shape, entry.a, entry.decoded, entry.c);
-    if (contender->error > ql_product_tolerance(entry.float_path))
+    if (contender->error <= ql_product_tolerance(entry.float_path)) return;
+    /* A library given by path may trade accuracy for speed. It still races, with its error shown.
+     */
+    if (strncmp(name, "library ", strlen("library ")) != 0)
         ql_die("%s: the product of %s has an error of %g", heat->race.name, name, contender->error);
+    fprintf(stderr, "warning: %s: %s has an error of %g\n", heat->race.name, name,
+            contender->error);
 }
 
 void ql_heat_close_later(ql_heat *heat, void (*close)(void *context), void *context) {
