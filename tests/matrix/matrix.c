@@ -235,6 +235,7 @@ START_TEST(the_sample_has_every_value_and_operator) {
     ql_cells list = {0};
     const char *unused = ql_add_pairs(&list, settings.seed);
     ck_assert_msg(!unused, "no scheme with %s parses", unused);
+    ql_add_stores(&list); /* the searching recipes, which need blocks of a fixed length */
 
     bool used[QL_COUNT_OF(names)] = {false};
     for (size_t i = 0; i < list.count; i++) {
