@@ -48,18 +48,20 @@ static inline void put_item(packed_lines lines, char *slot, int64_t i, uint32_t 
         slot[i] = (char)value;
 }
 
-static void read_bits(packed_lines lines, const uint8_t *line, int64_t at, char *slot,
-                      int64_t count) {
+/* `after` is bytes that are known to follow the line. */
+static void read_bits(packed_lines lines, const uint8_t *line, int64_t after, int64_t at,
+                      char *slot, int64_t count) {
     const unsigned bits = lines.bits;
     uint64_t bit = (uint64_t)at * bits;
-    /* Whole words while they stay inside this run's bytes. */
-    const uint64_t end = (bit + (uint64_t)count * bits + 7) / 8;
+    /* Whole words while they stay inside the array. */
+    const uint64_t last = (bit + (uint64_t)count * bits + 7) / 8;
+    const uint64_t end = after ? (uint64_t)(lines.bytes + after) : last;
     for (int64_t i = 0; i < count; i++, bit += bits) {
         uint32_t word = 0;
         if (bit / 8 + sizeof word <= end)
             memcpy(&word, line + bit / 8, sizeof word);
         else
-            for (uint64_t byte = end; byte > bit / 8; byte--) word = word << 8 | line[byte - 1];
+            for (uint64_t byte = last; byte > bit / 8; byte--) word = word << 8 | line[byte - 1];
         put_item(lines, slot, i, word >> bit % 8);
     }
 }
@@ -123,7 +125,8 @@ QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geom
         else if (store)
             write_bits(lines, line, at, items, length);
         else
-            read_bits(lines, line, at, items, length);
+            read_bits(lines, line, count - length >= lines.length ? lines.bytes : 0, at, items,
+                      length);
         items += (size_t)length * lines.item_size;
         count -= length;
     }
