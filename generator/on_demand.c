@@ -35,8 +35,7 @@ static bool can_run(const char *name, qloom_error *error) {
     if (!name) return QL_FAILED(error, "QLOOM_ISA allows no ISA; unset it");
     const ql_isa *isa = ql_find_isa(name);
     return (isa && ql_isa_runs(isa)) ||
-           QL_FAILED(error, "this CPU does not run %s; its best ISA is %s", name,
-                     qloom_isa_name(0));
+           QL_FAILED(error, "this CPU does not run %s; its best ISA is %s", name, qloom_cpu_isa(0));
 }
 
 /* ---- What is missing ---- */

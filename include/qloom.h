@@ -1,12 +1,18 @@
 /* qloom: generated quantization kernels.
  *
  * Parse a scheme, look up a kernel once, and run it on as many tensors as you like. The library
- * never allocates, starts threads, prints or aborts, and every function is thread-safe. */
+ * never allocates, starts threads, prints or aborts, and every function is thread-safe.
+ *
+ * Later releases only add: functions, values at the end of an enumeration, and members at the end
+ * of a struct that starts with `size`. Zero such a struct first, as an initializer does. */
 #ifndef QLOOM_H
 #define QLOOM_H
 
 #include <stddef.h>
 #include <stdint.h>
+
+#define QLOOM_VERSION_MAJOR 0
+#define QLOOM_VERSION_MINOR 1
 
 #ifndef QLOOM_API
 #if defined(_WIN32) && defined(QLOOM_BUILDING)
@@ -39,7 +45,7 @@ typedef struct qloom_error {
     char message[512];
 } qloom_error;
 
-/* The library's version, as "MAJOR.MINOR.PATCH". */
+/* The version of the library that is running, as "MAJOR.MINOR.PATCH". */
 QLOOM_API const char *qloom_version(void);
 
 /* ---- Types, operations and parameters ---- */
@@ -154,7 +160,7 @@ QLOOM_API qloom_status qloom_get_sizes(const qloom_scheme *scheme, qloom_type ty
 
 /* A scheme, an operation and a float type, resolved to code. It borrows the scheme. */
 typedef struct qloom_kernel {
-    uint64_t opaque[8];
+    uint64_t opaque[16];
 } qloom_kernel;
 
 typedef struct qloom_lookup_options {
@@ -172,7 +178,7 @@ QLOOM_API qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *sc
 QLOOM_API const char *qloom_kernel_isa(const qloom_kernel *kernel);
 
 /* The ISAs that this CPU runs, best first; NULL past the last. */
-QLOOM_API const char *qloom_isa_name(size_t index);
+QLOOM_API const char *qloom_cpu_isa(size_t index);
 
 /* Adds a kernel pack, a shared object built from `qloom gen --pack`, to the lookup table. */
 QLOOM_API qloom_status qloom_load_pack(const char *path, qloom_error *error);
@@ -215,6 +221,7 @@ typedef struct qloom_call {
  * with worker below `workers` and never the same on two threads at once, and waits for them. */
 typedef void qloom_task(void *argument, size_t index, size_t worker);
 typedef struct qloom_parallel {
+    size_t size; /* set to sizeof(qloom_parallel) */
     void (*run)(void *context, qloom_task *task, void *argument, size_t count);
     void *context;
     size_t workers;
@@ -224,12 +231,12 @@ typedef struct qloom_parallel {
 QLOOM_API qloom_status qloom_run(const qloom_kernel *kernel, const qloom_call *call,
                                  const qloom_parallel *parallel, qloom_error *error);
 
-enum { QLOOM_MAX_PASSES = 8, QLOOM_FREE_SCRATCH = 8192 };
+enum { QLOOM_MAX_PASSES = 8, QLOOM_STACK_SCRATCH = 8192 };
 
 /* How a call divides. Passes run in order; the granules of one pass run in any order, at once. */
 typedef struct qloom_plan {
     size_t size;         /* set to sizeof(qloom_plan) */
-    size_t scratch_size; /* qloom_run needs none if this is at most QLOOM_FREE_SCRATCH */
+    size_t scratch_size; /* qloom_run needs none if this is at most QLOOM_STACK_SCRATCH */
     size_t passes;
     size_t granules[QLOOM_MAX_PASSES];
 } qloom_plan;

@@ -15,7 +15,7 @@ extern "C" {
 
 /* It borrows the schemes that it was looked up with. */
 typedef struct qloom_matmul_kernel {
-    uint64_t opaque[24];
+    uint64_t opaque[48];
 } qloom_matmul_kernel;
 
 typedef struct qloom_matmul_options {
@@ -23,11 +23,11 @@ typedef struct qloom_matmul_options {
     const char *isa;    /* as in qloom_lookup_options */
     int no_interpreter; /* likewise */
     int repacked;       /* the weights come from qloom_repack, not as they are stored */
+    int transposed;     /* the stored tensor is [K, N], not [N, K] */
     int float_path;     /* do not quantize the activations */
     /* How the int8 path quantizes them: integers of up to 8 bits, in blocks along K or per token.
      * NULL chooses symmetric blocks that suit the weights. */
     const qloom_scheme *activations;
-    int transposed; /* the stored tensor is [K, N], not [N, K] */
 } qloom_matmul_options;
 
 /* `options` may be NULL. The blocks must run along K, or be whole rows or the whole tensor. */
@@ -45,7 +45,8 @@ typedef struct qloom_matmul_info {
     int64_t m_granule, n_granule;
 } qloom_matmul_info;
 
-QLOOM_API void qloom_matmul_describe(const qloom_matmul_kernel *kernel, qloom_matmul_info *info);
+QLOOM_API qloom_status qloom_get_matmul_info(const qloom_matmul_kernel *kernel,
+                                             qloom_matmul_info *info, qloom_error *error);
 
 /* ---- Weights ---- */
 
@@ -63,8 +64,8 @@ typedef struct qloom_weights {
 QLOOM_API size_t qloom_repacked_size(const qloom_matmul_kernel *kernel, int64_t n, int64_t k);
 
 /* Lays out stored rows [begin, end) for the kernel, losing nothing. The range that begins at 0
- * also writes a tag, by which a copy made for another layout is refused. `repacked` is the whole
- * buffer, and runs fastest aligned to 64 bytes. */
+ * also writes a tag. The result is a cache: another release or ISA may have another weight_layout,
+ * and then refuses it. `repacked` is the whole buffer, and runs fastest aligned to 64 bytes. */
 QLOOM_API qloom_status qloom_repack(const qloom_matmul_kernel *kernel, const qloom_weights *stored,
                                     int64_t begin, int64_t end, void *repacked,
                                     size_t repacked_size, qloom_error *error);
@@ -144,10 +145,9 @@ QLOOM_API qloom_status qloom_gather_rows(const qloom_kernel *kernel, const qloom
                                          int64_t out_stride, qloom_error *error);
 
 /* C[M,K] = A[M,N] * W[N,K] in f32: weighted sums of W's rows, as attention takes of its values. */
-QLOOM_API qloom_status qloom_matmul_transposed(const qloom_kernel *kernel,
-                                               const qloom_weights *stored, const float *a,
-                                               int64_t a_stride, int64_t m, float *c,
-                                               int64_t c_stride, qloom_error *error);
+QLOOM_API qloom_status qloom_mix_rows(const qloom_kernel *kernel, const qloom_weights *stored,
+                                      const float *a, int64_t a_stride, int64_t m, float *c,
+                                      int64_t c_stride, qloom_error *error);
 
 #ifdef __cplusplus
 }

@@ -32,7 +32,10 @@ qloom_status ql_open_kernel(const qloom_kernel *opaque, ql_kernel *kernel, ql_fo
 }
 
 qloom_status ql_check_parallel(const qloom_parallel *parallel, qloom_error *error) {
-    if (parallel && (!parallel->run || parallel->workers == 0))
+    qloom_parallel ours;
+    if (!parallel) return QLOOM_OK;
+    QL_TRY(ql_read_sized(&ours, sizeof ours, parallel, "qloom_parallel", error));
+    if (!ours.run || ours.workers == 0)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "a qloom_parallel needs a run function and at least one worker; pass NULL "
                        "to use the calling thread");

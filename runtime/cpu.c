@@ -178,12 +178,12 @@ bool ql_isa_within(const ql_isa *isa, const ql_isa *cap) {
     return !isa->parent || (same_architecture && isa >= cap);
 }
 
-const char *qloom_isa_name(size_t index) {
+const char *qloom_cpu_isa(size_t index) {
     for (const ql_isa *isa = ql_isas; isa->name; isa++)
         if (ql_isa_runs(isa) && index-- == 0) return isa->name;
     return NULL;
 }
 
 const ql_isa *ql_find_isa(const char *name) {
-    return named(name && strcmp(name, "native") == 0 ? qloom_isa_name(0) : name);
+    return named(name && strcmp(name, "native") == 0 ? qloom_cpu_isa(0) : name);
 }

@@ -21,7 +21,7 @@ qloom_status ql_add_pack(const ql_table *table, const char *path, qloom_error *e
     if (!isa || !ql_isa_runs(isa))
         return ql_fail(error, QLOOM_BAD_PACK,
                        "%s is a pack for %s, which this CPU does not run; generate it for %s", path,
-                       table->isa ? table->isa : "no ISA", qloom_isa_name(0));
+                       table->isa ? table->isa : "no ISA", qloom_cpu_isa(0));
 
     for (size_t slot = 0; slot < QL_MAX_PACKS; slot++) {
         const ql_table *held = atomic_load(&packs[slot]);

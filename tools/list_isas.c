@@ -4,6 +4,6 @@
 #include "cpu.c" // NOLINT(bugprone-suspicious-include)
 
 int main(void) {
-    for (size_t i = 0; qloom_isa_name(i); i++) puts(qloom_isa_name(i));
+    for (size_t i = 0; qloom_cpu_isa(i); i++) puts(qloom_cpu_isa(i));
     return 0;
 }

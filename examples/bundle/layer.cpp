@@ -39,7 +39,7 @@ qloom_call tensor_call(qloom_shape shape, const void *in, void *out) {
 bytes quantize_weights(const floats &w) {
     const qloom_shape shape{2, {N, K}};
     auto sizes = sized<qloom_sizes>();
-    need(weights_ggml_q4_0_sizes(QLOOM_F32, &shape, 0, &sizes, &error));
+    need(weights_ggml_q4_0_get_sizes(QLOOM_F32, &shape, 0, &sizes, &error));
     bytes data(sizes.data.bytes);
     const qloom_call call = tensor_call(shape, w.data(), data.data());
     need(weights_ggml_q4_0_quantize(QLOOM_F32, &call, nullptr, &error));
@@ -50,7 +50,7 @@ floats multiply(const floats &x, const bytes &data) {
     qloom_matmul_kernel kernel;
     auto info = sized<qloom_matmul_info>();
     need(weights_ggml_q4_0_matmul_lookup(&kernel, nullptr, &error));
-    weights_matmul_describe(&kernel, &info);
+    need(weights_get_matmul_info(&kernel, &info, &error));
     std::printf("the product runs on %s\n", info.isa);
 
     auto w = sized<qloom_weights>();
@@ -69,7 +69,7 @@ floats multiply(const floats &x, const bytes &data) {
 floats through_cache(floats y) {
     const qloom_shape shape{1, {N}};
     auto sizes = sized<qloom_sizes>();
-    need(cache_ggml_q8_0_sizes(QLOOM_F32, &shape, 0, &sizes, &error));
+    need(cache_ggml_q8_0_get_sizes(QLOOM_F32, &shape, 0, &sizes, &error));
     bytes data(sizes.data.bytes);
     const qloom_call store = tensor_call(shape, y.data(), data.data());
     const qloom_call load = tensor_call(shape, data.data(), y.data());

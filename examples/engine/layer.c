@@ -122,8 +122,8 @@ static void attend(const layer *self, int head, row *queries, int count, row *mi
         for (int later = visible; later < seen; later++) scores[t][later] = 0;
     }
     const qloom_weights values = head_of(self->values, seen, head);
-    NEED(qloom_matmul_transposed(&self->mix, &values, scores[0], sizeof *scores, count,
-                                 &mixed[0][head * HEAD], sizeof(row), &error));
+    NEED(qloom_mix_rows(&self->mix, &values, scores[0], sizeof *scores, count,
+                        &mixed[0][head * HEAD], sizeof(row), &error));
 }
 
 /* Row indexes take the expert's tokens out of the prepared input, and put their results back. */

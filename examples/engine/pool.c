@@ -55,7 +55,8 @@ qloom_parallel start_pool(void) {
         pthread_t *thread = &pool.threads[pool.workers];
         if (pthread_create(thread, NULL, serve, thread) != 0) break;
     }
-    return (qloom_parallel){.run = parallel_for, .workers = pool.workers};
+    return (qloom_parallel){
+        .size = sizeof(qloom_parallel), .run = parallel_for, .workers = pool.workers};
 }
 
 void stop_pool(void) {

@@ -56,7 +56,7 @@ static void run_kernel(void *argument) {
     qloom_plan plan = {.size = sizeof plan};
     run->status = qloom_get_plan(run->kernel, &run->call, &plan, &run->failure);
     if (run->status != QLOOM_OK) return;
-    if (run->by_granule || plan.scratch_size > QLOOM_FREE_SCRATCH) {
+    if (run->by_granule || plan.scratch_size > QLOOM_STACK_SCRATCH) {
         size_t size = plan.scratch_size + ql_one_in(&run->random, 2);
         int dirt = ql_random_between(&run->random, 1, UINT8_MAX);
         run->call.scratch = memset(ql_pool_take(run->pool, size), dirt, size);

@@ -160,9 +160,9 @@ static void run_backwards(void *context, qloom_task *task, void *argument, size_
 }
 
 static qloom_status multiply(attempt *run) {
-    static const qloom_parallel threads = {run_backwards, NULL, WORKERS};
+    static const qloom_parallel threads = {sizeof threads, run_backwards, NULL, WORKERS};
     qloom_matmul_call *call = &run->call;
-    qloom_matmul_describe(run->kernel, &run->info);
+    QL_TRY(qloom_get_matmul_info(run->kernel, &run->info, run->draw->error));
     if (run->repacks) QL_TRY(repack(run));
     if (run->way == IN_TILES)
         QL_TRY(prepare(run));
@@ -294,8 +294,8 @@ static qloom_status try_weighted_sums(const rows_attempt *run) {
     const ql_drawn_rows c = ql_draw_rows(run->draw, m, w->k * (int64_t)sizeof(float));
     for (int64_t i = 0; i < m * w->n; i++)
         ql_set_item(QLOOM_F32, a.data + i / w->n * a.stride, i % w->n, ql_draw_number(run->draw));
-    QL_TRY(qloom_matmul_transposed(run->kernel, w, (const void *)a.data, a.stated_stride, m,
-                                   (void *)c.data, c.stated_stride, run->draw->error));
+    QL_TRY(qloom_mix_rows(run->kernel, w, (const void *)a.data, a.stated_stride, m, (void *)c.data,
+                          c.stated_stride, run->draw->error));
 
     for (int64_t at = 0; at < m * w->k; at++) {
         const int64_t i = at / w->k, j = at % w->k;

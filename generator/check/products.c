@@ -162,7 +162,7 @@ static qloom_status check_path(checker *self, qloom_matmul_options options,
     qloom_matmul_info info = {.size = sizeof info};
     options.isa = self->isa;
     QL_TRY(qloom_matmul_lookup(&kernel, &self->scheme, &options, &self->failure));
-    qloom_matmul_describe(&kernel, &info);
+    QL_TRY(qloom_get_matmul_info(&kernel, &info, &self->failure));
     if (info.float_path && !options.float_path && options.activations) return QLOOM_OK;
 
     const size_t mark = self->draw.pool->used;

@@ -11,7 +11,8 @@
 enum { DEFAULT_OPS = 1 << QLOOM_QUANTIZE | 1 << QLOOM_DEQUANTIZE, PRODUCT_RANK = 3 };
 
 static bool wants_matmul(const ql_arguments *arguments) {
-    return strcmp(ql_value(arguments, "op", ""), "matmul") == 0;
+    return strcmp(ql_value(arguments, "op", ""), "matmul") == 0 &&
+           !ql_nth_value(arguments, "op", 1);
 }
 
 /* ---- The command line ---- */
@@ -174,7 +175,7 @@ static int run_bench(const ql_arguments *arguments) {
 
 static const ql_option options[] = {
     QL_OPTION_CATALOG,
-    {"isa", 0, "ISA", "an instruction set, or interpreter (default: native); may be repeated"},
+    {"isa", 0, "ISA,...", "the instruction sets (default: native), or interpreter"},
     {"op", 0, "OP,...", "the operations (default: quantize,dequantize), or matmul by itself"},
     {"type", 0, "TYPE,...", "the float types: f32 (default), f16, bf16"},
     {"shape", 0, "AxB...", "the tensor (default: 256x256); for matmul MxNxK (8x4096x4096)"},
@@ -192,7 +193,7 @@ const ql_command ql_bench_command = {
         "checks the output. Kernels that are not built in are generated, compiled and cached.\n"
         "The default shape stays in cache; a large one measures the way to memory too.\n\n"
         "  qloom bench ggml.q4_0 'bits={2,3,4},block=48,scale=f16'\n"
-        "  qloom bench ggml.q8_0 --isa portable --isa native --shape 4096x4096 --threads 2\n",
+        "  qloom bench ggml.q8_0 --isa portable,native --shape 4096x4096 --threads 2\n",
     .options = options,
     .max_operands = QL_ANY_NUMBER,
     .run = run_bench,

@@ -26,19 +26,25 @@ typedef struct campaign {
     verdict *verdicts; /* FLOAT_TYPES for each scheme */
 } campaign;
 
+static void add_isa(campaign *campaign, const char *isa) {
+    for (size_t i = 0; i < campaign->isa_count; i++)
+        if (strcmp(campaign->isas[i], isa) == 0) return;
+    if (campaign->isa_count < MAX_ISAS) campaign->isas[campaign->isa_count++] = isa;
+}
+
 static int select_isas(const ql_arguments *arguments, campaign *campaign) {
-    const char *isa = ql_value(arguments, "isa", "native");
-    if (strcmp(isa, "interpreter") == 0)
-        return ql_bad_usage(arguments, "the interpreter is the reference; name an ISA to check");
-    const bool all = strcmp(isa, "all") == 0;
-    if (!all && strcmp(isa, "native") != 0) {
-        campaign->isas[campaign->isa_count++] = isa;
-        return QL_EXIT_OK;
+    const char *name = ql_flag(arguments, "isa") ? ql_nth_value(arguments, "isa", 0) : "native";
+    for (int next = 1; name; name = ql_nth_value(arguments, "isa", next++)) {
+        if (strcmp(name, "interpreter") == 0)
+            return ql_bad_usage(arguments,
+                                "the interpreter is the reference; name an ISA to check");
+        const bool all = strcmp(name, "all") == 0;
+        const char *meant = ql_meant_isa(all ? "native" : name);
+        if (!meant) return QL_EXIT_FAILURE;
+        add_isa(campaign, meant);
+        for (size_t i = 1; all && ql_usable_isa(i); i++) add_isa(campaign, ql_usable_isa(i));
     }
-    while (campaign->isa_count < (all ? MAX_ISAS : 1) && (isa = ql_usable_isa(campaign->isa_count)))
-        campaign->isas[campaign->isa_count++] = isa;
-    if (campaign->isa_count > 0) return QL_EXIT_OK;
-    return ql_complain("QLOOM_ISA allows no ISA; unset it, or give --isa");
+    return QL_EXIT_OK;
 }
 
 static int ensure_kernels(const campaign *campaign) {
@@ -153,7 +159,7 @@ static int run_check(const ql_arguments *arguments) {
 
 static const ql_option options[] = {
     QL_OPTION_CATALOG,
-    {"isa", 0, "ISA", "the instruction set (default: native), or all that this CPU runs: all"},
+    {"isa", 0, "ISA,...", "the instruction sets (default: native); all: those this CPU runs"},
     QL_OPTION_OP,
     QL_OPTION_TYPE,
     {"seed", 0, "N", "draw other shapes and data (default: 1)"},

@@ -15,7 +15,7 @@ enum { QL_EXIT_OK, QL_EXIT_FAILURE /* bad input, or a failed check */, QL_EXIT_U
 typedef struct ql_option {
     const char *name;  /* without dashes; NULL ends a list */
     char letter;       /* or 0 */
-    const char *value; /* what --help calls its value; NULL if it takes none */
+    const char *value; /* what --help calls its value, or NULL; one like "OP,..." is a list */
     const char *help;
 } ql_option;
 
@@ -68,7 +68,7 @@ bool ql_flag(const ql_arguments *arguments, const char *name);
 /* The last value given for an option, or `fallback`. */
 const char *ql_value(const ql_arguments *arguments, const char *name, const char *fallback);
 
-/* The values of a repeated option; NULL past the last. */
+/* The values of a repeated option, or the items of its lists; NULL past the last. */
 const char *ql_nth_value(const ql_arguments *arguments, const char *name, int index);
 
 /* Leaves `value` alone if the option is absent. Returns false after reporting bad usage. */

@@ -24,12 +24,12 @@ static bool is_chosen(const ql_arguments *arguments, const ql_weight *weight) {
 
 static bool is_transposed(const ql_arguments *arguments, const ql_model *model,
                           const ql_weight *weight) {
-    if (ql_option_matches(arguments, "transpose", weight->name)) return true;
+    if (ql_option_matches(arguments, "transposed", weight->name)) return true;
     return !ql_flag(arguments, "as-stored") && ql_looks_transposed(model, weight);
 }
 
 static void check_globs(const ql_arguments *arguments, const ql_model *model) {
-    static const char *const options[] = {"include", "exclude", "transpose", NULL};
+    static const char *const options[] = {"include", "exclude", "transposed", NULL};
     const char *glob;
     for (const char *const *option = options; *option; option++)
         for (int i = 0; (glob = ql_nth_value(arguments, *option, i)); i++)
@@ -175,7 +175,7 @@ static const ql_option options[] = {
     QL_OPTION_CATALOG,
     {"include", 0, "GLOB", "only these tensors, of any rank from 2; may be repeated"},
     {"exclude", 0, "GLOB", "leave these tensors out; may be repeated"},
-    {"transpose", 0, "GLOB", "these tensors are stored as [in, out]; may be repeated"},
+    {"transposed", 0, "GLOB", "these tensors are stored as [in, out]; may be repeated"},
     {"as-stored", 0, NULL, "do not infer from the biases which tensors are [in, out]"},
     {"batch", 0, "M", "the rows of the batched matmul (default: 128)"},
     {"per-tensor", 0, NULL, "report each tensor too"},

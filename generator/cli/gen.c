@@ -1,6 +1,4 @@
 /* qloom gen: writes stand-alone C, or the sources of a kernel pack. */
-#include <string.h>
-
 #include "cli/cli.h"
 #include "cpu.h"
 #include "on_demand.h"
@@ -20,22 +18,16 @@ static int write_kernels(const ql_catalog *catalog, const ql_request *request,
 
 enum { MOST_ISAS = 16 };
 
-/* Marks the members of ql_isas that one --isa lists. */
-static int mark_isas(const char *word, unsigned *marked) {
-    do {
-        char name[64];
-        const size_t length = strcspn(word, ",");
-        snprintf(name, sizeof name, "%.*s", (int)length, word);
-        const char *meant = ql_meant_isa(name);
-        if (!meant) return QL_EXIT_FAILURE;
-        const ql_isa *isa = ql_find_isa(meant);
-        if (!isa)
-            return ql_complain("there are no templates for the ISA '%s'; `qloom list` names those "
-                               "there are",
-                               name);
-        *marked |= 1U << (isa - ql_isas);
-        word += length;
-    } while (*word++);
+/* Marks a member of ql_isas. */
+static int mark_isa(const char *name, unsigned *marked) {
+    const char *meant = ql_meant_isa(name);
+    if (!meant) return QL_EXIT_FAILURE;
+    const ql_isa *isa = ql_find_isa(meant);
+    if (!isa)
+        return ql_complain("there are no templates for the ISA '%s'; `qloom list` names those "
+                           "there are",
+                           name);
+    *marked |= 1U << (isa - ql_isas);
     return QL_EXIT_OK;
 }
 
@@ -43,10 +35,10 @@ static int mark_isas(const char *word, unsigned *marked) {
 static int select_isas(const ql_arguments *arguments, const char *isas[MOST_ISAS]) {
     const bool bundles = ql_flag(arguments, "bundle");
     unsigned marked = 0;
-    int status = bundles || ql_flag(arguments, "isa") ? QL_EXIT_OK : mark_isas("native", &marked);
-    const char *words;
-    for (int i = 0; status == QL_EXIT_OK && (words = ql_nth_value(arguments, "isa", i)); i++)
-        status = mark_isas(words, &marked);
+    int status = bundles || ql_flag(arguments, "isa") ? QL_EXIT_OK : mark_isa("native", &marked);
+    const char *name;
+    for (int i = 0; status == QL_EXIT_OK && (name = ql_nth_value(arguments, "isa", i)); i++)
+        status = mark_isa(name, &marked);
     if (status != QL_EXIT_OK) return status;
 
     size_t count = 0;
@@ -111,7 +103,7 @@ static int run_gen(const ql_arguments *arguments) {
 static const ql_option options[] = {
     {"output", 'o', "DIR", "write into DIR, making it if need be"},
     QL_OPTION_CATALOG,
-    QL_OPTION_ISA,
+    {"isa", 0, "ISA,...", "the instruction set (default: native), or with --bundle several"},
     QL_OPTION_OP,
     QL_OPTION_TYPE,
     {"prefix", 0, "NAME", "name the files and their symbols NAME (default: kernels)"},

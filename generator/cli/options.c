@@ -61,17 +61,37 @@ static int refuse_option(const ql_arguments *arguments, const grammar *grammar, 
     return ql_bad_usage(arguments, "unknown option '%s'", word);
 }
 
+/* getopt_long also takes a prefix of a name, which a later option could make ambiguous. */
+static bool is_spelled_out(const char *word, const ql_option *option) {
+    return strcspn(word + strlen("--"), "=") == strlen(option->name);
+}
+
+static void add_settings(ql_arguments *arguments, const ql_option *option, char *value) {
+    if (!option->value && ql_flag(arguments, option->name)) return;
+    const bool is_list = option->value && strstr(option->value, ",...");
+    do {
+        arguments->settings[arguments->setting_count++] = (ql_setting){option, value};
+        value = is_list ? strchr(value, ',') : NULL;
+        if (value) *value++ = '\0';
+    } while (value);
+}
+
 static int parse_and_run(ql_arguments *arguments, const grammar *grammar, int argc, char **argv) {
     const ql_command *command = arguments->command;
-    for (int key; (key = getopt_long(argc, argv, grammar->letters, grammar->words, NULL)) != -1;) {
+    for (;;) {
+        int long_index = -1;
+        const int key = getopt_long(argc, argv, grammar->letters, grammar->words, &long_index);
+        if (key == -1) break;
         const ql_option *option = option_of(grammar, key);
         if (!option) return refuse_option(arguments, grammar, argv[optind - 1]);
+        const char *word = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
+        if (long_index >= 0 && !is_spelled_out(word, option))
+            return ql_bad_usage(arguments, "unknown option '%s'; write --%s", word, option->name);
         if (option == &help_option) {
             print_help(command, grammar);
             return QL_EXIT_OK;
         }
-        if (option->value || !ql_flag(arguments, option->name))
-            arguments->settings[arguments->setting_count++] = (ql_setting){option, optarg};
+        add_settings(arguments, option, optarg);
     }
     arguments->operands = argv + optind;
     arguments->operand_count = argc - optind;
@@ -90,8 +110,10 @@ int ql_run_command(const ql_command *command, int argc, char **argv) {
         add_option(&grammar, option);
     add_option(&grammar, &help_option);
 
-    /* Each flag is kept once, and each value takes a word. */
-    ql_setting *settings = calloc((size_t)argc + MAX_OPTIONS, sizeof *settings);
+    /* A setting takes at least one character of the arguments. */
+    size_t characters = 1;
+    for (int i = 1; i < argc; i++) characters += strlen(argv[i]);
+    ql_setting *settings = calloc(characters, sizeof *settings);
     if (!settings) return ql_complain("out of memory");
     ql_arguments arguments = {.command = command, .settings = settings};
     const int status = parse_and_run(&arguments, &grammar, argc, argv);

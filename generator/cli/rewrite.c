@@ -155,8 +155,8 @@ static bool choose_isa(const ql_arguments *arguments, const char **name) {
     const ql_isa *isa = ql_find_isa(*name);
     if (isa && ql_isa_runs(isa)) return true;
     char choices[128] = "";
-    for (size_t i = 0, used = 0; qloom_isa_name(i); i++, used = strlen(choices))
-        snprintf(choices + used, sizeof choices - used, "%s, ", qloom_isa_name(i));
+    for (size_t i = 0, used = 0; qloom_cpu_isa(i); i++, used = strlen(choices))
+        snprintf(choices + used, sizeof choices - used, "%s, ", qloom_cpu_isa(i));
     ql_bad_usage(arguments, "on this CPU --isa takes %snative or interpreter, not '%s'", choices,
                  *name);
     return false;

@@ -36,35 +36,30 @@ static const char *float_type_name(int type) {
     return QL_ALL_TYPES >> type & 1 ? qloom_type_name((qloom_type)type) : NULL;
 }
 
-static int find_member(namer *name, const char *word, size_t length) {
+static int find_member(namer *name, const char *word) {
     for (int member = 0; name(member); member++)
-        if (strlen(name(member)) == length && memcmp(name(member), word, length) == 0)
-            return member;
+        if (strcmp(name(member), word) == 0) return member;
     return -1;
 }
 
 static int refuse_member(const ql_arguments *arguments, const char *option, namer *name,
-                         const char *word, size_t length) {
+                         const char *word) {
     char known[256] = "";
     for (int member = 0; name(member); member++) {
         const size_t used = strlen(known);
         snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "", name(member));
     }
-    return ql_bad_usage(arguments, "unknown --%s '%.*s'; use %s", option, (int)length, word, known);
+    return ql_bad_usage(arguments, "unknown --%s '%s'; use %s", option, word, known);
 }
 
-/* The option may be repeated, and each value is a list. Leaves `set` alone if there is none. */
+/* Leaves `set` alone if the option is absent. */
 static int read_set(const ql_arguments *arguments, const char *option, namer *name, unsigned *set) {
     const char *word;
     for (int i = 0; (word = ql_nth_value(arguments, option, i)); i++) {
         if (i == 0) *set = 0;
-        do {
-            const size_t length = strcspn(word, ",");
-            const int member = find_member(name, word, length);
-            if (member < 0) return refuse_member(arguments, option, name, word, length);
-            *set |= 1U << member;
-            word += length;
-        } while (*word++);
+        const int member = find_member(name, word);
+        if (member < 0) return refuse_member(arguments, option, name, word);
+        *set |= 1U << member;
     }
     return QL_EXIT_OK;
 }

@@ -13,7 +13,8 @@ static void run_tasks(void *context, qloom_task *task, void *argument, size_t co
 
 qloom_parallel ql_openmp(int threads) {
     if (threads > 0) omp_set_num_threads(threads);
-    return (qloom_parallel){.run = run_tasks, .workers = (size_t)omp_get_max_threads()};
+    return (qloom_parallel){
+        .size = sizeof(qloom_parallel), .run = run_tasks, .workers = (size_t)omp_get_max_threads()};
 }
 
 bool ql_threads(const ql_arguments *arguments, qloom_parallel *parallel) {

@@ -101,8 +101,8 @@ qloom_status ql_product_open(ql_product *p, qloom_error *error) {
     p->options.size = sizeof p->options;
     p->info.size = sizeof p->info;
     qloom_status status = qloom_matmul_lookup(&p->kernel, p->scheme, &p->options, error);
+    if (!status) status = qloom_get_matmul_info(&p->kernel, &p->info, error);
     if (status) return status;
-    qloom_matmul_describe(&p->kernel, &p->info);
     status = quantize_weights(p, error);
     if (!status) status = allocate(p, error);
     if (!status && p->options.repacked) status = repack(p, error);

@@ -136,7 +136,7 @@ static qloom_status interpret_corner(ql_product *p, float **corner, bool *float_
     qloom_matmul_kernel kernel;
     qloom_matmul_info info = {.size = sizeof info};
     QL_TRY(qloom_matmul_lookup(&kernel, p->scheme, &options, error));
-    qloom_matmul_describe(&kernel, &info);
+    QL_TRY(qloom_get_matmul_info(&kernel, &info, error));
     *float_path = info.float_path;
 
     qloom_activations a = p->a;

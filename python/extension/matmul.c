@@ -26,8 +26,9 @@ static PyObject *matmul_lookup(PyObject *module, PyObject *args) {
     qloom_matmul_kernel kernel;
     qloom_matmul_info info = {.size = sizeof info};
     qloom_error error;
-    if (qloom_matmul_lookup(&kernel, weights, &options, &error)) return ql_py_raise(&error);
-    qloom_matmul_describe(&kernel, &info);
+    if (qloom_matmul_lookup(&kernel, weights, &options, &error) ||
+        qloom_get_matmul_info(&kernel, &info, &error))
+        return ql_py_raise(&error);
     return Py_BuildValue("Nsi", ql_py_box(&kernel, sizeof kernel, kernel_kind), info.isa,
                          info.float_path);
 }
@@ -194,7 +195,7 @@ static PyObject *gather_rows(PyObject *module, PyObject *args) {
     return finish(&self, status);
 }
 
-static PyObject *matmul_transposed(PyObject *module, PyObject *args) {
+static PyObject *mix_rows(PyObject *module, PyObject *args) {
     (void)module;
     const qloom_kernel *kernel;
     PyObject *w, *a, *out;
@@ -204,8 +205,8 @@ static PyObject *matmul_transposed(PyObject *module, PyObject *args) {
     if (!bind(&self, w, a, Py_None, out)) return finish(&self, QLOOM_BAD_ARGUMENT);
     PyThreadState *thread = PyEval_SaveThread();
     const qloom_status status =
-        qloom_matmul_transposed(kernel, &self.w, self.a.data, self.a.stride, self.a.m,
-                                self.out.data, self.out.stride, &self.error);
+        qloom_mix_rows(kernel, &self.w, self.a.data, self.a.stride, self.a.m, self.out.data,
+                       self.out.stride, &self.error);
     PyEval_RestoreThread(thread);
     return finish(&self, status);
 }
@@ -217,6 +218,6 @@ PyMethodDef ql_py_matmul_functions[] = {
     {"matmul", matmul, METH_VARARGS, NULL},
     {"adopt_openmp", adopt_openmp, METH_VARARGS, NULL},
     {"gather_rows", gather_rows, METH_VARARGS, NULL},
-    {"matmul_transposed", matmul_transposed, METH_VARARGS, NULL},
+    {"mix_rows", mix_rows, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

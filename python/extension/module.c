@@ -85,7 +85,7 @@ static bool fill(PyObject *module) {
         if (PyModule_AddFunctions(module, *table) < 0) return false;
     return PyModule_AddStringConstant(module, "VERSION", qloom_version()) == 0 &&
            add_names(module, "TYPES", type_name) && add_names(module, "OPS", op_name) &&
-           add_names(module, "FIELDS", field_name) && add_names(module, "ISAS", qloom_isa_name) &&
+           add_names(module, "FIELDS", field_name) && add_names(module, "ISAS", qloom_cpu_isa) &&
            add_names(module, "PRESETS", qloom_preset_name);
 }
 

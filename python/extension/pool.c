@@ -102,6 +102,7 @@ const qloom_parallel *ql_pool_parallel(qloom_parallel *parallel, size_t workers)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (workers <= 1) return NULL;
     pthread_once(&once, initialize);
-    *parallel = (qloom_parallel){run, parallel, workers < MAX_WORKERS ? workers : MAX_WORKERS};
+    *parallel = (qloom_parallel){sizeof *parallel, run, parallel,
+                                 workers < MAX_WORKERS ? workers : MAX_WORKERS};
     return parallel;
 }

@@ -73,7 +73,7 @@ static PyObject *execute(const qloom_kernel *kernel, bound_call *bound, size_t t
     qloom_plan plan = {.size = sizeof plan};
     qloom_error error;
     if (qloom_get_plan(kernel, call, &plan, &error)) return ql_py_raise(&error);
-    if (plan.scratch_size > QLOOM_FREE_SCRATCH) {
+    if (plan.scratch_size > QLOOM_STACK_SCRATCH) {
         call->scratch_size = plan.scratch_size;
         call->scratch = PyMem_Malloc(plan.scratch_size);
         if (!call->scratch) return PyErr_NoMemory();

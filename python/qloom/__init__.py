@@ -6,7 +6,7 @@
 
 from . import _core, observers
 from ._kernels import InterpreterWarning, isas, limit_isa
-from ._matmul import MatmulKernel, gather_rows, matmul, matmul_kernel, matmul_transposed
+from ._matmul import MatmulKernel, gather_rows, matmul, matmul_kernel, mix_rows
 from ._ops import (
     Gradients,
     calibrate,
@@ -41,7 +41,7 @@ __all__ = [
     "load_catalog",
     "matmul",
     "matmul_kernel",
-    "matmul_transposed",
+    "mix_rows",
     "observers",
     "pack",
     "presets",

@@ -142,7 +142,7 @@ def matmul_kernel(
     return MatmulKernel(kernel.isa, "float" if kernel.is_float_path else "int8")
 
 
-def matmul_transposed(a: T, w: Quantized[Any], *, out: T | None = None) -> T:
+def mix_rows(a: T, w: Quantized[Any], *, out: T | None = None) -> T:
     """a[..., N] times w[N, K], in float32: weighted sums of rows, as attention takes of values."""
     weights = _stored(w)
     kernel = find_kernel(weights.scheme, "dequantize", FLOAT32, weights.isa)
@@ -150,7 +150,7 @@ def matmul_transposed(a: T, w: Quantized[Any], *, out: T | None = None) -> T:
     tokens = with_dense_rows(rows.astype(FLOAT32, copy=False))
 
     def write(c: Array) -> None:
-        _core.matmul_transposed(kernel.handle, weights.operand, (tokens, TYPE_OF[FLOAT32], []), c)
+        _core.mix_rows(kernel.handle, weights.operand, (tokens, TYPE_OF[FLOAT32], []), c)
 
     target = _fill(out, (*leading, weights.k), FLOAT32, [weights.data, tokens], write)
     result: T = converter_to(a)(target) if out is None else out

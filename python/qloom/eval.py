@@ -27,6 +27,8 @@ try:
 except ModuleNotFoundError as missing:
     sys.exit(f"qloom.eval: {missing}; it needs `pip install torch transformers`")
 
+__all__: list[str] = []  # a command, not a library
+
 Row = dict[str, Any]
 
 
@@ -40,7 +42,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _parse(words: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m qloom.eval", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m qloom.eval", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a causal language model: a folder, or a name on the hub")
     add("schemes", metavar="SCHEME", nargs="*", help="{a,b} stands for several")

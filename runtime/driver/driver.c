@@ -141,7 +141,7 @@ QL_INTERNAL qloom_status ql_run_job(const ql_codelets *codelets, ql_job *job,
                                     const qloom_parallel *parallel, qloom_error *error) {
     ql_schedule schedule;
     schedule_job(&schedule, codelets, job);
-    char own_scratch[QLOOM_FREE_SCRATCH];
+    char own_scratch[QLOOM_STACK_SCRATCH];
     void *const callers_scratch = job->call.scratch;
     if (schedule.scratch_size <= sizeof own_scratch)
         job->call.scratch = own_scratch;

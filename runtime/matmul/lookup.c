@@ -132,15 +132,16 @@ qloom_status ql_open_matmul(const qloom_matmul_kernel *opaque, ql_matmul *kernel
                    "the kernel is not set; fill it in with qloom_matmul_lookup");
 }
 
-void qloom_matmul_describe(const qloom_matmul_kernel *kernel, qloom_matmul_info *info) {
+qloom_status qloom_get_matmul_info(const qloom_matmul_kernel *kernel, qloom_matmul_info *info,
+                                   qloom_error *error) {
     ql_matmul opened;
-    const bool is_set = ql_open_matmul(kernel, &opened, NULL) == QLOOM_OK;
+    QL_TRY(ql_open_matmul(kernel, &opened, error));
     const qloom_matmul_info ours = {.size = sizeof ours,
                                     .isa = opened.isa,
                                     .float_path = ql_is_float_path(&opened),
                                     .activation_layout = opened.activation_layout,
                                     .weight_layout = opened.weight_layout,
-                                    .m_granule = is_set,
+                                    .m_granule = 1,
                                     .n_granule = opened.n_granule};
-    (void)ql_write_sized(info, &ours, sizeof ours, "qloom_matmul_info", NULL);
+    return ql_write_sized(info, &ours, sizeof ours, "qloom_matmul_info", error);
 }

@@ -188,9 +188,9 @@ static void sum_in_windows(const stored_rows *self, const ql_weighting *sum, int
     }
 }
 
-qloom_status qloom_matmul_transposed(const qloom_kernel *kernel, const qloom_weights *stored,
-                                     const float *a, int64_t a_stride, int64_t m, float *c,
-                                     int64_t c_stride, qloom_error *error) {
+qloom_status qloom_mix_rows(const qloom_kernel *kernel, const qloom_weights *stored, const float *a,
+                            int64_t a_stride, int64_t m, float *c, int64_t c_stride,
+                            qloom_error *error) {
     stored_rows self;
     const qloom_weights *w = &self.stored.weights;
     QL_TRY(open_rows(&self, kernel, stored, error));

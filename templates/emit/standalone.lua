@@ -14,10 +14,10 @@ local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] 
 
 --- The public functions that an operation brings with it.
 local CALLED_THROUGH = {
-    dequantize = "qloom_gather_rows qloom_matmul_transposed",
+    dequantize = "qloom_gather_rows qloom_mix_rows",
     repack = "qloom_repacked_size qloom_repack",
     prepare = "qloom_prepared_size qloom_prepare",
-    matmul = "qloom_matmul_describe qloom_matmul_scratch_size qloom_matmul qloom_matmul_tile",
+    matmul = "qloom_get_matmul_info qloom_matmul_scratch_size qloom_matmul qloom_matmul_tile",
 }
 local ANY_KERNEL = "qloom_kernel_isa qloom_run qloom_get_plan qloom_run_range"
 local PRODUCTS = { repack = true, prepare = true, matmul = true }
@@ -115,7 +115,7 @@ end
 
 local function functions_of(name, tensor_ops, multiplies)
     local functions = {
-        forward(name, "sizes", "sizes", "qloom_type type, const qloom_shape *shape",
+        forward(name, "get_sizes", "sizes", "qloom_type type, const qloom_shape *shape",
             "int64_t groups, qloom_sizes *sizes"),
     }
     for _, op in ipairs(tensor_ops) do

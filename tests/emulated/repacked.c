@@ -39,7 +39,7 @@ static qloom_status multiply(const qloom_scheme *scheme, const char *path, bool 
     QL_TRY(read_weights(path, repacked, &w, error));
     QL_TRY(qloom_matmul_lookup(&kernel, scheme, &options, error));
     qloom_matmul_info info = {.size = sizeof info};
-    qloom_matmul_describe(&kernel, &info);
+    QL_TRY(qloom_get_matmul_info(&kernel, &info, error));
     if (strcmp(info.isa, isa) != 0)
         return ql_fail(error, QLOOM_NO_KERNEL, "the lookup gives %s", info.isa);
     const qloom_matmul_call call = {.size = sizeof call,

@@ -110,7 +110,7 @@ static bool check_scheme(ql_check_request request, const char *text) {
 }
 
 static int check_schemes(qloom_type type, uint64_t seed, char *const *arguments) {
-    const char *isa = strcmp(arguments[2], "native") == 0 ? qloom_isa_name(0) : arguments[2];
+    const char *isa = strcmp(arguments[2], "native") == 0 ? qloom_cpu_isa(0) : arguments[2];
     const char *pack = arguments[3];
     const ql_check_request request = {
         .type = type,

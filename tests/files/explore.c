@@ -90,7 +90,7 @@ START_TEST(biases_tell_which_way_a_matrix_lies) {
     }
     report = REPORT("bits=4,block=token", "--as-stored", "--include=a.*");
     ck_assert_double_eq(number(row(report, "per_tensor", 0), "k"), 96);
-    report = REPORT("bits=4,block=token", "--transpose=c.*", "--exclude=[ab].*");
+    report = REPORT("bits=4,block=token", "--transposed=c.*", "--exclude=[ab].*");
     ck_assert_double_eq(number(row(report, "per_tensor", 0), "k"), 50);
     report = REPORT("bits=4,block=token", "--include=mask");
     ck_assert_double_eq(number(row(report, "per_tensor", 0), "n"), 8);
@@ -102,7 +102,7 @@ START_TEST(blocks_run_along_the_inputs_whichever_axis_the_scheme_names) {
     const float values[] = {1, 8, -64, -1, 8, 64};
     interpret();
     put_safetensors("in", "{'w':{'dtype':'F32','shape':[2,3],'data_offsets':[0,24]}}", values, 24);
-    const json_t *turned = REPORT("bits=1,block=2,axis={0,1}", "--transpose=w");
+    const json_t *turned = REPORT("bits=1,block=2,axis={0,1}", "--transposed=w");
     const json_t *plain = REPORT("bits=1,block=2,axis={0,1}");
     for (size_t i = 0; i < 2; i++) {
         ck_assert_double_eq(number(row(turned, "schemes", i), "rmse"), 0);

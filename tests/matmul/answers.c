@@ -47,7 +47,7 @@ static float *noise(ql_rig *owner, int64_t count) {
 
 static qloom_matmul_info info_of(const ql_rig *which) {
     qloom_matmul_info info = {.size = sizeof info};
-    qloom_matmul_describe(&which->kernel, &info);
+    ck_assert_int_eq(qloom_get_matmul_info(&which->kernel, &info, NULL), QLOOM_OK);
     return info;
 }
 
@@ -261,7 +261,7 @@ static void expect_rows(const char *scheme, int64_t n, int64_t k) {
     ck_assert_mem_eq(gathered, all, (size_t)(n * k) * sizeof *all);
     float *a = ql_rig_floats(&rig, n, 0);
     a[n - 2] = 2;
-    SUCCEEDS(qloom_matmul_transposed(&kernel, &rig.w, a, 0, 1, sums, 0, &error));
+    SUCCEEDS(qloom_mix_rows(&kernel, &rig.w, a, 0, 1, sums, 0, &error));
     int64_t right = 0;
     while (right < k && sums[right] == 2 * all[(n - 2) * k + right]) right++;
     ck_assert_msg(right == k, "%s, K=%d: column %d", scheme, (int)k, (int)right);

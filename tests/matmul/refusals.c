@@ -134,8 +134,9 @@ START_TEST(outputs_and_scratch) {
     BAD_CALL((rig.call.clamp = 1, rig.call.clamp_max = NAN), "at most clamp_max");
     BAD_CALL(rig.call.scratch_size--, "the scratch has");
     BAD_CALL(rig.call.scratch = NULL, "the scratch is NULL");
-    REFUSES(qloom_matmul(&rig.kernel, &rig.call, &(qloom_parallel){0}, &error), QLOOM_BAD_ARGUMENT,
-            "at least one worker");
+    REFUSES(qloom_matmul(&rig.kernel, &rig.call, &(qloom_parallel){.size = sizeof(qloom_parallel)},
+                         &error),
+            QLOOM_BAD_ARGUMENT, "at least one worker");
 
     BAD_CALL(rig.call.a_rows = ROWS(0, 1, M), "a_rows[2] is 3");
     BAD_CALL(rig.call.a_rows = ROWS(0, -1, 0), "a_rows[1] is -1");
@@ -211,9 +212,9 @@ START_TEST(rows) {
     BAD(qloom_gather_rows(&kernel, &rig.w, ROWS(0, N), 2, out, 0, &error), "rows[1] is 20");
     BAD(qloom_gather_rows(&kernel, &rig.w, ROWS(0, 1), 2, NULL, 0, &error), "output is NULL");
     BAD(qloom_gather_rows(&kernel, &rig.w, ROWS(0, 1), 2, out, 4, &error), "less than a row's");
-    BAD(qloom_matmul_transposed(&kernel, &rig.w, NULL, 0, M, out, 0, &error), "A is NULL");
+    BAD(qloom_mix_rows(&kernel, &rig.w, NULL, 0, M, out, 0, &error), "A is NULL");
     SUCCEEDS(qloom_lookup(&kernel, &rig.scheme, QLOOM_DEQUANTIZE, QLOOM_F16, NULL, &error));
-    BAD(qloom_matmul_transposed(&kernel, &rig.w, rig.c, 0, M, out, 0, &error), "to f32, not f16");
+    BAD(qloom_mix_rows(&kernel, &rig.w, rig.c, 0, M, out, 0, &error), "to f32, not f16");
     kernel = kernel_of("bits=4,block=32", QLOOM_UNPACK);
     BAD(qloom_gather_rows(&kernel, &rig.w, NULL, 1, out, 0, &error), "takes a dequantize kernel");
     kernel = kernel_of("bits=4,block=32,pack_axis=0", QLOOM_DEQUANTIZE);

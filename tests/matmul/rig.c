@@ -19,7 +19,7 @@ void ql_rig_look_up(ql_rig *rig, const char *activations) {
                   "%s", error.message);
     SUCCEEDS(qloom_matmul_lookup(&rig->kernel, &rig->scheme, options, &error));
     qloom_matmul_info info = {.size = sizeof info};
-    qloom_matmul_describe(&rig->kernel, &info);
+    ck_assert_int_eq(qloom_get_matmul_info(&rig->kernel, &info, NULL), QLOOM_OK);
     ck_assert_str_eq(info.isa, options->isa);
     rig->call.scratch_size = qloom_matmul_scratch_size(&rig->kernel, &rig->call, 1);
     rig->call.scratch = ql_pool_take(&rig->pool, rig->call.scratch_size);

@@ -102,7 +102,7 @@ def test_rows(w):
     assert np.array_equal(qloom.gather_rows(w, rows), w.dequantize()[rows])
     assert np.array_equal(qloom.gather_rows(w, 7, np.float16), w.dequantize(np.float16)[7])
     assert qloom.gather_rows(w, []).shape == (0, K)
-    assert_product(qloom.matmul_transposed(normal(2, N), w), normal(2, N), w.dequantize().T)
+    assert_product(qloom.mix_rows(normal(2, N), w), normal(2, N), w.dequantize().T)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_rows(w):
         (lambda w: qloom.quantize(normal(K), "ggml.q4_0").repack(), "matrix"),
         (lambda w: qloom.gather_rows(w, [N]), "beyond"),
         (lambda w: qloom.gather_rows(w, [-1]), "beyond"),
-        (lambda w: qloom.matmul_transposed(normal(2, K), w), "N=21"),
+        (lambda w: qloom.mix_rows(normal(2, K), w), "N=21"),
     ],
 )
 def test_refusals(w, call, reason):

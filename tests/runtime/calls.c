@@ -200,7 +200,10 @@ START_TEST(unset_arguments_are_refused) {
     const qloom_status bad = QLOOM_BAD_ARGUMENT;
     qloom_kernel kernel = kernel_of("block=token", QLOOM_QUANTIZE);
     REFUSES(qloom_run(&kernel, NULL, NULL, &error), bad, "qloom_call is NULL");
-    REFUSES(qloom_run(&kernel, &call, &(qloom_parallel){0}, &error), bad, "at least one worker");
+    qloom_parallel parallel = {0};
+    REFUSES(qloom_run(&kernel, &call, &parallel, &error), bad, "sizeof(qloom_parallel)");
+    parallel.size = sizeof parallel;
+    REFUSES(qloom_run(&kernel, &call, &parallel, &error), bad, "at least one worker");
     REFUSES(qloom_lookup(&kernel, scheme_of("bits=8"), (qloom_op)99, QLOOM_F32, NULL, &error), bad,
             "no operation 99");
     REFUSES(qloom_run(&kernel, &call, NULL, &error), bad, "kernel is not set");

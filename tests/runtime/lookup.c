@@ -83,7 +83,7 @@ START_TEST(an_entry_serves_only_what_it_was_built_for) {
 END_TEST
 
 START_TEST(the_best_isa_under_the_cap_wins) {
-    const char *best = qloom_isa_name(0);
+    const char *best = qloom_cpu_isa(0);
     add_table(_i ? best : "portable", PLAIN, ALL_OPS);
     add_table(_i ? "portable" : best, PLAIN, ALL_OPS);
     ck_assert_str_eq(found(PLAIN, QLOOM_QUANTIZE, QLOOM_F16, NULL), best);
@@ -130,8 +130,8 @@ END_TEST
 
 START_TEST(detection_agrees_with_the_compiler) {
     size_t count = 0;
-    while (qloom_isa_name(count)) count++;
-    ck_assert_str_eq(qloom_isa_name(count - 1), "portable");
+    while (qloom_cpu_isa(count)) count++;
+    ck_assert_str_eq(qloom_cpu_isa(count - 1), "portable");
 #if defined(__x86_64__)
     ck_assert(ql_isa_runs(ql_find_isa("avx2")) ==
               (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")));

@@ -8,8 +8,8 @@
 
 const char *ql_engine_name(int engine) {
     if (engine == 0) return "interpreter";
-    for (size_t i = 0; qloom_isa_name(i); i++)
-        if (ql_can_generate(qloom_isa_name(i)) && --engine == 0) return qloom_isa_name(i);
+    for (size_t i = 0; qloom_cpu_isa(i); i++)
+        if (ql_can_generate(qloom_cpu_isa(i)) && --engine == 0) return qloom_cpu_isa(i);
     return NULL;
 }
 
