@@ -62,6 +62,14 @@ local function read_runtime(request)
     return files, shared
 end
 
+--- Of an external function, or of a static one whose name only one file uses.
+local function declarations_of(name, files, shared)
+    if shared[name] then return shared[name] end
+    local owners = list.filter(files, function(file) return file.own[name] end)
+    assert(#owners == 1, ("%d files of the runtime define %s"):format(#owners, name))
+    return owners[1].own[name]
+end
+
 --- Empties the definition of a function that is never called, so that what it calls stays out.
 local function hollow(declaration)
     local signature = declaration.text:match("^(.-%)) {\n")
@@ -200,7 +208,7 @@ end
 function linker.link(request, generated, wanted, unused)
     local files, shared = read_runtime(request)
     for _, name in ipairs(unused) do
-        for _, declaration in ipairs(assert(shared[name], name)) do hollow(declaration) end
+        for _, declaration in ipairs(declarations_of(name, files, shared)) do hollow(declaration) end
     end
     local root = { includes = GENERATED_INCLUDES, own = {}, declarations = {} }
     reach({ code = outline.mask(generated) .. table.concat(wanted, " "), file = root }, files, shared)

@@ -8,6 +8,7 @@ local prelude = require "emit.prelude"
 local simd = require "dsl.simd"
 local sources = require "emit.sources"
 local types = require "dsl.types"
+local unreached = require "emit.unreached"
 
 --- An ISA's code is compiled only where its header exists.
 local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] = "defined(__aarch64__)" }
@@ -22,22 +23,6 @@ local CALLED_THROUGH = {
 local ANY_KERNEL = "qloom_kernel_isa qloom_run qloom_get_plan qloom_run_range"
 local PRODUCTS = { repack = true, prepare = true, matmul = true }
 
---- The runtime calls these only for a kernel without codelets, or with a parsed scheme.
-local NEVER_CALLED = {
-    "ql_interpret", "ql_interpret_repack", "ql_interpret_codes", "ql_interpret_floats", "ql_read_field", "ql_bind",
-    "ql_default_activations", "ql_zero_fits",
-}
-
---- And these only for the formats and codelets whose descriptions match the pattern.
-local CALLED_FOR = {
-    ql_build_codebook = "%.table_size = [1-9]", ql_move_packed = "QL_PACKED", ql_search_slab = "%.search = ",
-}
-
-local function never_called(generated)
-    local names = list.filter(list.keys(CALLED_FOR), function(name) return not generated:find(CALLED_FOR[name]) end)
-    return table.move(NEVER_CALLED, 1, #NEVER_CALLED, #names + 1, names)
-end
-
 local function joined(items, write, separator)
     return table.concat(list.map(items, write), separator)
 end
@@ -49,21 +34,42 @@ end
 
 -- ---- ISAs ----
 
---- Plans one ISA, and writes its part while it is the target.
+--- Plans one ISA, and notes what depends on its being the target.
 local function target_of(request, plan, isa)
     local unit, kernels = plan(request, isa)
     local formats = list.map(kernels, function(kernel) return unit:format(kernel.variant.format) end)
-    local codelets = joined(unit.codelets, function(codelet) return codelet.text end, "\n")
     return {
-        name = isa, kernels = kernels, formats = formats, codelets = codelets,
+        name = isa, kernels = kernels, formats = formats, prelude = prelude.target("static"),
+        codelets = unit.codelets, constants = table.concat(unit.constants, "\n"),
         condition = #request.fallbacks > 0 and ARCHITECTURES[simd.header],
-        text = ("/* ---- Codelets for %s ---- */\n\n%s\n%s\n#undef CODELET\n\n%s"):format(isa,
-            prelude.target("static"), codelets, table.concat(unit.constants, "\n")),
     }
+end
+
+--- Drops the codelets that nothing can reach, and returns such functions of the runtime.
+local function prune(targets)
+    local functions, patterns = unreached(
+        list.map(targets[1].kernels, function(kernel) return kernel.variant.format end),
+        joined(targets, function(target) return target.constants end))
+    for _, target in ipairs(targets) do
+        for _, pattern in ipairs(patterns) do target.constants = target.constants:gsub(pattern, "") end
+        local named = {}
+        for name in target.constants:gmatch("ql_[%w_]+") do named[name] = true end
+        target.codelets = list.filter(target.codelets, function(codelet) return named[codelet.name] end)
+    end
+    return functions
+end
+
+local function codelets_of(target)
+    return joined(target.codelets, function(codelet) return codelet.text end, "\n")
 end
 
 local function where_it_builds(target, text)
     return target.condition and ("#if %s\n%s#endif\n"):format(target.condition, text) or text
+end
+
+local function write_target(target)
+    return where_it_builds(target, ("/* ---- Codelets for %s ---- */\n\n%s\n%s\n#undef CODELET\n\n%s")
+        :format(target.name, target.prelude, codelets_of(target), target.constants))
 end
 
 local function detection(targets)
@@ -149,10 +155,7 @@ end
 
 -- ---- Files ----
 
-local SOURCE = [[
-%s#include "%s.h"
-
-%s
+local SMALL = [[
 /* The time goes into the codelets, and clang would double the rest by unrolling and inlining it. */
 #if defined(__clang__) && !defined(QLOOM_NO_MINSIZE)
 #pragma clang attribute push(__attribute__((minsize)), apply_to = function)
@@ -162,8 +165,7 @@ local SOURCE = [[
 #if defined(__clang__) && !defined(QLOOM_NO_MINSIZE)
 #pragma clang attribute pop
 #endif
-
-%s]]
+]]
 
 local HEADER = [[
 %s#ifndef %s
@@ -194,19 +196,20 @@ return function(request, plan)
     local isas = { request.isa, table.unpack(request.fallbacks) }
     local targets = list.map(isas, function(isa) return target_of(request, plan, isa) end)
     local prototypes, definitions, wanted = write_schemes(request, targets)
+    local never_called = prune(targets)
     local generated = table.concat({
         "/* ---- What codelets are written in ---- */\n", prelude.constants .. prelude.macros,
-        types.declare(joined(targets, function(target) return target.codelets end)),
-        joined(targets, function(target) return where_it_builds(target, target.text) end, "\n"),
-        "/* ---- The schemes ---- */\n", detection(targets), definitions,
+        types.declare(joined(targets, codelets_of)), joined(targets, write_target, "\n"),
+        "/* ---- The schemes ---- */\n", SMALL:format(detection(targets) .. "\n" .. definitions),
     }, "\n")
-    local runtime, public = linker.link(request, generated, wanted, never_called(generated))
+    local runtime, public = linker.link(request, generated, wanted, never_called)
 
     local banner = ("/* Generated by qloom for %s. Do not edit.\n *\n%s */\n"):format(table.concat(isas, ", "),
         joined(request.schemes, function(scheme) return (" *     %s\n"):format(sources.escape(scheme.name)) end))
     local guard = ("QLOOM_GENERATED_%s_H"):format(request.prefix)
     local headers = sources.paste(request, { "qloom_matmul.h" })
-    local source = SOURCE:format(banner, request.prefix, libc(runtime), runtime, generated)
+    local source = ('%s#include "%s.h"\n\n%s\n%s\n%s')
+        :format(banner, request.prefix, libc(runtime), SMALL:format(runtime), generated)
     return {
         { name = request.prefix .. ".h", text = HEADER:format(banner, guard, guard, headers, prototypes, public) },
         { name = request.prefix .. ".c", text = source },

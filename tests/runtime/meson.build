@@ -8,13 +8,13 @@ foreach name, flags : {'good': [], 'stale': ['-DAGE=1'], 'other': ['-Dqloom_pack
   )
 endforeach
 
-foreach name : ['sizes', 'calls', 'lookup', 'self_test', 'observer']
+foreach name : ['sizes', 'calls', 'lookup', 'self_test', 'observer', 'bundles']
   test(name,
     executable('test_' + name, name + '.c',
       c_args: '-DQL_PACK_DIRECTORY="@0@"'.format(meson.current_build_dir()),
       dependencies: support_dep,
     ),
-    depends: packs,
+    depends: [packs, qloom_command],
     protocol: 'tap',
     timeout: 0,
   )

@@ -1,0 +1,112 @@
+/* A bundle leaves out what its scheme cannot reach (templates/emit/unreached.lua). What is left
+ * must still give the interpreter's bits, on the shapes that send the driver down its rarer paths.
+ */
+#include <dlfcn.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "../support/process.h"
+#include "common.h"
+
+/* For each rule there, a scheme that it holds for, and one that needs what it leaves out. */
+static const char *const schemes[] = {
+    "ggml.q4_0",
+    "bits=8,block=32,zero=int",
+    "bits=4,block=4,axis=0",
+    "bits=4,block=4,pack_axis=flat",
+    "bits=4,block=4,axis=flat",
+    "bits=4,block=map",
+    "bits=4,block=tensor",
+    "bits=4,block=40000",
+    "bits=4,block=4x4",
+    "bits=4,block=1",
+    "bits=4,block=4,search=2,scale=(bits=6,block=2)",
+    "bits=4,block=4,scale=(element=e4m3,block=tensor)",
+};
+
+enum { MOST_ELEMENTS = 33000, ROOM = 8 * MOST_ELEMENTS };
+
+static const qloom_shape shapes[] = {
+    {2, {1, 1}},  {2, {70, 1}},    {3, {3, 5, 1}},          {2, {9, 2}},
+    {2, {5, 77}}, {3, {3, 2, 64}}, {2, {1, MOST_ELEMENTS}},
+};
+
+typedef struct buffers {
+    char out[ROOM], field[QLOOM_MAX_FIELDS][ROOM];
+} buffers;
+
+typedef qloom_status bundle_lookup(qloom_kernel *, qloom_op, qloom_type,
+                                   const qloom_lookup_options *, qloom_error *);
+
+/* Reaching what was left out then stops the program. */
+static void *build_bundle(const char *scheme) {
+    char catalog[128];
+    snprintf(catalog, sizeof catalog, "w = %s\n", scheme);
+    ql_write_text("w.catalog", catalog);
+    ql_expect(QL_QLOOM("gen", "-c", "w.catalog", "--isa=portable", "--type=f32",
+                       "--op=calibrate,quantize,dequantize,pack,unpack,fake-quant,fake-quant-grad",
+                       "-o", "."),
+              0, "kernels.h");
+    ql_expect(QL_RUN("clang", "-Wall", "-Wextra", "-Werror", "-fsanitize=unreachable",
+                     "-fsanitize-trap=unreachable", "-fPIC", "-shared", "kernels.c", "-lm", "-o",
+                     "kernels.so"),
+              0, "");
+    void *bundle = dlopen("./kernels.so", RTLD_NOW);
+    ck_assert_msg(bundle, "%s", dlerror());
+    return bundle;
+}
+
+static qloom_call call_on(buffers *into, const buffers *quantized, qloom_op op,
+                          const qloom_sizes *sizes) {
+    static float floats[MOST_ELEMENTS];
+    static char scratch[ROOM];
+    for (int i = 0; i < MOST_ELEMENTS; i++) floats[i] = sinf((float)(i % 1009));
+    *into = *quantized;
+    const bool reads_bytes = op == QLOOM_DEQUANTIZE || op == QLOOM_PACK || op == QLOOM_UNPACK;
+    qloom_call call = {.size = sizeof call,
+                       .shape = sizes->codes.shape,
+                       .in = reads_bytes ? (const void *)quantized->out : floats,
+                       .out = into->out,
+                       .grad = floats,
+                       .groups = 1,
+                       .scratch = scratch,
+                       .scratch_size = sizeof scratch};
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
+        if (sizes->field[field].present) call.field[field] = into->field[field];
+    return call;
+}
+
+static void compare_on(void *bundle, const qloom_scheme *scheme, qloom_shape shape) {
+    static buffers quantized, ours, theirs;
+    const qloom_lookup_options interpreter = {.size = sizeof interpreter, .isa = "interpreter"};
+    bundle_lookup *lookup = (bundle_lookup *)dlsym(bundle, "kernels_w_lookup");
+    __typeof__(qloom_run) *run = (__typeof__(qloom_run) *)dlsym(bundle, "kernels_run");
+    qloom_sizes sizes = {.size = sizeof sizes};
+    SUCCEEDS(qloom_get_sizes(scheme, QLOOM_F32, &shape, 1, &sizes, &error));
+    for (qloom_op op = QLOOM_CALIBRATE; op <= QLOOM_FAKE_QUANT_GRAD; op++) {
+        qloom_kernel kernel;
+        qloom_call call = call_on(&theirs, &quantized, op, &sizes);
+        SUCCEEDS(qloom_lookup(&kernel, scheme, op, QLOOM_F32, &interpreter, &error));
+        SUCCEEDS(qloom_run(&kernel, &call, NULL, &error));
+        call = call_on(&ours, &quantized, op, &sizes);
+        SUCCEEDS(lookup(&kernel, op, QLOOM_F32, NULL, &error));
+        SUCCEEDS(run(&kernel, &call, NULL, &error));
+        ck_assert_msg(memcmp(&ours, &theirs, sizeof ours) == 0, "%s differs on a last axis of %d",
+                      qloom_op_name(op), (int)shape.extent[shape.rank - 1]);
+        if (op == QLOOM_QUANTIZE) quantized = ours;
+    }
+}
+
+START_TEST(gives_the_interpreters_bits) {
+    void *bundle = build_bundle(schemes[_i]);
+    for (int s = 0; s < COUNT(shapes); s++) compare_on(bundle, scheme_of(schemes[_i]), shapes[s]);
+}
+END_TEST
+
+Suite *ql_test_suite(void) {
+    Suite *suite = suite_create("bundles");
+    TCase *bundles = ql_test_case(suite, "bundles");
+    ql_add_sandbox(bundles);
+    tcase_add_loop_test(bundles, gives_the_interpreters_bits, 0, COUNT(schemes));
+    return suite;
+}
