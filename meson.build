@@ -1,5 +1,6 @@
 project('qloom', 'c',
   version: '0.1.0',
+  license: 'MIT',
   meson_version: '>=1.0.0',
   default_options: ['buildtype=release', 'c_std=c11', 'warning_level=2'],
 )

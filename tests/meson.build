@@ -18,6 +18,7 @@ support_dep = declare_dependency(
 )
 
 subdir('runtime')
+subdir('release')
 trial = files('frameworks/trial.c', 'frameworks/values.c')
 
 # One program for each area: its name, and its sources.

@@ -42,7 +42,9 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def _parse(words: Sequence[str] | None) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m qloom.eval", description=__doc__, allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        prog="python -m qloom.eval", description=__doc__, allow_abbrev=False
+    )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a causal language model: a folder, or a name on the hub")
     add("schemes", metavar="SCHEME", nargs="*", help="{a,b} stands for several")
@@ -51,15 +53,16 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("--head", metavar="SCHEME", help="quantize the output layer too, with this scheme")
     add("--exclude", metavar="GLOB", action="append", default=[], help="layers to leave in f32")
     add("--activations", default="int8", help="int8 (the default), float, or a scheme")
-    for name, least, default, meaning in [
-        ("tokens", 2, 4096, "read this many tokens of the text"),
-        ("context", 2, 512, "in windows of this many"),
-        ("prompt", 1, 128, "time a prompt of this many tokens"),
-        ("generate", 1, 32, "and then generating this many"),
-        ("rounds", 0, 5, "keep the best of this many rounds; 0 times nothing"),
-    ]:
+
+    def add_count(flag: str, least: int, default: int, meaning: str) -> None:
         meaning += f" (default: {default})"
-        add(f"--{name}", metavar="N", type=_at_least(least), default=default, help=meaning)
+        add(flag, metavar="N", type=_at_least(least), default=default, help=meaning)
+
+    add_count("--tokens", 2, 4096, "read this many tokens of the text")
+    add_count("--context", 2, 512, "in windows of this many")
+    add_count("--prompt", 1, 128, "time a prompt of this many tokens")
+    add_count("--generate", 1, 32, "and then generating this many")
+    add_count("--rounds", 0, 5, "keep the best of this many rounds; 0 times nothing")
     add("-t", "--threads", metavar="N", type=_at_least(1), help="default: torch's number")
     add("--json", action="store_true", help="print the report as JSON")
     arguments = parser.parse_intermixed_args(words)
