@@ -244,6 +244,7 @@ static void set_grouping(lua_State *lua, const ql_format *format) {
     INTEGER(&grouping, group);
     INTEGER(&grouping, block);
     INTEGER(&grouping, padded_block);
+    INTEGER(&grouping, span);
     INTEGER(&grouping, default_activation_block);
     lua_setfield(lua, -2, "grouping");
 }

@@ -1,7 +1,7 @@
 /* How a product cuts the weights' blocks into groups. */
 #include "driver/product.h"
 
-enum { USUAL_GROUP = 32, COLUMNS_A_STEP = 4 };
+enum { USUAL_GROUP = 32, COLUMNS_A_STEP = 4, SHORTEST_SPAN = 64, LONGEST_SPAN = 256 };
 
 /* A tile's sides have this in common, so the same codelets serve it either way round. */
 static int common_side(int rows, int cols) {
@@ -13,9 +13,21 @@ static int common_side(int rows, int cols) {
     return cols;
 }
 
+static int span_of(const ql_format *format, int group) {
+    const qloom_type type = format->field[QLOOM_SCALE].type;
+    const int sharing = format->field[QLOOM_SCALE_SCALE].shared_by * format->block;
+    if (!sharing || (type != QLOOM_U8 && type != QLOOM_I8) || format->block % COLUMNS_A_STEP)
+        return 0;
+    for (int span = LONGEST_SPAN; span >= SHORTEST_SPAN; span /= 2)
+        if (sharing % span == 0 && span % group == 0) return span;
+    return 0;
+}
+
 QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format) {
     static const int groups[] = {USUAL_GROUP, 48, 16, 24, 8, COLUMNS_A_STEP};
-    ql_grouping grouping = {USUAL_GROUP, 0, 0, USUAL_GROUP, USUAL_GROUP};
+    ql_grouping grouping = {.group = USUAL_GROUP,
+                            .activation_step = USUAL_GROUP,
+                            .default_activation_block = USUAL_GROUP};
     if (format->blocking == QL_BLOCK_RUN) grouping.block = format->block;
     if (format->blocking == QL_BLOCK_TILE)
         grouping.block = common_side(format->block_rows, format->block);
@@ -28,5 +40,7 @@ QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format) {
     grouping.activation_step = grouping.padded_block == grouping.block ? *group : grouping.block;
     if (USUAL_GROUP % grouping.activation_step)
         grouping.default_activation_block = grouping.activation_step;
+    grouping.span = span_of(format, *group);
+    if (grouping.span) grouping.default_activation_block = grouping.span;
     return grouping;
 }

@@ -13,7 +13,9 @@ enum {
     QL_PANEL_FIELDS = 4,
     QL_MOST_PANEL_ROWS = 32,
     QL_MOST_TILE_COLUMNS = 512,
-    QL_MOST_TOKENS = 8, /* that a codelet takes at once */
+    QL_MOST_TOKENS = 8,  /* that a codelet takes at once */
+    QL_MOST_STREAMS = 8, /* panels that one does */
+    QL_ARITHMETICS = 4,
     QL_FLOAT_TYPES = QLOOM_BF16 + 1
 };
 
@@ -26,7 +28,7 @@ typedef struct ql_strip {
     ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
     const char *token[QL_MOST_TOKENS];
-    float *totals; /* [panel][token][row], added to; or [column][row], which decoding writes */
+    float *totals; /* [panel][token][row], added to; or where an expanded strip goes */
     const ql_codebook *book;
 } ql_strip;
 
@@ -58,7 +60,17 @@ typedef void ql_finisher(const ql_output *output);
 /* Converts a multiple of a panel's rows of floats to f32. */
 typedef void ql_widener(const char *in, char *out, size_t count);
 
+/* For many tokens, a strip is first expanded into operands that need no more work. */
+typedef struct ql_expanded {
+    ql_multiplier *expand; /* may be NULL */
+    ql_multiplier *by_tokens[QL_MOST_TOKENS + 1];
+    int unit, unit_bytes;
+} ql_expanded;
+
 typedef struct ql_arithmetic {
+    ql_operand operand;
+    int span; /* if not 0, strips and the activations' blocks must be whole spans */
+    ql_expanded expanded;
     ql_multiplier *by_tokens[QL_MOST_TOKENS + 1]; /* NULL where there is none for that many */
     /* One token times half a panel's stored rows, which `codes` and `panel_stride` describe, in
      * whole tiles. It writes the totals. May be NULL. */
@@ -83,11 +95,9 @@ typedef struct ql_panels {
     int field_count;
     ql_panel_field field[QL_PANEL_FIELDS];
 
-    ql_spreader *spread_records; /* NULL if the records are too awkward */
-    ql_spreader *spread_codes;   /* from unpacked codes */
-    ql_arithmetic arithmetic[QL_OPERANDS];
-    ql_multiplier *decode;
-    ql_arithmetic decoded; /* multiplies what `decode` wrote, a column to a unit */
+    ql_spreader *spread_records;              /* NULL if the records are too awkward */
+    ql_spreader *spread_codes;                /* from unpacked codes */
+    ql_arithmetic arithmetic[QL_ARITHMETICS]; /* the fastest first, and that of floats last */
     ql_finisher *finish[QL_FLOAT_TYPES];
     ql_widener *widen[QL_FLOAT_TYPES];
 

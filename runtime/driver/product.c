@@ -14,16 +14,18 @@ enum {
     FEW_TOKENS = 2,
     STREAMS = 4,
     AHEAD = 1024,
-    /* What is made in the L1 cache at once: columns of a panel, or of its decoded floats. */
+    /* With fewer tokens, expanding integers costs more than it saves. */
+    TOKENS_TO_EXPAND = 24,
+    /* What is made in the L1 cache at once: columns of a panel, or bytes of an expanded one. */
     SPREAD_COLUMNS = 512,
-    DECODED_COLUMNS = 256,
-    /* Float tokens are too large to stay in the cache whole, so a part meets this many panels. */
-    DECODED_PANELS = 16
+    EXPANDED_BYTES = 16384,
+    /* Many tokens are too large to stay in the cache whole, so a part meets this many panels. */
+    EXPANDED_PANELS = 16
 };
 
 /* The parts of a worker's scratch. */
 typedef struct workspace {
-    size_t totals, decoded, codes, fields, size;
+    size_t totals, expanded, codes, fields, size;
 } workspace;
 
 typedef struct multiplication {
@@ -31,12 +33,12 @@ typedef struct multiplication {
     const ql_panels *panels;
     const ql_tuning *tuning;
     const ql_arithmetic *arithmetic;
-    bool decodes;
+    bool expands;
     ql_panel_map map;
     size_t token_unit; /* the bytes of a token for one unit of columns */
     int64_t chunk;     /* the units that are multiplied at once */
     const ql_codebook *book;
-    float *totals, *decoded;
+    float *totals, *expanded;
     char *codes, *fields;
 
     /* The tokens in the cache. */
@@ -49,24 +51,38 @@ static size_t totals_of_a_panel(const ql_panels *panels) {
     return (size_t)(MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS) * (size_t)panels->rows;
 }
 
-static int64_t spread_columns(const ql_codelets *codelets) {
-    return ql_round_up(ql_tuned(codelets->tuning.matmul_spread, SPREAD_COLUMNS),
-                       codelets->panels->tile);
+/* A strip is whole tiles and whole spans. */
+static int64_t strip_columns(const ql_product *product, int64_t least) {
+    const int tile = product->codelets->panels->tile, span = product->arithmetic->span;
+    int64_t columns = ql_round_up(least, tile);
+    while (span && columns % span) columns += tile;
+    return columns;
+}
+
+static int64_t spread_columns(const ql_product *product) {
+    return strip_columns(product,
+                         ql_tuned(product->codelets->tuning.matmul_spread, SPREAD_COLUMNS));
+}
+
+/* 0 if nothing is expanded. */
+static int64_t expanded_columns(const ql_product *product) {
+    const ql_expanded *expanded = &product->arithmetic->expanded;
+    if (!expanded->expand) return 0;
+    return strip_columns(product, (int64_t)EXPANDED_BYTES / expanded->unit_bytes * expanded->unit);
 }
 
 static workspace divide_scratch(const ql_product *product, const ql_panel_map *map) {
     const ql_panels *panels = product->codelets->panels;
-    const bool is_float = product->operand == QL_OPERAND_FLOATS;
-    const size_t at_once = is_float ? DECODED_PANELS : 1;
+    const ql_expanded *expanded = &product->arithmetic->expanded;
+    const int64_t columns = expanded_columns(product);
+    const size_t at_once = columns ? EXPANDED_PANELS : 1;
     workspace parts = {0};
-    parts.decoded = at_once * totals_of_a_panel(panels) * sizeof(float);
-    parts.codes = parts.decoded +
-                  (is_float ? (size_t)(ql_round_up(DECODED_COLUMNS, panels->tile) * panels->rows) *
-                                  sizeof(float)
-                            : 0);
+    parts.codes = parts.expanded = at_once * totals_of_a_panel(panels) * sizeof(float);
+    if (columns) parts.codes += (size_t)(columns / expanded->unit * expanded->unit_bytes);
     parts.size = parts.fields = parts.codes;
     if (product->repacked) return parts;
-    parts.fields += (size_t)(spread_columns(product->codelets) / panels->unit * panels->unit_bytes);
+    parts.fields +=
+        (size_t)(ql_max(columns, spread_columns(product)) / panels->unit * panels->unit_bytes);
     parts.size = parts.fields + at_once * (size_t)(map->size - map->codes_size);
     return parts;
 }
@@ -77,25 +93,26 @@ QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k) {
     return divide_scratch(product, &map).size + CACHE_LINE;
 }
 
-/* The codelet that takes the next of `left` tokens, and how many it takes. */
-static size_t choose_tokens(const ql_arithmetic *arithmetic, size_t most, size_t left) {
-    while (!arithmetic->by_tokens[most]) most--;
+/* How many of `left` tokens the next codelet takes. */
+static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t left) {
+    while (!by_tokens[most]) most--;
     /* Two even shares run better than a full one and a scrap. */
-    const bool shares = left > most && left < 2 * most && left % 2 == 0 &&
-                        arithmetic->by_tokens[left / 2] && most > 4;
+    const bool shares =
+        left > most && left < 2 * most && left % 2 == 0 && by_tokens[left / 2] && most > 4;
     size_t count = shares ? left / 2 : left < most ? left : most;
-    while (!arithmetic->by_tokens[count]) count++;
+    while (!by_tokens[count]) count++;
     return count;
 }
 
 /* Multiplies a strip by every token in the cache. */
-static void multiply_strip(const multiplication *m, const ql_arithmetic *arithmetic,
-                           ql_strip *strip, size_t token_offset) {
-    const int most = ql_tuned(m->decodes ? 0 : m->tuning->matmul_tokens, QL_MOST_TOKENS);
+static void multiply_strip(const multiplication *m, ql_strip *strip, size_t token_offset) {
+    ql_multiplier *const *by_tokens =
+        m->expands ? m->arithmetic->expanded.by_tokens : m->arithmetic->by_tokens;
+    const int most = ql_tuned(m->expands ? 0 : m->tuning->matmul_tokens, QL_MOST_TOKENS);
     for (size_t first = 0, count = 0; first < m->tokens; first += count) {
-        count = choose_tokens(arithmetic, (size_t)most, m->tokens - first);
+        count = choose_tokens(by_tokens, (size_t)most, m->tokens - first);
         for (size_t t = 0; t < count; t++) strip->token[t] = m->token[first + t] + token_offset;
-        arithmetic->by_tokens[count](strip);
+        by_tokens[count](strip);
         strip->totals += count * (size_t)m->panels->rows;
     }
 }
@@ -181,6 +198,15 @@ static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t pla
     return strip;
 }
 
+static void expand(const multiplication *m, ql_strip *strip) {
+    const ql_expanded *expanded = &m->arithmetic->expanded;
+    if (m->job->product->repacked) strip->ahead = (ptrdiff_t)m->map.size;
+    strip->totals = m->expanded;
+    expanded->expand(strip);
+    strip->codes = (const char *)m->expanded;
+    strip->units *= (size_t)(m->panels->unit / expanded->unit);
+}
+
 static void multiply_panels(const multiplication *m, int64_t begin, int64_t end) {
     const size_t totals = totals_of_a_panel(m->panels);
     for (int64_t panel = begin; panel < end; panel++)
@@ -193,15 +219,9 @@ static void multiply_panels(const multiplication *m, int64_t begin, int64_t end)
             ql_strip strip = m->job->product->repacked
                                  ? repacked_strip(m, panel, first, units)
                                  : stored_strip(m, panel, panel - begin, first, units);
-            if (m->decodes) {
-                if (m->job->product->repacked) strip.ahead = (ptrdiff_t)m->map.size;
-                strip.totals = m->decoded;
-                m->panels->decode(&strip);
-                strip.codes = (const char *)m->decoded;
-                strip.units *= (size_t)m->panels->unit;
-            }
+            if (m->expands) expand(m, &strip);
             strip.totals = m->totals + (size_t)(panel - begin) * totals;
-            multiply_strip(m, m->arithmetic, &strip, (size_t)first * m->token_unit);
+            multiply_strip(m, &strip, (size_t)first * m->token_unit);
         }
     }
     for (int64_t panel = begin; panel < end; panel++)
@@ -226,7 +246,7 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
     for (int64_t i = 0; i < count; i++)
         for (int64_t at = strip.ahead - missed; at < strip.ahead; at += CACHE_LINE)
             prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
-    multiply_strip(m, m->arithmetic, &strip, 0);
+    multiply_strip(m, &strip, 0);
     for (int64_t i = 0; i < count; i++)
         finish_panel(m, first + i * apart, m->totals + (size_t)i * totals);
 }
@@ -255,7 +275,7 @@ static int64_t multiply_records(const multiplication *m, int64_t begin, int64_t 
 
 static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end) {
     begin = multiply_records(m, begin, end);
-    if (m->job->product->repacked && !m->decodes && m->tokens <= FEW_TOKENS &&
+    if (m->job->product->repacked && !m->expands && m->tokens <= FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
         const int64_t streams = ql_tuned(m->tuning->matmul_streams, STREAMS);
         int64_t apart = (end - begin) / streams;
@@ -265,7 +285,7 @@ static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end)
             multiply_streams(m, rest, 1, ql_min(streams, end - rest));
         return;
     }
-    const int64_t step = m->decodes ? DECODED_PANELS : 1;
+    const int64_t step = m->expands ? EXPANDED_PANELS : 1;
     for (int64_t panel = begin; panel < end; panel += step)
         multiply_panels(m, panel, ql_min(panel + step, end));
 }
@@ -288,26 +308,27 @@ static void take_tokens(multiplication *m, int64_t first, int64_t count) {
     for (int64_t t = count; t < count + QL_MOST_TOKENS; t++) m->token[t] = m->token[count - 1];
 }
 
-static void prepare_multiplication(multiplication *m, const ql_multiplication *job, void *scratch) {
+static void prepare_multiplication(multiplication *m, const ql_multiplication *job, int64_t tokens,
+                                   void *scratch) {
     const ql_product *product = job->product;
     const ql_panels *panels = m->panels = product->codelets->panels;
     m->job = job;
     m->tuning = &product->codelets->tuning;
-    /* By the whole call's height, so that a tile sums in the same order as the whole. */
-    m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
-    m->arithmetic = m->decodes ? &panels->decoded : &panels->arithmetic[product->operand];
+    m->arithmetic = product->arithmetic;
+    /* Expanded floats sum in another order, so the whole call's height decides, not the tile's. */
+    m->expands = product->operand == QL_OPERAND_FLOATS
+                     ? job->call->m > FEW_TOKENS
+                     : m->arithmetic->expanded.expand && tokens >= TOKENS_TO_EXPAND;
     ql_map_panel(product, job->k, &m->map);
     const int group = m->map.grouping.group;
     m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
-    const int64_t columns =
-        m->decodes ? ql_round_up(DECODED_COLUMNS, panels->tile) : spread_columns(product->codelets);
-    m->chunk = columns / panels->unit;
-    if (product->repacked && !m->decodes) m->chunk = m->map.units;
+    m->chunk = (m->expands ? expanded_columns(product) : spread_columns(product)) / panels->unit;
+    if (product->repacked && !m->expands) m->chunk = m->map.units;
 
     const workspace parts = divide_scratch(product, &m->map);
     char *base = (char *)scratch + (CACHE_LINE - (uintptr_t)scratch % CACHE_LINE) % CACHE_LINE;
     m->totals = (float *)(void *)(base + parts.totals);
-    m->decoded = (float *)(void *)(base + parts.decoded);
+    m->expanded = (float *)(void *)(base + parts.expanded);
     m->codes = base + parts.codes;
     m->fields = base + parts.fields;
 }
@@ -316,7 +337,7 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
                              int64_t n_begin, int64_t n_end, void *scratch) {
     multiplication m;
     ql_table_codebook table;
-    prepare_multiplication(&m, job, scratch);
+    prepare_multiplication(&m, job, m_end - m_begin, scratch);
     m.book = job->product->codelets->book;
     if (job->product->format->table_size) {
         ql_build_codebook(
@@ -327,7 +348,7 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
 
     const int64_t cache = (int64_t)ql_tuned(m.tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
     const int64_t fitting = cache / ql_max(1, (int64_t)m.token_unit * m.map.units);
-    const int64_t most = m.decodes
+    const int64_t most = m.expands
                              ? MOST_TOKENS_IN_CACHE
                              : ql_min(MOST_TOKENS_IN_CACHE, ql_max(16, fitting - fitting % 8));
     for (int64_t first = m_begin; first < m_end; first += most) {

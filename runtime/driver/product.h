@@ -16,6 +16,7 @@ enum { QL_LAYOUT_VERSION = 1 };
 typedef struct ql_grouping {
     int group;
     int block, padded_block; /* 0 if a row is one block */
+    int span; /* columns whose scales are whole multiples of one number; 0 unless they are nested */
     int activation_step, default_activation_block;
 } ql_grouping;
 
@@ -25,20 +26,21 @@ QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format);
 typedef enum ql_operand {
     QL_OPERAND_BYTES, /* code - offset - zero is within +-127 */
     QL_OPERAND_WORDS, /* it is within +-255 */
-    QL_OPERAND_FLOATS,
-    QL_OPERANDS
+    QL_OPERAND_FLOATS
 } ql_operand;
 
 typedef struct ql_product {
     const ql_codelets *codelets; /* of the weights' entry for f32, with QLOOM_MATMUL */
     const ql_format *format;
+    const struct ql_arithmetic *arithmetic; /* NULL with the codelets */
     ql_operand operand;
     bool repacked;
     bool transposed; /* the stored tensor is [K, N] */
 } ql_product;
 
-/* The narrowest operand, from `least` on, that these weights have codelets for. */
-QL_INTERNAL ql_operand ql_choose_operand(const ql_codelets *codelets, ql_operand least);
+/* Sets the fastest arithmetic and its operand, `least` or wider, for activations in blocks of
+ * that many columns, or 0 if a row is one block. */
+QL_INTERNAL void ql_choose_arithmetic(ql_product *product, ql_operand least, int64_t block);
 
 /* The default activations' quantizer, "bits=8,block=" default_activation_block, for a float type.
  * Only where an integer operand can be chosen. NULL if stand-alone output left the type out. */

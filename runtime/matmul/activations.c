@@ -107,6 +107,11 @@ static qloom_status check_codes(const ql_scheme *scheme, qloom_error *error) {
                    scheme->offset, WORD_REACH);
 }
 
+int ql_activation_block(const ql_format *format) {
+    return format->blocking == QL_BLOCK_TILE || format->blocking == QL_BLOCK_RUN ? format->block
+                                                                                 : 0;
+}
+
 static qloom_status find_block(ql_quantizing *quantizing, const ql_format *format, int step,
                                qloom_error *error) {
     const bool is_tile = format->blocking == QL_BLOCK_TILE;
@@ -115,7 +120,7 @@ static qloom_status find_block(ql_quantizing *quantizing, const ql_format *forma
         return ql_fail(error, QLOOM_BAD_SCHEME,
                        "the activations' blocks must lie within rows of [M, K]; use block=N, "
                        "block=token, or block=tensor with given parameters");
-    quantizing->block = is_tile || format->blocking == QL_BLOCK_RUN ? format->block : 0;
+    quantizing->block = ql_activation_block(format);
     if (quantizing->block % step == 0) return QLOOM_OK;
     return ql_fail(error, QLOOM_BAD_SCHEME,
                    "with these weights the activations' block must be a multiple of %d, or "

@@ -6,12 +6,12 @@
 #include "matmul/matmul.h"
 
 /* The interpreter could round the activations for any weights. It does where every ISA would. */
-static ql_operand choose_operand(const ql_matmul *kernel, ql_operand least) {
-    if (kernel->product.codelets) return ql_choose_operand(kernel->product.codelets, least);
+static void choose_operand(ql_matmul *kernel, ql_operand least, int64_t block) {
     const ql_scheme *weights = kernel->weights;
     const bool is_integer =
         weights->element == QL_ELEMENT_INT || weights->element == QL_ELEMENT_SIGN;
-    return is_integer && weights->format.bits <= 8 ? least : QL_OPERAND_FLOATS;
+    kernel->product.operand = is_integer && weights->format.bits <= 8 ? least : QL_OPERAND_FLOATS;
+    if (kernel->product.codelets) ql_choose_arithmetic(&kernel->product, least, block);
 }
 
 static qloom_status find_product(ql_matmul *kernel, const qloom_lookup_options *options,
@@ -83,14 +83,14 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
     QL_TRY(ql_check_scheme(activations, QLOOM_F32, error));
 
     QL_TRY(find_product(kernel, &search, error));
-    product->operand =
-        choose_operand(kernel, options->float_path ? QL_OPERAND_FLOATS
-                                                   : ql_least_operand(ql_scheme_of(activations)));
+    const ql_scheme *quantizing = ql_scheme_of(activations);
+    choose_operand(kernel, options->float_path ? QL_OPERAND_FLOATS : ql_least_operand(quantizing),
+                   ql_activation_block(&quantizing->format));
     const int step = ql_is_float_path(kernel) ? 1 : ql_grouping_of(product->format).activation_step;
-    QL_TRY(ql_accept_quantizing(&kernel->quantizing, ql_scheme_of(activations), step, error));
+    QL_TRY(ql_accept_quantizing(&kernel->quantizing, quantizing, step, error));
     name_layouts(kernel, weights, activations);
     if (!options->activations || ql_is_float_path(kernel)) return QLOOM_OK;
-    kernel->activations = ql_scheme_of(activations);
+    kernel->activations = quantizing;
     return find_quantizer(kernel, &search, error);
 }
 

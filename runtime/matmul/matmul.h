@@ -121,6 +121,9 @@ qloom_status ql_accept_quantizing(ql_quantizing *quantizing, const ql_scheme *sc
 
 ql_operand ql_least_operand(const ql_scheme *activations);
 
+/* In columns; 0 if a row is one block. */
+int ql_activation_block(const ql_format *format);
+
 /* Whether every code less this zero point fits QL_OPERAND_WORDS. */
 bool ql_zero_fits(const ql_scheme *activations, double zero);
 

@@ -96,7 +96,6 @@ qloom_status ql_standalone_matmul_lookup(const ql_standalone *scheme, qloom_matm
         .isa = variant->isa,
         .product = {.codelets = variant->codelets,
                     .format = variant->format,
-                    .operand = ql_choose_operand(variant->codelets, least),
                     .repacked = chosen.repacked,
                     .transposed = chosen.transposed},
         .quantizing = {.block = ql_grouping_of(variant->format).default_activation_block,
@@ -105,6 +104,7 @@ qloom_status ql_standalone_matmul_lookup(const ql_standalone *scheme, qloom_matm
                        .factor = 1,
                        .data_is_codes = true},
     };
+    ql_choose_arithmetic(&found.product, least, found.quantizing.block);
     ql_name_layouts(&found, scheme->text, scheme->activations_text);
     memcpy(kernel, &found, sizeof found);
     return QLOOM_OK;

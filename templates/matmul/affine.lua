@@ -1,9 +1,15 @@
 -- Decoding as slope * (weight - centre) + intercept, where a weight is a small unsigned integer and
 -- the slope and intercept belong to the block. Integer products need this form, and exactly.
+local graph = require "formula.graph"
 local list = require "dsl.list"
 local minifloat = require "formula.minifloat"
+local panel = require "matmul.panel"
+
+local affine = {}
 
 local MOST_LEVELS = 64 -- that byte shuffles look up at a useful speed
+local MOST_UNCENTRED = 512 -- weight times columns that 16-bit sums hold
+local LARGEST_ACTIVATION, LARGEST_MULTIPLIER = 255, 255
 
 ---@class Affine
 ---@field slope Node
@@ -11,6 +17,8 @@ local MOST_LEVELS = 64 -- that byte shuffles look up at a useful speed
 ---@field centre integer
 ---@field largest integer weight
 ---@field weights? integer[] by code, unless the codes are the weights
+---@field span? integer columns that share the slope, which `multiplier` then scales for each group
+---@field multiplier? {field: string, offset: integer} a stored integer, less the offset
 
 local function constant(number)
     return { op = "constant", type = "f32", scope = "constant", value = number }
@@ -76,14 +84,15 @@ end
 --- nil if the format has no such form.
 ---@param scheme Scheme
 ---@param variant Variant
----@param flip integer what makes a code unsigned
+---@param p Panel
 ---@return Affine?
-return function(scheme, variant, flip)
-    local bits, form, leaf = variant.format.bits, {}
+function affine.of(scheme, variant, p)
+    local bits, flip, form, leaf = variant.format.bits, p.flip, {}
     if scheme.element == "int" then
         local zero = flip + scheme.offset
         form.largest = (1 << bits) - 1
-        form.centre = zero > 0 and zero <= form.largest and zero or 1 << bits - 1
+        local least = form.largest * p.group <= MOST_UNCENTRED and 0 or 1
+        form.centre = zero >= least and zero <= form.largest and zero or 1 << bits - 1
         function leaf(node)
             local rest = form.centre - (node.op == "level" and zero or flip)
             return { slope = constant(1), intercept = rest ~= 0 and constant(rest) or nil }
@@ -102,3 +111,35 @@ return function(scheme, variant, flip)
     form.slope, form.intercept = line.slope, line.intercept
     return form
 end
+
+--- A product as a stored small integer, and what is left.
+local function factor(node, format)
+    local stored, offset = node, 0
+    if node.op == "sub" and node[2].op == "constant" then stored, offset = node[1], math.tointeger(node[2].value) end
+    if stored.op == "field" and stored.index == "scale" and format.field.scale.type:find("^[iu]8$") then
+        local fits = offset and offset >= 0 and offset <= LARGEST_MULTIPLIER // 2
+        return fits and { field = stored.index, offset = offset } or nil, constant(1)
+    end
+    for side = 1, ({ mul = 2, div = 1 })[node.op] or 0 do
+        local multiplier, rest = factor(node[side], format)
+        if multiplier then return multiplier, combine(node.op, rest, node[3 - side]) end
+    end
+end
+
+--- The same form for whole spans; nil if it has none, or if a span's sum could overflow.
+---@param form Affine
+---@param span integer
+---@param format Format
+---@param p Panel
+---@return Affine?
+function affine.in_spans(form, span, format, p)
+    local multiplier, slope = factor(form.slope, format)
+    local reach = math.max(form.centre, form.largest - form.centre)
+    local largest_sum = reach * LARGEST_ACTIVATION * LARGEST_MULTIPLIER * span
+    if span == 0 or not multiplier or largest_sum >= 1 << 31 then return nil end
+    local function lasts(node) return node.op ~= "field" or panel.lasts(p, node.index, span) end
+    if not list.all(graph.under { slope }, lasts) then return nil end
+    return setmetatable({ span = span, multiplier = multiplier, slope = slope }, { __index = form })
+end
+
+return affine

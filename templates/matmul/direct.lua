@@ -1,5 +1,6 @@
 -- One token times stored rows. With nothing to share a panel between, its units are spread and
 -- multiplied at once, and never leave the registers.
+local arithmetic = require "matmul.arithmetic"
 local code = require "dsl.code"
 local integer = require "matmul.integer"
 local list = require "dsl.list"
@@ -9,7 +10,8 @@ local spread = require "matmul.spread"
 
 local MOST_COLUMNS = 64
 
-local function write(scheme, p, form, arithmetic, r)
+local function write(k, r)
+    local p = k.panel
     local units = r.codes // p.unit
     code.line("_Alignas(64) char totals[%d] = {0};", simd.bytes)
     code.loop("tile", "units / " .. units, 1, function()
@@ -26,11 +28,9 @@ local function write(scheme, p, form, arithmetic, r)
         for unit = 0, units - 1 do
             code.block("", function()
                 code.define("const char *const", "codes", code.plus("spread", unit * p.unit_bytes))
-                local token_unit = integer.token_unit(p, arithmetic)
+                local token_unit = arithmetic.token_unit(p, k.arithmetic)
                 code.define("const size_t", "at", "(tile * %d + %d) * %d", units, unit, token_unit)
-                integer.multiply_unit {
-                    scheme = scheme, panel = p, form = form, arithmetic = arithmetic, tokens = 1, halves = 1,
-                }
+                integer.multiply_unit(setmetatable({ tokens = 1, halves = 1 }, { __index = k }))
             end)
         end
     end)
@@ -40,22 +40,18 @@ end
 --- Returns the name of a codelet for one register of rows, or nil unless the records are small and
 --- each unit has all its fields.
 ---@param unit Unit
----@param scheme Scheme
+---@param k Product
 ---@param format Format
----@param p Panel
----@param form Affine
----@param arithmetic Arithmetic
 ---@return string?
-return function(unit, scheme, format, p, form, arithmetic)
+return function(unit, k, format)
+    local scheme, p = k.scheme, k.panel
     local tile, readable = spread.tile(scheme, format, p)
     local is_whole = list.all(p.fields, function(f) return f.offset and format.field[f.name].placement == "inline" end)
-    if not readable or not is_whole or tile > MOST_COLUMNS or not simd.byte_dot then return nil end
+    if not readable or not is_whole or tile > MOST_COLUMNS or k.form.span or not simd.byte_dot then return nil end
     return unit:codelet {
         shape = "ql_multiplier", name = ("multiply_%dbit_records"):format(format.bits),
-        key = record.signature(scheme, format) .. "; " .. integer.signature(scheme, p, form, arithmetic),
+        key = record.signature(scheme, format) .. "; " .. integer.signature(k),
         about = ("1 x %d stored rows, in records of %d bytes."):format(simd.lanes, format.record_bytes),
-        write = function()
-            write(scheme, p, form, arithmetic, record.new(scheme, format, tile // format.record_codes))
-        end,
+        write = function() write(k, record.new(scheme, format, tile // format.record_codes)) end,
     }
 end

@@ -98,12 +98,12 @@ local function write_decoded(p, tokens)
     end
 end
 
---- The codelet for one token, the one that decodes, and those that multiply what it decoded.
+--- The members of a ql_arithmetic.
 ---@param unit Unit
 ---@param scheme Scheme
 ---@param variant Variant
 ---@param p Panel
----@return string, string, table<string, string>
+---@return table
 function float.codelets(unit, scheme, variant, p)
     local key = table.concat({
         panel.signature(p), panel.field_signature(p), lower.signature(scheme, { variant.program.decode }, {}),
@@ -116,11 +116,14 @@ function float.codelets(unit, scheme, variant, p)
         decoded[("[%d]"):format(tokens)] = codelet(("multiply_decoded_%dx%d"):format(tokens, p.rows), "",
             ("%d x %d rows of floats."):format(tokens, p.rows), function() write_decoded(p, tokens) end)
     end
-    return codelet("multiply_floats_1x" .. p.rows, key, ("1 x %s, as floats."):format(panel.signature(p)),
-            function() write_fused(scheme, variant, p) end),
-        codelet("decode_panel", key, ("Decodes %s."):format(panel.signature(p)),
-            function() write_decode(scheme, variant, p) end),
-        decoded
+    local fused = codelet("multiply_floats_1x" .. p.rows, key, ("1 x %s, as floats."):format(panel.signature(p)),
+        function() write_fused(scheme, variant, p) end)
+    local decode = codelet("decode_panel", key, ("Decodes %s."):format(panel.signature(p)),
+        function() write_decode(scheme, variant, p) end)
+    return {
+        operand = "QL_OPERAND_FLOATS", by_tokens = { ["[1]"] = fused },
+        expanded = { expand = decode, by_tokens = decoded, unit = 1, unit_bytes = 4 * p.rows },
+    }
 end
 
 return float

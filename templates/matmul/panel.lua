@@ -28,6 +28,7 @@ panel.HALVES = 2 -- vectors of rows
 ---@field planes Plane[]
 ---@field flip integer what makes a code unsigned, by exclusive or
 ---@field fields {name: string, type: string, size: integer, columns: integer, offset: integer?}[]
+---@field is_expanded? boolean see weights.lua
 
 local widths = { { 1 }, { 2 }, { 2, 1 }, { 4 }, { 4, 1 }, { 4, 2 }, { 8 }, { 8 } }
 
@@ -74,8 +75,8 @@ end
 ---@return string
 function panel.signature(p)
     local planes = table.concat(list.map(p.planes, function(plane) return plane.width end), "+")
-    return ("%d rows, groups of %d, %d in %d bytes, planes %s ^ %d")
-        :format(p.rows, p.group, p.unit, p.unit_bytes, planes, p.flip)
+    local codes = p.is_expanded and "expanded" or ("planes %s ^ %d"):format(planes, p.flip)
+    return ("%d rows, groups of %d, %d in %d bytes, %s"):format(p.rows, p.group, p.unit, p.unit_bytes, codes)
 end
 
 ---@param p Panel
@@ -115,44 +116,81 @@ function panel.step_bytes(p, unit, step)
     return list.of(#parts[2] > 0 and 2 or 1, function(i) return bytes.union(type, parts[i + 1]) end)
 end
 
---- Runs `write` for each unit of each panel of the strip, with `codes` pointing at it and
---- `fields_offset` the distance of its fields from the first panel's.
----@param p Panel
----@param token_unit integer the bytes that a token has for a unit
+--- Runs `write` for each panel of the strip, with `fields_offset` its distance from the first.
 ---@param streams boolean whether there may be several panels
 ---@param write fun()
-function panel.each_unit(p, token_unit, streams, write)
+function panel.each_panel(streams, write)
     local function one_panel()
         code.define("const ptrdiff_t", "fields_offset", streams and "(ptrdiff_t)stream * panel_stride" or "0")
-        code.define("const char *const", "codes", "first_codes + fields_offset + unit * %d", p.unit_bytes)
-        for line = 0, p.unit_bytes - 1, 64 do code.line("PREFETCH(%s, ahead);", code.plus("codes", line)) end
         write()
     end
-    code.loop("unit", "units", 1, function()
-        code.define("const size_t", "at", "unit * %d", token_unit)
-        if streams then code.loop("stream", "panels", 1, one_panel) else one_panel() end
-    end)
+    if streams then code.loop("stream", "panels", 1, one_panel) else one_panel() end
 end
 
---- The address of a field's values for a group of the current unit.
+local function unit_address(p, unit)
+    return ("first_codes + fields_offset + %s * %d"):format(unit, p.unit_bytes)
+end
+
+--- Points `codes` at the current unit, and `at` at the tokens' part for it.
+---@param p Panel
+---@param token_unit integer the bytes that a token has for a unit
+function panel.enter_unit(p, token_unit)
+    code.define("const size_t", "at", "unit * %d", token_unit)
+    code.define("const char *const", "codes", unit_address(p, "unit"))
+end
+
+--- Enters each unit of each panel of the strip, or those in a range, and runs `write`.
+---@param p Panel
+---@param token_unit integer
+---@param streams boolean
+---@param write fun()
+---@param begin? string
+---@param limit? string
+function panel.each_unit(p, token_unit, streams, write, begin, limit)
+    code.loop("unit", limit or "units", 1, function()
+        panel.each_panel(streams, function()
+            panel.enter_unit(p, token_unit)
+            for line = 0, p.is_expanded and -1 or p.unit_bytes - 1, 64 do
+                code.line("PREFETCH(%s, ahead);", code.plus("codes", line))
+            end
+            write()
+        end)
+    end, begin)
+end
+
+local function find_field(p, name)
+    for f, field in ipairs(p.fields) do
+        if field.name == name then return field, f - 1 end
+    end
+end
+
+--- Whether a field keeps its value through each run of that many columns.
+---@param p Panel
+---@param name string
+---@param columns integer
+---@return boolean
+function panel.lasts(p, name, columns)
+    return find_field(p, name).columns % columns == 0
+end
+
+--- The address of a field's values for a group of the current unit, or of the one named.
 ---@param p Panel
 ---@param name string
 ---@param group integer
+---@param unit? string
 ---@return string, table
-function panel.field_address(p, name, group)
-    for f, field in ipairs(p.fields) do
-        if field.name == name then
-            local base, columns = ("field%d + fields_offset"):format(f - 1), field.columns
-            if field.offset then return code.plus("codes", field.offset), field end
-            if columns == 0 then return base, field end
-            local index = p.unit % columns == 0
-                and code.plus(p.unit == columns and "first + unit" or ("(first + unit) * %d"):format(p.unit // columns),
-                    group * p.group // columns)
-                or columns % p.unit == 0 and ("(first + unit) / %d"):format(columns // p.unit)
-                or ("((first + unit) * %d + %d) / %d"):format(p.unit // p.group, group, columns // p.group)
-            return code.item(base, p.rows * field.size, index), field
-        end
-    end
+function panel.field_address(p, name, group, unit)
+    local field, number = find_field(p, name)
+    local base, columns = ("field%d + fields_offset"):format(number), field.columns
+    if field.offset then return code.plus(unit and unit_address(p, unit) or "codes", field.offset), field end
+    if columns == 0 then return base, field end
+    local place = "first + " .. (unit or "unit")
+    local index = p.unit % columns == 0
+        and code.plus(p.unit == columns and place or ("(%s) * %d"):format(place, p.unit // columns),
+            group * p.group // columns)
+        or columns % p.unit == 0 and ("(%s) / %d"):format(place, columns // p.unit)
+        or ("((%s) * %d + %d) / %d"):format(place, p.unit // p.group, group, columns // p.group)
+    return code.item(base, p.rows * field.size, index), field
 end
 
 --- A `field` node's value for half of the rows.
@@ -160,18 +198,21 @@ end
 ---@param node Node
 ---@param group integer
 ---@param half integer|string
+---@param unit? string
 ---@return Value|Value[]
-function panel.load_field(p, node, group, half)
-    local address, field = panel.field_address(p, node.index, group)
+function panel.load_field(p, node, group, half, unit)
+    local address, field = panel.field_address(p, node.index, group, unit)
     return storage.load(field.type, code.item(address, simd.lanes * field.size, half), node.type)
 end
 
 --- The fields after the units are short streams, so it is the next panel's that are prefetched.
 ---@param p Panel
-function panel.prefetch_fields(p)
+---@param only? fun(field: table): boolean
+---@param unit? string
+function panel.prefetch_fields(p, only, unit)
     for _, field in ipairs(p.fields) do
-        if field.columns > 0 and not field.offset then
-            code.line("PREFETCH(%s, panel_size);", (panel.field_address(p, field.name, 0)))
+        if field.columns > 0 and not field.offset and (not only or only(field)) then
+            code.line("PREFETCH(%s, panel_size);", (panel.field_address(p, field.name, 0, unit)))
         end
     end
 end

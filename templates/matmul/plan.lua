@@ -1,5 +1,6 @@
 -- The codelets of a scheme's products, described to the driver as a ql_panels.
 local affine = require "matmul.affine"
+local arithmetic = require "matmul.arithmetic"
 local direct = require "matmul.direct"
 local float = require "matmul.float"
 local floats = require "matmul.floats"
@@ -19,20 +20,23 @@ local function fields_read(variant)
     return read
 end
 
---- Words are the second choice where bytes will do, so they get fewer codelets there.
-local function plan_integers(unit, scheme, format, p, form, arithmetic, is_lean)
-    local on_bytes, on_words = integer.on_bytes(p, form), integer.on_words(p, form)
-    local counts = list.filter(simd.integer_tokens, function(tokens) return tokens <= simd.most_word_tokens end)
-    local function add(operand, own, tokens)
-        arithmetic[operand] = integer.codelets(unit, scheme, p, form, own, tokens)
-        return arithmetic[operand]
+--- The fastest first. The others serve unusual activations, so they get fewer codelets.
+local function plan_integers(unit, scheme, format, p, form, is_lean)
+    local on_bytes, on_words = arithmetic.on_bytes(p, form), arithmetic.on_words(p, form)
+    local ways = {}
+    local function add(own_form, own)
+        if not own_form or not own or is_lean and #ways > 0 then return end
+        local k, is_first = { scheme = scheme, panel = p, form = own_form, arithmetic = own }, #ways == 0
+        local most = own.words and simd.most_word_tokens or math.huge
+        local counts = list.filter(simd.integer_tokens, function(tokens) return tokens <= most end)
+        if not is_first and #counts > 2 then counts = { 1, counts[#counts] } end
+        local way = integer.codelets(unit, k, counts, is_first)
+        way.on_records, ways[#ways + 1] = is_first and direct(unit, k, format), way
     end
-    local first = on_bytes and add("[QL_OPERAND_BYTES]", on_bytes, simd.integer_tokens)
-        or add("[QL_OPERAND_WORDS]", on_words, counts)
-    first.on_records = direct(unit, scheme, format, p, form, on_bytes or on_words)
-    if on_bytes and not is_lean then
-        add("[QL_OPERAND_WORDS]", on_words, { 1, #counts > 1 and counts[#counts] or nil })
-    end
+    add(affine.in_spans(form, scheme.grouping.span, format, p), on_bytes or on_words)
+    add(form, on_bytes)
+    add(form, on_words)
+    return ways
 end
 
 local function has_type(scheme, type)
@@ -68,13 +72,10 @@ return function(unit, scheme, variant, parse, is_lean)
     plan.spread_records, plan.spread_codes = spread.codelets(unit, scheme, variant.format, p)
     plan.finish, plan.widen = floats.codelets(unit)
 
-    local fused, decode, decoded = float.codelets(unit, scheme, variant, p)
-    plan.arithmetic = { ["[QL_OPERAND_FLOATS]"] = { by_tokens = { ["[1]"] = fused } } }
-    plan.decode, plan.decoded = decode, { by_tokens = decoded }
-
-    local form = affine(scheme, variant, p.flip)
+    local form = affine.of(scheme, variant, p)
+    plan.arithmetic = form and plan_integers(unit, scheme, variant.format, p, form, is_lean) or {}
+    table.insert(plan.arithmetic, float.codelets(unit, scheme, variant, p))
     if form then
-        plan_integers(unit, scheme, variant.format, p, form, plan.arithmetic, is_lean)
         local activations = parse("bits=8,block=" .. scheme.grouping.default_activation_block)
         plan_quantizer(unit, activations, plan, is_lean and scheme or activations)
     end

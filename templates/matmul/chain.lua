@@ -1,0 +1,112 @@
+-- One chain of integer products, which stays in registers and in the narrowest lanes.
+--
+-- Lanes are rows, and activations are broadcast from memory, so nothing is summed across a vector.
+local arithmetic = require "matmul.arithmetic"
+local code = require "dsl.code"
+local list = require "dsl.list"
+local panel = require "matmul.panel"
+local simd = require "dsl.simd"
+local types = require "dsl.types"
+local value = require "dsl.value"
+local weights = require "matmul.weights"
+
+local chain = {}
+
+chain.FEW_TOKENS = 2 -- that leave registers to spare
+
+--- The address of something in a token's record of a group of the current unit.
+local function token_address(k, token, group, offset)
+    return code.plus(("token%d + at"):format(token), group * arithmetic.record(k.panel, k.arithmetic).size + offset)
+end
+
+--- A token's "scale" or "sum" for a group, in every lane.
+---@param k Product
+---@param token integer
+---@param group integer
+---@param name string
+---@return Value
+function chain.token_float(k, token, group, name)
+    local address = token_address(k, token, group, arithmetic.record(k.panel, k.arithmetic)[name])
+    return value.splat(simd.register("f32"), ("SCALAR(float, %s)"):format(address))
+end
+
+local function start_of(k, token, group, index)
+    local address = token_address(k, token, group, arithmetic.record(k.panel, k.arithmetic).starts + 4 * index)
+    return value.splat(simd.register("i32"), k.arithmetic.centre == 0 and 0 or ("SCALAR(int32_t, %s)"):format(address))
+end
+
+local function keep_order(k)
+    if k.tokens > chain.FEW_TOKENS then code.line("KEEP_ORDER();") end
+end
+
+--- The first halves of two registers, and their second halves.
+local function zip_halves(a, b, name)
+    return list.map({ simd.zip(a:as("i64"), b:as("i64")) }, function(v) return v:as("i32"):let(name) end)
+end
+
+--- In squares of two tokens by two rows, two steps at a time.
+local function sum_squares(k, group, index)
+    local length = k.arithmetic.chain
+    local sums = list.of(k.tokens // 2, function(pair)
+        local first, second = start_of(k, 2 * pair, group, index), start_of(k, 2 * pair + 1, group, index)
+        local starts = zip_halves(first, second, "starts")[1]
+        return list.of(2 * k.halves, function() return starts:var("sum") end)
+    end)
+    for column = index * length, (index + 1) * length - 1, 2 * panel.STEP do
+        local step, operands = (group * k.panel.group + column) // panel.STEP, {}
+        for h = 0, k.halves - 1 do
+            for _, rows in ipairs(weights.squares(k, step, h)) do operands[#operands + 1] = rows:let("w") end
+        end
+        for pair, own in ipairs(sums) do
+            local x = value.join(list.of(2, function(t)
+                return value.load(types.vector("i32", 2), token_address(k, 2 * (pair - 1) + t, group, column))
+            end)):let("x")
+            for i, sum in ipairs(own) do
+                sum:set(simd.add_byte_matrices(sum, operands[i], x))
+                sum:pin()
+            end
+        end
+        keep_order(k)
+    end
+    return function(t, h)
+        local own = sums[t // 2 + 1]
+        return zip_halves(own[2 * h + 1], own[2 * h + 2], "dot")[t % 2 + 1]
+    end
+end
+
+--- Sums a group's chain of that index. Returns the sums, as a function of token and half.
+---@param k Product
+---@param group integer
+---@param index integer
+---@return fun(token: integer, half: integer): Value
+function chain.sum(k, group, index)
+    local a = k.arithmetic
+    if a.squares and k.tokens % 2 == 0 then return sum_squares(k, group, index) end
+    local add_products = a.words and simd.add_word_products or simd.add_byte_products
+    local sums = list.of(k.tokens, function(t)
+        return list.of(k.halves, function() return start_of(k, t, group, index):as("i" .. a.lane_bits):var("sum") end)
+    end)
+    local loaded = list.map(sums, function() return {} end)
+    for column = index * a.chain, (index + 1) * a.chain - 1, panel.STEP do
+        local step = (group * k.panel.group + column) // panel.STEP
+        local operands = list.of(k.halves, function(h) return weights.step(k, step, h) end)
+        for product = 0, a.item_size - 1 do
+            local w = list.map(operands, function(operand) return operand(product):let("w") end)
+            -- Or the compiler loads them again for each token.
+            if k.panel.is_expanded then w = list.map(w, function(loads) return loads:unfused("w") end) end
+            for t, own in ipairs(sums) do
+                local address = token_address(k, t - 1, group, a.item_size * column + 4 * product)
+                if #loaded[t] == 0 then loaded[t] = simd.broadcast_words(address) end
+                local x = table.remove(loaded[t], 1)
+                for h, sum in ipairs(own) do
+                    sum:set(add_products(sum, w[h], x))
+                    sum:pin()
+                end
+            end
+            keep_order(k)
+        end
+    end
+    return function(t, h) return sums[t + 1][h + 1] end
+end
+
+return chain
