@@ -28,7 +28,8 @@ typedef struct ql_strip {
     ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
     const char *token[QL_MOST_TOKENS];
-    float *totals; /* [panel][token][row], added to; or where an expanded strip goes */
+    float *totals;  /* [panel][token][row], added to */
+    char *expanded; /* where `expand` writes */
     const ql_codebook *book;
 } ql_strip;
 
@@ -60,9 +61,10 @@ typedef void ql_finisher(const ql_output *output);
 /* Converts a multiple of a panel's rows of floats to f32. */
 typedef void ql_widener(const char *in, char *out, size_t count);
 
-/* For many tokens, a strip is first expanded into operands that need no more work. */
+/* For many tokens, a strip is expanded into operands that need no more work. */
 typedef struct ql_expanded {
     ql_multiplier *expand; /* may be NULL */
+    int tokens;            /* that it multiplies on the way; `by_tokens` take the others */
     ql_multiplier *by_tokens[QL_MOST_TOKENS + 1];
     int unit, unit_bytes;
 } ql_expanded;

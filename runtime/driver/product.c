@@ -14,13 +14,11 @@ enum {
     FEW_TOKENS = 2,
     STREAMS = 4,
     AHEAD = 1024,
-    /* With fewer tokens, expanding integers costs more than it saves. */
-    TOKENS_TO_EXPAND = 24,
     /* What is made in the L1 cache at once: columns of a panel, or bytes of an expanded one. */
     SPREAD_COLUMNS = 512,
     EXPANDED_BYTES = 16384,
-    /* Many tokens are too large to stay in the cache whole, so a part meets this many panels. */
-    EXPANDED_PANELS = 16
+    /* Where the tokens are too large to stay in the cache whole, a part meets this many panels. */
+    PANELS_AT_ONCE = 16
 };
 
 /* The parts of a worker's scratch. */
@@ -33,16 +31,18 @@ typedef struct multiplication {
     const ql_panels *panels;
     const ql_tuning *tuning;
     const ql_arithmetic *arithmetic;
-    bool expands;
+    bool decodes; /* floats, into an expanded strip */
     ql_panel_map map;
     size_t token_unit; /* the bytes of a token for one unit of columns */
+    int64_t fitting;   /* tokens that fit the cache whole */
     int64_t chunk;     /* the units that are multiplied at once */
     const ql_codebook *book;
-    float *totals, *expanded;
-    char *codes, *fields;
+    float *totals;
+    char *expanded, *codes, *fields;
 
     /* The tokens in the cache. */
     size_t tokens;
+    bool expands, in_parts;
     const char *token[MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS];
     char *c_row[MOST_TOKENS_IN_CACHE];
 } multiplication;
@@ -75,7 +75,7 @@ static workspace divide_scratch(const ql_product *product, const ql_panel_map *m
     const ql_panels *panels = product->codelets->panels;
     const ql_expanded *expanded = &product->arithmetic->expanded;
     const int64_t columns = expanded_columns(product);
-    const size_t at_once = columns ? EXPANDED_PANELS : 1;
+    const size_t at_once = columns ? PANELS_AT_ONCE : 1;
     workspace parts = {0};
     parts.codes = parts.expanded = at_once * totals_of_a_panel(panels) * sizeof(float);
     if (columns) parts.codes += (size_t)(columns / expanded->unit * expanded->unit_bytes);
@@ -104,16 +104,34 @@ static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t
     return count;
 }
 
+static void multiply_some(const multiplication *m, ql_multiplier *codelet, ql_strip *strip,
+                          size_t first, size_t count) {
+    for (size_t t = 0; t < count; t++)
+        strip->token[t] = m->token[first + t] + strip->first * m->token_unit;
+    codelet(strip);
+    strip->totals += count * (size_t)m->panels->rows;
+}
+
+static size_t most_tokens(const multiplication *m) {
+    return (size_t)ql_tuned(m->decodes ? 0 : m->tuning->matmul_tokens, QL_MOST_TOKENS);
+}
+
 /* Multiplies a strip by every token in the cache. */
-static void multiply_strip(const multiplication *m, ql_strip *strip, size_t token_offset) {
-    ql_multiplier *const *by_tokens =
-        m->expands ? m->arithmetic->expanded.by_tokens : m->arithmetic->by_tokens;
-    const int most = ql_tuned(m->expands ? 0 : m->tuning->matmul_tokens, QL_MOST_TOKENS);
-    for (size_t first = 0, count = 0; first < m->tokens; first += count) {
-        count = choose_tokens(by_tokens, (size_t)most, m->tokens - first);
-        for (size_t t = 0; t < count; t++) strip->token[t] = m->token[first + t] + token_offset;
-        by_tokens[count](strip);
-        strip->totals += count * (size_t)m->panels->rows;
+static void multiply_strip(const multiplication *m, ql_strip *strip) {
+    const ql_expanded *expanded = &m->arithmetic->expanded;
+    ql_multiplier *const *by_tokens = m->arithmetic->by_tokens;
+    size_t first = 0;
+    if (m->expands) {
+        first = (size_t)expanded->tokens;
+        strip->expanded = m->expanded;
+        multiply_some(m, expanded->expand, strip, 0, first);
+        strip->codes = m->expanded;
+        strip->units *= (size_t)(m->panels->unit / expanded->unit);
+        by_tokens = expanded->by_tokens;
+    }
+    for (size_t count = 0; first < m->tokens; first += count) {
+        count = choose_tokens(by_tokens, most_tokens(m), m->tokens - first);
+        multiply_some(m, by_tokens[count], strip, first, count);
     }
 }
 
@@ -164,7 +182,8 @@ static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t f
                       .first = (size_t)first,
                       .units = (size_t)units,
                       .panels = 1,
-                      .ahead = ql_tuned(m->tuning->matmul_ahead, AHEAD),
+                      .ahead = m->in_parts ? (ptrdiff_t)m->map.size
+                                           : ql_tuned(m->tuning->matmul_ahead, AHEAD),
                       .book = m->book};
     strip.panel_size = (ptrdiff_t)m->map.size;
     point_at_fields(m, &strip, base + m->map.codes_size);
@@ -198,15 +217,6 @@ static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t pla
     return strip;
 }
 
-static void expand(const multiplication *m, ql_strip *strip) {
-    const ql_expanded *expanded = &m->arithmetic->expanded;
-    if (m->job->product->repacked) strip->ahead = (ptrdiff_t)m->map.size;
-    strip->totals = m->expanded;
-    expanded->expand(strip);
-    strip->codes = (const char *)m->expanded;
-    strip->units *= (size_t)(m->panels->unit / expanded->unit);
-}
-
 static void multiply_panels(const multiplication *m, int64_t begin, int64_t end) {
     const size_t totals = totals_of_a_panel(m->panels);
     for (int64_t panel = begin; panel < end; panel++)
@@ -219,9 +229,8 @@ static void multiply_panels(const multiplication *m, int64_t begin, int64_t end)
             ql_strip strip = m->job->product->repacked
                                  ? repacked_strip(m, panel, first, units)
                                  : stored_strip(m, panel, panel - begin, first, units);
-            if (m->expands) expand(m, &strip);
             strip.totals = m->totals + (size_t)(panel - begin) * totals;
-            multiply_strip(m, &strip, (size_t)first * m->token_unit);
+            multiply_strip(m, &strip);
         }
     }
     for (int64_t panel = begin; panel < end; panel++)
@@ -246,7 +255,7 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
     for (int64_t i = 0; i < count; i++)
         for (int64_t at = strip.ahead - missed; at < strip.ahead; at += CACHE_LINE)
             prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
-    multiply_strip(m, &strip, 0);
+    multiply_strip(m, &strip);
     for (int64_t i = 0; i < count; i++)
         finish_panel(m, first + i * apart, m->totals + (size_t)i * totals);
 }
@@ -285,14 +294,25 @@ static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end)
             multiply_streams(m, rest, 1, ql_min(streams, end - rest));
         return;
     }
-    const int64_t step = m->expands ? EXPANDED_PANELS : 1;
+    const int64_t step = m->in_parts ? PANELS_AT_ONCE : 1;
     for (int64_t panel = begin; panel < end; panel += step)
         multiply_panels(m, panel, ql_min(panel + step, end));
 }
 
+static bool can_expand(const multiplication *m) {
+    const size_t tokens = (size_t)m->arithmetic->expanded.tokens;
+    return tokens && tokens <= most_tokens(m);
+}
+
 static void take_tokens(multiplication *m, int64_t first, int64_t count) {
     const ql_multiplication *job = m->job;
+    const ql_expanded *expanded = &m->arithmetic->expanded;
     m->tokens = (size_t)count;
+    m->expands = m->decodes || (can_expand(m) && 2 * count > expanded->tokens);
+    m->in_parts = m->decodes || (m->expands && count > m->fitting);
+    const int64_t columns =
+        m->expands ? expanded_columns(job->product) : spread_columns(job->product);
+    m->chunk = job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
     for (int64_t t = 0; t < count; t++) {
         int32_t rows[2] = {0};
         if (job->call->a_rows)
@@ -308,27 +328,25 @@ static void take_tokens(multiplication *m, int64_t first, int64_t count) {
     for (int64_t t = count; t < count + QL_MOST_TOKENS; t++) m->token[t] = m->token[count - 1];
 }
 
-static void prepare_multiplication(multiplication *m, const ql_multiplication *job, int64_t tokens,
-                                   void *scratch) {
+static void prepare_multiplication(multiplication *m, const ql_multiplication *job, void *scratch) {
     const ql_product *product = job->product;
     const ql_panels *panels = m->panels = product->codelets->panels;
     m->job = job;
     m->tuning = &product->codelets->tuning;
     m->arithmetic = product->arithmetic;
-    /* Expanded floats sum in another order, so the whole call's height decides, not the tile's. */
-    m->expands = product->operand == QL_OPERAND_FLOATS
-                     ? job->call->m > FEW_TOKENS
-                     : m->arithmetic->expanded.expand && tokens >= TOKENS_TO_EXPAND;
+    /* By the whole call's height, so that a tile sums in the same order as the whole. */
+    m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
     ql_map_panel(product, job->k, &m->map);
     const int group = m->map.grouping.group;
     m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
-    m->chunk = (m->expands ? expanded_columns(product) : spread_columns(product)) / panels->unit;
-    if (product->repacked && !m->expands) m->chunk = m->map.units;
+    const int64_t cache = (int64_t)ql_tuned(m->tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
+    const int64_t fitting = cache / ql_max(1, (int64_t)m->token_unit * m->map.units);
+    m->fitting = ql_min(MOST_TOKENS_IN_CACHE, ql_max(16, fitting - fitting % 8));
 
     const workspace parts = divide_scratch(product, &m->map);
     char *base = (char *)scratch + (CACHE_LINE - (uintptr_t)scratch % CACHE_LINE) % CACHE_LINE;
     m->totals = (float *)(void *)(base + parts.totals);
-    m->expanded = (float *)(void *)(base + parts.expanded);
+    m->expanded = base + parts.expanded;
     m->codes = base + parts.codes;
     m->fields = base + parts.fields;
 }
@@ -337,7 +355,7 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
                              int64_t n_begin, int64_t n_end, void *scratch) {
     multiplication m;
     ql_table_codebook table;
-    prepare_multiplication(&m, job, m_end - m_begin, scratch);
+    prepare_multiplication(&m, job, scratch);
     m.book = job->product->codelets->book;
     if (job->product->format->table_size) {
         ql_build_codebook(
@@ -346,11 +364,7 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
         m.book = &table.book;
     }
 
-    const int64_t cache = (int64_t)ql_tuned(m.tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
-    const int64_t fitting = cache / ql_max(1, (int64_t)m.token_unit * m.map.units);
-    const int64_t most = m.expands
-                             ? MOST_TOKENS_IN_CACHE
-                             : ql_min(MOST_TOKENS_IN_CACHE, ql_max(16, fitting - fitting % 8));
+    const int64_t most = m.decodes || can_expand(&m) ? MOST_TOKENS_IN_CACHE : m.fitting;
     for (int64_t first = m_begin; first < m_end; first += most) {
         take_tokens(&m, first, ql_min(most, m_end - first));
         multiply_tokens(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));

@@ -13,7 +13,6 @@ local LARGEST_BYTE = 127 -- of the activations
 ---@field chain integer columns that no codes can make overflow those lanes
 ---@field centre integer what a chain's start value takes from each weight
 ---@field flip integer makes signed the weights that would not fit otherwise
----@field signed boolean whether weights may be negative
 ---@field squares boolean whether two tokens can meet two rows at once
 
 --- nil if the ISA cannot multiply these weights as bytes.
@@ -32,7 +31,7 @@ function arithmetic.on_bytes(p, form)
     while p.group // panel.STEP % steps ~= 0 do steps = steps - 1 end
     return {
         item_size = 1, lane_bits = dot.lane_bits, chain = steps * panel.STEP, centre = form.centre - flip, flip = flip,
-        signed = dot.signed_weights, squares = simd.add_byte_matrices and steps % 2 == 0,
+        squares = simd.add_byte_matrices and steps % 2 == 0,
     }
 end
 
@@ -41,10 +40,7 @@ end
 ---@return Arithmetic
 function arithmetic.on_words(p, form)
     local flip = form.largest > 0x7FFF and 0x8000 or 0
-    return {
-        words = true, item_size = 2, lane_bits = 32, chain = p.group, centre = form.centre - flip, flip = flip,
-        signed = true,
-    }
+    return { words = true, item_size = 2, lane_bits = 32, chain = p.group, centre = form.centre - flip, flip = flip }
 end
 
 --- Where things are in a token's record of a group, as runtime/driver/tokens.c writes it.

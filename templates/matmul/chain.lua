@@ -55,7 +55,9 @@ local function sum_squares(k, group, index)
     for column = index * length, (index + 1) * length - 1, 2 * panel.STEP do
         local step, operands = (group * k.panel.group + column) // panel.STEP, {}
         for h = 0, k.halves - 1 do
-            for _, rows in ipairs(weights.squares(k, step, h)) do operands[#operands + 1] = rows:let("w") end
+            for i, rows in ipairs(weights.squares(k, step, h)) do
+                operands[#operands + 1] = weights.use(k, rows, step + i - 1, h)
+            end
         end
         for pair, own in ipairs(sums) do
             local x = value.join(list.of(2, function(t)
@@ -91,9 +93,9 @@ function chain.sum(k, group, index)
         local step = (group * k.panel.group + column) // panel.STEP
         local operands = list.of(k.halves, function(h) return weights.step(k, step, h) end)
         for product = 0, a.item_size - 1 do
-            local w = list.map(operands, function(operand) return operand(product):let("w") end)
-            -- Or the compiler loads them again for each token.
-            if k.panel.is_expanded then w = list.map(w, function(loads) return loads:unfused("w") end) end
+            local w = list.map(operands, function(operand, h)
+                return weights.use(k, operand(product), step * a.item_size + product, h - 1)
+            end)
             for t, own in ipairs(sums) do
                 local address = token_address(k, t - 1, group, a.item_size * column + 4 * product)
                 if #loaded[t] == 0 then loaded[t] = simd.broadcast_words(address) end

@@ -71,7 +71,9 @@ function integer.multiply_unit(k)
         local dot = sum_group(k, group)
         for h = 0, k.halves - 1 do
             local block = weights.block(k, group, h)
-            local slope, intercept = block:value(k.form.slope), k.form.intercept and block:value(k.form.intercept)
+            local slope = weights.use_field(k, "slope", block:value(k.form.slope), group, h)
+            local intercept = k.form.intercept
+                and weights.use_field(k, "intercept", block:value(k.form.intercept), group, h)
             for t = 0, k.tokens - 1 do
                 local total = load_item(k, "f32", "totals", t, h)
                 if intercept then total = simd.multiply_add(intercept, chain.token_float(k, t, group, "sum"), total) end
@@ -101,7 +103,7 @@ local function add_to_span(k, group)
     for index = 0, chains_in_group(k) - 1 do
         local sum = chain.sum(k, group, index)
         for h = 0, k.halves - 1 do
-            local multiplier = weights.multiplier(k, group, h):let("multiplier")
+            local multiplier = weights.use_field(k, "multiplier", weights.multiplier(k, group, h), group, h)
             for t = 0, k.tokens - 1 do
                 local own, before = sum(t, h), load_item(k, "i32", "sums", t, h)
                 local after = own.type.bits == 16 and simd.add_word_products(before, own, multiplier)
@@ -124,9 +126,10 @@ local function add_intercepts(k, shared, totals)
         for group = 0, p.unit // p.group - 1 do
             local intercepts = list.of(k.halves, function(h)
                 local own = weights.block(k, group, h)
-                return lower.new(k.scheme, function(node)
+                local block = lower.new(k.scheme, function(node)
                     return node.op == "field" and (is_shared(node) and shared[h + 1] or own):value(node)
-                end):value(k.form.intercept)
+                end)
+                return weights.use_field(k, "intercept", block:value(k.form.intercept), group, h)
             end)
             for t, own in ipairs(totals) do
                 local sum = chain.token_float(k, t - 1, group, "sum"):let("sum")
@@ -141,7 +144,9 @@ local function finish_span(k)
     for t = 0, k.tokens - 1 do
         totals[t + 1] = list.of(k.halves, function(h) return load_item(k, "f32", "totals", t, h):var("total") end)
     end
-    local slopes = list.map(shared, function(block) return block:value(k.form.slope) end)
+    local slopes = list.of(k.halves, function(h)
+        return weights.use_field(k, "slope", shared[h + 1]:value(k.form.slope), 0, h, "begin")
+    end)
     code.block("", function()
         code.define("const size_t", "at", "begin * %d", arithmetic.token_unit(k.panel, k.arithmetic))
         each_sum(k, function(t, h)
@@ -186,51 +191,53 @@ function integer.signature(k)
     local form, a = k.form, k.arithmetic
     return table.concat({
         panel.signature(k.panel), panel.field_signature(k.panel), table.concat(form.weights or {}, " "),
-        a.item_size, a.chain, a.flip, a.centre, form.span or 0, form.multiplier and form.multiplier.offset or 0,
-        lower.signature(k.scheme, { form.slope, form.intercept }, {}),
+        a.item_size, a.chain, a.flip, tostring(a.centre == 0), form.span or 0,
+        form.multiplier and form.multiplier.offset or 0, lower.signature(k.scheme, { form.slope, form.intercept }, {}),
     }, "; ")
 end
 
-local function multipliers(unit, k, token_counts)
-    local by_tokens, a = {}, k.arithmetic
+local function multiplier(unit, k, tokens, keeps)
+    local a = k.arithmetic
     local operand = (k.panel.is_expanded and "expanded_" or "") .. (a.words and "words" or "bytes")
-    for _, tokens in ipairs(token_counts) do
-        by_tokens[("[%d]"):format(tokens)] = unit:codelet {
-            shape = "ql_multiplier", name = ("multiply_%s_%dx%d"):format(operand, tokens, k.panel.rows),
-            key = integer.signature(k),
-            about = ("%d x %s, in chains of %d columns."):format(tokens, panel.signature(k.panel), a.chain),
-            write = function()
-                local own = setmetatable({ tokens = tokens, halves = panel.HALVES }, { __index = k })
-                return (k.form.span and write_spans or write_groups)(own)
-            end,
-        }
-    end
-    return by_tokens
+    return unit:codelet {
+        shape = "ql_multiplier", name = ("multiply_%s_%dx%d"):format(operand, tokens, k.panel.rows),
+        key = integer.signature(k) .. (keeps and "; keeps" or ""),
+        about = ("%d x %s, in chains of %d columns."):format(tokens, panel.signature(k.panel), a.chain),
+        write = function()
+            local own = setmetatable({ tokens = tokens, halves = panel.HALVES, keeps = keeps }, { __index = k })
+            return (k.form.span and write_spans or write_groups)(own)
+        end,
+    }
+end
+
+local function by_tokens(unit, k, counts)
+    local codelets = {}
+    for _, tokens in ipairs(counts) do codelets[("[%d]"):format(tokens)] = multiplier(unit, k, tokens) end
+    return codelets
 end
 
 --- The members of a ql_arithmetic.
 ---@param unit Unit
 ---@param k Product
----@param token_counts integer[]
----@param expands boolean whether to have a way for many tokens too
+---@param counts integer[] of tokens, from 1 up
+---@param expands boolean whether the codelet for the most is to expand the panel
 ---@return table
-function integer.codelets(unit, k, token_counts, expands)
-    local a = k.arithmetic
+function integer.codelets(unit, k, counts, expands)
+    local a, most = k.arithmetic, counts[#counts]
     local members = {
         operand = a.words and "QL_OPERAND_WORDS" or "QL_OPERAND_BYTES", span = k.form.span,
-        by_tokens = multipliers(unit, k, token_counts), chain = a.chain, lane_bits = a.lane_bits, centre = a.centre,
+        chain = a.chain, lane_bits = a.lane_bits, centre = a.centre,
     }
-    local many = list.filter(token_counts, function(tokens) return tokens > chain.FEW_TOKENS end)
-    if not expands or #many == 0 then return members end
-    local to = weights.expanded(k)
-    members.expanded = {
-        unit = to.panel.unit, unit_bytes = to.panel.unit_bytes, by_tokens = multipliers(unit, to, many),
-        expand = unit:codelet {
-            shape = "ql_multiplier", name = a.words and "expand_to_words" or "expand_to_bytes",
-            key = integer.signature(k) .. "; " .. integer.signature(to),
-            about = ("Expands %s."):format(panel.signature(k.panel)), write = function() weights.expand(k) end,
-        },
-    }
+    if expands and most > chain.FEW_TOKENS then
+        local to = weights.expanded(k)
+        members.expanded = {
+            expand = multiplier(unit, k, most, to.panel), tokens = most,
+            by_tokens = by_tokens(unit, to, { table.unpack(counts, 2) }),
+            unit = to.panel.unit, unit_bytes = to.panel.unit_bytes,
+        }
+        counts = { table.unpack(counts, 1, #counts - 1) }
+    end
+    members.by_tokens = by_tokens(unit, k, counts)
     return members
 end
 

@@ -158,7 +158,11 @@ function panel.each_unit(p, token_unit, streams, write, begin, limit)
     end, begin)
 end
 
-local function find_field(p, name)
+--- The field of that name, and its number.
+---@param p Panel
+---@param name string
+---@return table, integer
+function panel.field(p, name)
     for f, field in ipairs(p.fields) do
         if field.name == name then return field, f - 1 end
     end
@@ -170,7 +174,7 @@ end
 ---@param columns integer
 ---@return boolean
 function panel.lasts(p, name, columns)
-    return find_field(p, name).columns % columns == 0
+    return panel.field(p, name).columns % columns == 0
 end
 
 --- The address of a field's values for a group of the current unit, or of the one named.
@@ -180,7 +184,7 @@ end
 ---@param unit? string
 ---@return string, table
 function panel.field_address(p, name, group, unit)
-    local field, number = find_field(p, name)
+    local field, number = panel.field(p, name)
     local base, columns = ("field%d + fields_offset"):format(number), field.columns
     if field.offset then return code.plus(unit and unit_address(p, unit) or "codes", field.offset), field end
     if columns == 0 then return base, field end

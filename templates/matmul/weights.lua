@@ -1,7 +1,7 @@
 -- The weights' side of an integer product: its operands, read from a panel.
 --
--- For many tokens a strip is first "expanded", into a panel that holds the operands ready made, and
--- each group's slope and intercept. Schemes of all widths then share the codelets that multiply it.
+-- The codelet for the most tokens also keeps what it has made: the operands, and each group's slope
+-- and intercept. Further tokens meet that "expanded" panel, in codelets that many schemes share.
 local code = require "dsl.code"
 local list = require "dsl.list"
 local lower = require "formula.lower"
@@ -18,13 +18,10 @@ local weights = {}
 ---@field arithmetic Arithmetic
 ---@field tokens? integer
 ---@field halves? integer
+---@field keeps? Panel the expanded one, if this product writes it
 
-local function ready_made(base, slot, half)
-    return code.plus(base, (slot * panel.HALVES + half) * simd.bytes)
-end
-
-local function load_ready_made(slot, half)
-    return value.load(simd.register("i32"), ready_made("codes", slot, half))
+local function slot_offset(slot, half)
+    return (slot * panel.HALVES + half) * simd.bytes
 end
 
 local function flipped(v, flip)
@@ -39,7 +36,11 @@ end
 function weights.step(k, step, half)
     local a = k.arithmetic
     if k.panel.is_expanded then
-        return function(product) return load_ready_made(step * a.item_size + product, half) end
+        return function(product)
+            -- In a register, or the compiler loads it again for each token.
+            local address = code.plus("codes", slot_offset(step * a.item_size + product, half))
+            return value.load(simd.register("i32"), address):unfused("w")
+        end
     end
     local planes = panel.step_bytes(k.panel, code.plus("codes", half * simd.bytes), step)
     if k.form.weights then planes[1] = simd.look_up_bytes(k.form.weights, planes[1]) end
@@ -60,6 +61,39 @@ end
 function weights.squares(k, step, half)
     local steps = list.of(2, function(i) return weights.step(k, step + i, half)(0):as("i32") end)
     return k.panel.is_expanded and steps or { simd.zip(steps[1], steps[2]) }
+end
+
+local function keep(k, v, group, offset, unit)
+    local size = k.keeps.unit_bytes
+    local groups = code.item("expanded", k.panel.unit // k.panel.group * size, unit or "unit")
+    v:store(code.plus(groups, group * size + offset))
+end
+
+--- Names an operand, and keeps it if the product does. A unit's operands count from 0 in each half.
+---@param k Product
+---@param operand Value
+---@param number integer
+---@param half integer
+---@return Value
+function weights.use(k, operand, number, half)
+    local in_group = k.panel.group // panel.STEP * k.arithmetic.item_size
+    operand = operand:let("w")
+    if k.keeps then keep(k, operand, number // in_group, slot_offset(number % in_group, half)) end
+    return operand
+end
+
+--- Likewise a group's "slope", "intercept" or "multiplier", for the current unit or the one named.
+---@param k Product
+---@param name string
+---@param v Value
+---@param group integer
+---@param half integer
+---@param unit? string
+---@return Value
+function weights.use_field(k, name, v, group, half, unit)
+    v = v:let(name)
+    if k.keeps then keep(k, v, group, panel.field(k.keeps, name).offset + half * simd.bytes, unit) end
+    return v
 end
 
 --- A group's whole-number scale, in each lane of its sums.
@@ -90,11 +124,6 @@ function weights.block(k, group, half, unit)
     end)
 end
 
-local function fits_signed(form, a)
-    local limit = 1 << 8 * a.item_size - 1
-    return a.signed and form.centre <= limit and form.largest - form.centre < limit
-end
-
 --- The same product, of the expanded panel.
 ---@param k Product
 ---@return Product
@@ -113,44 +142,7 @@ function weights.expanded(k)
         slope = field("slope", "f32"),
         intercept = k.form.intercept and field("intercept", "f32"),
     }
-    local own = setmetatable({ flip = 0, centre = fits_signed(k.form, a) and 0 or a.centre }, { __index = a })
-    return { scheme = k.scheme, panel = p, form = form, arithmetic = own }
-end
-
-local function expand_codes(k, to, group, half, out)
-    local a, steps = k.arithmetic, k.panel.group // panel.STEP
-    local centre, lane = a.centre - to.arithmetic.centre, "u" .. 8 * a.item_size
-    local function store(slot, operand)
-        operand = operand:as(lane)
-        if centre ~= 0 then operand = operand - (centre & (1 << 8 * a.item_size) - 1) end
-        operand:store(ready_made(out, slot, half))
-    end
-    for step = 0, steps - 1, a.squares and 2 or 1 do
-        local at = group * steps + step
-        local operands = a.squares and weights.squares(k, at, half) or list.of(a.item_size, weights.step(k, at, half))
-        for i, operand in ipairs(operands) do store(step * a.item_size + i - 1, operand) end
-    end
-end
-
---- Writes the body of the codelet that expands a strip, into `totals`.
----@param k Product
-function weights.expand(k)
-    local p, to = k.panel, weights.expanded(k)
-    local groups, size = p.unit // p.group, to.panel.unit_bytes
-    panel.each_unit(p, 0, false, function()
-        code.define("char *const", "out", code.item("first_totals", groups * size, "unit"))
-        for group = 0, groups - 1 do
-            for half = 0, panel.HALVES - 1 do
-                local out, block = code.plus("out", group * size), weights.block(k, group, half)
-                expand_codes(k, to, group, half, out)
-                for _, field in ipairs(to.panel.fields) do
-                    local v = field.name == "multiplier" and weights.multiplier(k, group, half)
-                        or block:value(k.form[field.name])
-                    v:store(code.plus(out, field.offset + half * simd.bytes))
-                end
-            end
-        end
-    end)
+    return { scheme = k.scheme, panel = p, form = form, arithmetic = a }
 end
 
 return weights
