@@ -38,6 +38,7 @@ prelude.macros = [[
 
 /* Left to itself, a compiler reorders a product's sums and loads until it runs out of registers. */
 #define PIN(v) __asm__ volatile("" : IN_REGISTER(v))
+#define PIN_BOTH(a, b) __asm__ volatile("" : IN_REGISTER(a), IN_REGISTER(b))
 #define KEEP_ORDER() __asm__ volatile("" ::: "memory")
 #define ESCAPE(array) __asm__ volatile("" : : "r"(array) : "memory")
 

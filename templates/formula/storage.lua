@@ -16,6 +16,13 @@ local function rounded_to_bf16(v)
     return simd.select(v:eq(v), bits + 0x7FFF + (bits >> 16 & 1), value.splat(bits.type, 0x7FC00000))
 end
 
+local function read_e4m3(raw)
+    if not simd.converts_f16 then return minifloat.decode(minifloat.e4m3, simd.widen(raw, "u32")) end
+    -- These bits are 2^-8 of it as an f16. Only NaN's magnitude carries into the exponent's top bit.
+    local half = (simd.widen(raw:as("i8"), "i16"):as("u16") << 7 & 0xBF80):let("half")
+    return (simd.from_f16(half | half + 0x80 & 0x4000) * 256):unfused("e4m3")
+end
+
 --- For each narrow float type: the lanes that hold it, and how f32 becomes those and comes back.
 local narrow = {
     f16 = {
@@ -31,7 +38,7 @@ local narrow = {
     },
     e4m3 = {
         kind = "u8",
-        read = function(raw) return minifloat.decode(minifloat.e4m3, simd.widen(raw, "u32")) end,
+        read = read_e4m3,
         write = function(v) return minifloat.encode(minifloat.e4m3, v):convert("u8") end,
         round = function(v) return minifloat.round(minifloat.e4m3, v) end,
     },

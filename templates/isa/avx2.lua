@@ -15,6 +15,7 @@ local isa = {
     float_tokens = { 4, 6 },
     -- Pairs of products saturate at 16 bits, which weights of 7 bits never reach.
     byte_dot = { lane_bits = 16, largest_weight = 127 },
+    converts_f16 = true,
     -- Half a register, since that is all the alignment that malloc gives.
     stream_bytes = 16,
     header = "immintrin.h",

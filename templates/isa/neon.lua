@@ -14,6 +14,7 @@ local isa = {
     float_tokens = { 4, 8 },
     byte_dot = { lane_bits = 32, largest_weight = 127, signed_weights = true },
     shifts_bytes = true,
+    converts_f16 = true,
     header = "arm_neon.h",
 }
 

@@ -14,6 +14,7 @@ local isa = {
     -- Where bytes multiply: { lane_bits of the sums, largest_weight, signed_weights }.
     byte_dot = nil,
     shifts_bytes = false,
+    converts_f16 = false, -- in one instruction
     -- The header of the intrinsics, and the codelets' target attribute: text, or { clang, gcc }.
     header = nil,
     features = nil,

@@ -102,8 +102,10 @@ function chain.sum(k, group, index)
                 local x = table.remove(loaded[t], 1)
                 for h, sum in ipairs(own) do
                     sum:set(add_products(sum, w[h], x))
-                    sum:pin()
+                    if not k.panel.is_expanded then sum:pin() end
                 end
+                -- With nothing to unpack in between, two products in a row keep the ports fuller.
+                if k.panel.is_expanded then code.line("PIN_BOTH(%s, %s);", own[1], own[2]) end
             end
             keep_order(k)
         end
