@@ -91,7 +91,9 @@ function affine.of(scheme, variant, p)
     if scheme.element == "int" then
         local zero = flip + scheme.offset
         form.largest = (1 << bits) - 1
-        local least = form.largest * p.group <= MOST_UNCENTRED and 0 or 1
+        -- Unsigned codes are centred too, so that a width's formats can share prepared activations.
+        -- Spans have activations of their own, and do without a start value where they can.
+        local least = scheme.grouping.span > 0 and form.largest * p.group <= MOST_UNCENTRED and 0 or 1
         form.centre = zero >= least and zero <= form.largest and zero or 1 << bits - 1
         function leaf(node)
             local rest = form.centre - (node.op == "level" and zero or flip)

@@ -232,6 +232,52 @@ START_TEST(prepared_activations_serve_other_weights) {
 }
 END_TEST
 
+/* Weights whose records repeat, since the interpreter is slow to quantize many. */
+static void repeat_rows(int64_t n) {
+    const size_t row = rig.w.data_size / (size_t)rig.w.n;
+    char *rows = ql_pool_take(&rig.pool, (size_t)n * row);
+    for (int64_t i = 0; i < n; i++)
+        memcpy(rows + (size_t)i * row, (const char *)rig.w.data + (size_t)(i % rig.w.n) * row, row);
+    rig.w = (qloom_weights){sizeof rig.w, n, rig.w.k, rows, .data_size = (size_t)n * row};
+    rig.call.c = rig.c = ql_rig_floats(&rig, rig.call.m * n, QL_UNTOUCHED);
+}
+
+static void expect_the_bits_of_a_few_at_a_time(int64_t few) {
+    const int64_t m = rig.call.m, n = rig.w.n;
+    float *c = ql_rig_floats(&rig, m * n, 0);
+    qloom_activations some = rig.a;
+    qloom_matmul_call call = rig.call;
+    call.a = &some;
+    call.m = some.m = few;
+    for (int64_t first = 0; first < m; first += few) {
+        some.data = (const float *)rig.a.data + first * rig.a.k;
+        call.c = c + first * n;
+        SUCCEEDS(qloom_matmul(&rig.kernel, &call, NULL, &error));
+    }
+    multiply(&rig);
+    ck_assert_mem_eq(c, rig.c, (size_t)(m * n) * sizeof *c);
+}
+
+/* So many overflow the cache, and meet batches of panels in parts. The interpreter has no panels.
+ */
+START_TEST(many_long_tokens_give_the_bits_of_few) {
+    enum { M = 42, ROWS = 3, N = 17 * 32 + 1, K = 12288 };
+    static const char *const schemes[] = {"ggml.q4_1", "ggml.q2_k"};
+    for (int i = 0; i < COUNT(schemes); i++) {
+        ql_rig_open(&rig, _i, schemes[i], M, ROWS, K);
+        ql_rig_quantize(&rig, noise(&rig, (int64_t)ROWS * K), NULL);
+        if (_i > 0) repeat_rows(N);
+        rig.a.data = noise(&rig, (int64_t)M * K);
+        for (int way = 0; way < 4; way++) {
+            if (way == 2) ql_rig_repack(&rig);
+            rig.options.float_path = way % 2;
+            ql_rig_look_up(&rig, NULL);
+            expect_the_bits_of_a_few_at_a_time(way % 2 ? 6 : 2);
+        }
+    }
+}
+END_TEST
+
 START_TEST(the_lookup_reports_the_path) {
     ql_rig_open(&rig, _i, "element=nf4,block=64", 1, 1, 64);
     ck_assert(info_of(&rig).float_path);
@@ -298,6 +344,7 @@ Suite *ql_test_suite(void) {
         one_given_range_for_all_of_a,
         a_derived_zero_point_out_of_reach_gives_nan,
         prepared_activations_serve_other_weights,
+        many_long_tokens_give_the_bits_of_few,
         the_lookup_reports_the_path,
         rows_of_any_length,
         NULL,
