@@ -19,6 +19,9 @@ support_dep = declare_dependency(
 
 subdir('runtime')
 subdir('release')
+if cc.get_id() == 'clang'
+  subdir('fuzz')
+endif
 trial = files('frameworks/trial.c', 'frameworks/values.c')
 
 # One program for each area: its name, and its sources.

@@ -1,0 +1,72 @@
+#include "files/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "files/convert.h"
+#include "files/memory.h"
+#include "files/span.h"
+#include "fuzz.h"
+
+/* Returns the bytes, to free. */
+static void *read_tensor(const ql_tensor *tensor) {
+    REQUIRE(tensor->bytes <= tensor->home->size);
+    void *bytes = ql_allocate((size_t)tensor->bytes);
+    REQUIRE(ql_read_span(&(ql_span){tensor, 0, tensor->bytes, false}, bytes, NULL, NULL));
+    return bytes;
+}
+
+static void require_same(const ql_tensor *original, const ql_tensor *planned,
+                         const ql_tensor *copy) {
+    REQUIRE(copy && copy->dtype == planned->dtype && copy->bytes == original->bytes);
+    REQUIRE(strcmp(ql_shape_label(&copy->shape).text, ql_shape_label(&planned->shape).text) == 0);
+    void *ours = read_tensor(original), *theirs = read_tensor(copy);
+    REQUIRE(memcmp(ours, theirs, (size_t)copy->bytes) == 0);
+    free(ours);
+    free(theirs);
+}
+
+static bool plan_copy(const ql_model *from, ql_model *to, qloom_error *error) {
+    json_object_update(to->file.metadata, from->file.metadata);
+    json_object_update(to->file.gguf_keys, from->file.gguf_keys);
+    for (size_t i = 0; i < from->count; i++) {
+        const ql_weight *weight = &from->weights[i];
+        to->is_versioned |= weight->scheme && to->file.container == QL_SAFETENSORS;
+        if (!ql_model_add(to, weight, weight->dtype, weight->scheme, error)) return false;
+    }
+    return ql_model_create(to, error);
+}
+
+static void require_copy(const ql_model *from, const ql_model *to) {
+    const ql_converter converter = {.check_finite = true, .slab_bytes = 16};
+    ql_conversion outcome;
+    for (size_t i = 0; i < from->count; i++)
+        REQUIRE(ql_convert_weight(&converter, &from->weights[i], &to->weights[i], &outcome, NULL));
+    REQUIRE(ql_file_commit(&to->file, NULL));
+
+    ql_model copy;
+    qloom_error error;
+    const bool opened = ql_model_open(&copy, to->file.path, &error);
+    if (!opened) fprintf(stderr, "%s\n", error.message);
+    REQUIRE(opened && copy.count == from->count);
+    for (size_t i = 0; i < from->count; i++)
+        for (int part = 0; part < QL_PARTS; part++) {
+            const ql_tensor *planned = to->weights[i].part[part];
+            if (planned)
+                require_same(from->weights[i].part[part], planned,
+                             ql_file_find(&copy.file, planned->name));
+        }
+    ql_model_close(&copy);
+}
+
+void try_model(const char *input, const char *output) {
+    ql_model from, to;
+    qloom_error error = {""};
+    ql_model_start(&to, output);
+    if (ql_model_open(&from, input, &error) && plan_copy(&from, &to, &error))
+        require_copy(&from, &to);
+    else
+        require_message(&error);
+    ql_model_close(&to);
+    ql_model_close(&from);
+}
