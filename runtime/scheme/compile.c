@@ -65,7 +65,8 @@ static bool compile(ql_compiler *compiler, ql_program *program) {
 static void recompile(const ql_scheme *scheme, qloom_type type, ql_writer *listing,
                       ql_program *program) {
     ql_settings settings = {0};
-    if (*scheme->formulas) ql_read_settings(&settings, scheme->formulas, NULL, NULL, NULL);
+    if (*scheme->formulas)
+        ql_read_settings(&settings, ql_span_of(scheme->formulas), NULL, NULL, NULL);
     ql_compiler compiler;
     start(&compiler, scheme, &settings, type);
     compiler.listing = listing;

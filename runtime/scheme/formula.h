@@ -48,7 +48,7 @@ typedef struct ql_source {
     const ql_decoding *decoding; /* NULL in a recipe */
 } ql_source;
 
-enum { QL_MAX_VARIABLES = 128, QL_MAX_FORMULA_DEPTH = 64 };
+enum { QL_MAX_VARIABLES = 128, QL_MAX_FORMULA_DEPTH = 64, QL_MAX_DECODE_CALLS = 16 };
 
 typedef struct ql_compiler {
     const ql_scheme *scheme;
@@ -58,7 +58,7 @@ typedef struct ql_compiler {
     ql_writer *listing; /* gets each statement, if not NULL */
 
     ql_source source;
-    int depth;
+    int depth, decode_calls;
     bool failed, decode_uses_input;
 
     int output[QL_OUTPUT_COUNT];

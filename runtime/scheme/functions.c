@@ -74,7 +74,11 @@ static int stored(ql_compiler *compiler, int value) {
     return ql_mistake(compiler, "write stored(scale), stored(zero) or stored(bias)");
 }
 
+/* Each call reads the decode formula again, so without a limit time would be quadratic. */
 static int decode(ql_compiler *compiler, int level) {
+    if (!compiler->source.is_default && ++compiler->decode_calls > QL_MAX_DECODE_CALLS)
+        return ql_mistake(compiler, "the limit is %d calls of decode(); keep one in a variable",
+                          QL_MAX_DECODE_CALLS);
     ql_decoding decoding = {.level = level};
     for (ql_output output = 0; output < QL_OUT_SUM; output++)
         decoding.parameter[output] = output == QL_OUT_ZERO || ql_has_parameter(compiler, output)

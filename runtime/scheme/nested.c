@@ -1,10 +1,8 @@
 /* Scales and biases that are themselves quantized: scale=(...) and zero=bias(...). */
-#include <string.h>
-
 #include "scheme/settings.h"
 
 /* A group must fit the driver's slots, and a block one of its runs. */
-enum { MOST_SHARING = 256, LONGEST_BLOCK = 32768, LONGEST_TEXT = 255, LARGEST_E4M3 = 448 };
+enum { MOST_SHARING = 256, LONGEST_BLOCK = 32768, LARGEST_E4M3 = 448 };
 
 static bool read_integers(const ql_settings *inner, ql_inner_codes *codes, ql_field_format *field) {
     static const char *const flags[] = {"true", "false", NULL};
@@ -47,14 +45,9 @@ bool ql_read_nested(const ql_settings *settings, ql_key key, ql_span inside, ql_
         INTEGER_KEYS =
             1 << QL_KEY_BITS | 1 << QL_KEY_SIGNED | 1 << QL_KEY_OFFSET | 1 << QL_KEY_STORE
     };
-    char text[LONGEST_TEXT + 1] = "";
-    if (inside.end - inside.at > LONGEST_TEXT)
-        return ql_bad_value(settings, key, "the limit is %d bytes", LONGEST_TEXT);
-    memcpy(text, inside.at, (size_t)(inside.end - inside.at));
-
     ql_settings inner;
     int is_e4m3 = 0;
-    if (!ql_read_settings(&inner, text, NULL, NULL, settings->error) ||
+    if (!ql_read_settings(&inner, inside, NULL, NULL, settings->error) ||
         !ql_read_word(&inner, QL_KEY_ELEMENT, elements, &is_e4m3))
         return false;
     if (!has_only(&inner, COMMON_KEYS | (is_e4m3 ? 0 : INTEGER_KEYS)))

@@ -48,7 +48,7 @@ qloom_status ql_scheme_parse(qloom_scheme *scheme, const char *text, ql_preset_f
     ql_settings settings;
     ql_scheme parsed;
     memset(&parsed, 0, sizeof parsed);
-    const bool ok = ql_read_settings(&settings, text, find, context, error) &&
+    const bool ok = ql_read_settings(&settings, ql_span_of(text), find, context, error) &&
                     ql_read_parameters(&settings, &parsed) && ql_read_element(&settings, &parsed) &&
                     ql_read_blocking(&settings, &parsed) && ql_read_store(&settings, &parsed) &&
                     ql_check_nested(&settings, &parsed) && ql_read_search(&settings, &parsed) &&

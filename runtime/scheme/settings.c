@@ -15,6 +15,7 @@ typedef struct reader {
     ql_preset_finder *find;
     void *context;
     int depth;
+    ptrdiff_t length; /* of the text, and of each preset so far */
 } reader;
 
 static bool read_items(reader *from, ql_span text);
@@ -98,6 +99,11 @@ static bool read_item(reader *from, ql_span item) {
 }
 
 static bool read_items(reader *from, ql_span text) {
+    from->length += text.end - text.at;
+    if (from->length > QL_MAX_SOURCE_TEXT)
+        return ql_refuse(from->settings->error,
+                         "the scheme, with its presets, is longer than the limit of %d bytes",
+                         QL_MAX_SOURCE_TEXT);
     if (!check_brackets(text, from->settings->error)) return false;
     bool any = false;
     while (text.at) {
@@ -110,14 +116,11 @@ static bool read_items(reader *from, ql_span text) {
                             "the scheme is empty; name a preset, or keys such as bits=4,block=32");
 }
 
-bool ql_read_settings(ql_settings *settings, const char *text, ql_preset_finder *find,
-                      void *context, qloom_error *error) {
+bool ql_read_settings(ql_settings *settings, ql_span text, ql_preset_finder *find, void *context,
+                      qloom_error *error) {
     *settings = (ql_settings){.error = error};
-    if (strlen(text) > QL_MAX_SOURCE_TEXT)
-        return ql_refuse(error, "the scheme is longer than the limit of %d bytes",
-                         QL_MAX_SOURCE_TEXT);
-    reader from = {settings, find, context, 0};
-    return read_items(&from, ql_span_of(text));
+    reader from = {.settings = settings, .find = find, .context = context};
+    return read_items(&from, text);
 }
 
 static ql_writer blame(const ql_settings *settings, ql_key key) {

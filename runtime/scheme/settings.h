@@ -57,8 +57,8 @@ typedef struct ql_settings {
 
 /* ---- settings.c ---- */
 
-bool ql_read_settings(ql_settings *settings, const char *text, ql_preset_finder *find,
-                      void *context, qloom_error *error);
+bool ql_read_settings(ql_settings *settings, ql_span text, ql_preset_finder *find, void *context,
+                      qloom_error *error);
 
 static inline bool ql_has(const ql_settings *settings, ql_key key) {
     return settings->value[key].at != NULL;

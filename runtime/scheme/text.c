@@ -33,14 +33,13 @@ ql_span ql_span_of(const char *text) {
 }
 
 void ql_skip_blanks(ql_span *text) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
     while (text->at != text->end) {
         if (*text->at == '#') {
             while (text->at != text->end && *text->at != '\n') text->at++;
         } else if (*text->at == ' ' || (*text->at >= '\t' && *text->at <= '\r')) {
             text->at++;
-        } else if (starts_with(*text, byte_order_mark)) {
-            text->at += strlen(byte_order_mark);
+        } else if (starts_with(*text, QL_BYTE_ORDER_MARK)) {
+            text->at += strlen(QL_BYTE_ORDER_MARK);
         } else {
             return;
         }

@@ -10,6 +10,8 @@
 #define QL_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 #define QL_PRINTF(string, first) __attribute__((format(printf, string, first)))
 
+#define QL_BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* ---- Reading: letter case, spaces, comments and byte order marks count for nothing ---- */
 
 typedef struct ql_span {

@@ -214,6 +214,7 @@ START_TEST(length_limits) {
     check_refusal(repeated("recipe=(q=x", "*1", 4200, ")"), "canonical text is over the limit");
     check_refusal(repeated("element=table(0", ":1", 256, ")"), "the limit is 256 levels");
     check_round_trip(scheme_of(repeated("input=bf16,recipe=(q=x", "*1", 4000, ")")));
+    check_round_trip(scheme_of(repeated("block=8,scale=(bits=6, # ", "why ", 100, "\nblock=8)")));
 }
 END_TEST
 
