@@ -1,15 +1,16 @@
 #include "catalog.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "disk.h"
 #include "entry.h"
 #include "expand.h"
+#include "hash.h"
 #include "scheme/settings.h"
 
-enum { MAX_FILE_BYTES = 16 << 20 };
+enum { SLOTS = 2 * QL_MAX_CATALOG_ENTRIES };
 
 static qloom_status out_of_memory(qloom_error *error) {
     return ql_fail(error, QLOOM_BAD_ARGUMENT, "out of memory for the catalog");
@@ -17,10 +18,17 @@ static qloom_status out_of_memory(qloom_error *error) {
 
 /* ---- The list ---- */
 
+/* The slot that has the name, or else the empty one that would get it. */
+static uint16_t *slot_for(const ql_catalog *catalog, const char *name) {
+    for (uint64_t probe = ql_hash_text(QL_HASH_START, name);; probe++) {
+        uint16_t *slot = &catalog->slots[probe % SLOTS];
+        if (!*slot || strcmp(catalog->entries[*slot - 1].name, name) == 0) return slot;
+    }
+}
+
 static ql_catalog_entry *find_entry(const ql_catalog *catalog, const char *name) {
-    for (size_t i = 0; i < catalog->count; i++)
-        if (strcmp(catalog->entries[i].name, name) == 0) return &catalog->entries[i];
-    return NULL;
+    const size_t place = catalog->count ? *slot_for(catalog, name) : 0;
+    return place ? &catalog->entries[place - 1] : NULL;
 }
 
 static const char *find_preset(void *catalog, const char *name) {
@@ -34,6 +42,8 @@ qloom_status ql_catalog_parse(const ql_catalog *catalog, const char *text, qloom
 }
 
 static bool make_room(ql_catalog *catalog) {
+    if (!catalog->slots) catalog->slots = calloc(SLOTS, sizeof *catalog->slots);
+    if (!catalog->slots) return false;
     if (catalog->count < catalog->capacity) return true;
     const size_t capacity = catalog->capacity ? 2 * catalog->capacity : 8;
     ql_catalog_entry *entries = realloc(catalog->entries, capacity * sizeof *entries);
@@ -45,9 +55,6 @@ static bool make_room(ql_catalog *catalog) {
 
 /* Copies the entry, strings and all. */
 static qloom_status append(ql_catalog *catalog, const ql_catalog_entry *entry, qloom_error *error) {
-    if (catalog->count == QL_MAX_CATALOG_ENTRIES)
-        return ql_fail(error, QLOOM_BAD_SCHEME, "a catalog holds at most %d schemes; split it",
-                       QL_MAX_CATALOG_ENTRIES);
     if (!make_room(catalog)) return out_of_memory(error);
     ql_catalog_entry *copy = &catalog->entries[catalog->count];
     *copy = *entry;
@@ -58,7 +65,7 @@ static qloom_status append(ql_catalog *catalog, const ql_catalog_entry *entry, q
         free(copy->text);
         return out_of_memory(error);
     }
-    catalog->count++;
+    *slot_for(catalog, copy->name) = (uint16_t)++catalog->count;
     return QLOOM_OK;
 }
 
@@ -68,6 +75,7 @@ void ql_catalog_free(ql_catalog *catalog) {
         free(catalog->entries[i].text);
     }
     free(catalog->entries);
+    free(catalog->slots);
     *catalog = (ql_catalog){0};
 }
 
@@ -85,6 +93,10 @@ static bool is_taken(const ql_catalog *catalog, const char *name, const char *te
 /* Adds `scheme` under `name`, or under its own text if the name is NULL. */
 static qloom_status add_scheme(ql_catalog *catalog, const char *name, const char *scheme,
                                qloom_error *error) {
+    if (++catalog->expansions > QL_MAX_CATALOG_ENTRIES)
+        return ql_fail(error, QLOOM_BAD_SCHEME,
+                       "the catalog is over the limit of %d schemes, counting repeats; split it",
+                       QL_MAX_CATALOG_ENTRIES);
     char label[QL_MAX_SOURCE_TEXT + 1], text[QLOOM_MAX_SCHEME_TEXT];
     ql_catalog_entry entry = {.name = label, .text = text, .is_preset = name != NULL};
     const qloom_status status = ql_catalog_parse(catalog, scheme, &entry.scheme, error);
@@ -193,30 +205,11 @@ static qloom_status add_entries(ql_catalog *catalog, const char *path, const cha
     return QLOOM_OK;
 }
 
-/* Reads a pipe as well as a file. Returns what is wrong, or NULL. */
-static const char *read_text(const char *path, char text[MAX_FILE_BYTES + 1]) {
-    FILE *file = fopen(path, "rb");
-    if (!file) return strerror(errno);
-    const size_t size = fread(text, 1, MAX_FILE_BYTES + 1, file);
-    const char *problem = ferror(file) ? strerror(errno) : NULL;
-    (void)fclose(file);
-    if (problem) return problem;
-    if (memchr(text, '\0', size)) return "it is binary or UTF-16, and a catalog is UTF-8 text";
-    if (size > MAX_FILE_BYTES) return "it is over the limit of 16 MiB";
-    text[size] = '\0';
-    /* A lone CR ends a line too, or else the first comment would swallow the rest of the file. */
-    for (char *cr = text; (cr = strchr(cr, '\r')); cr++)
-        if (cr[1] != '\n') *cr = '\n';
-    return NULL;
-}
-
 qloom_status ql_catalog_read(ql_catalog *catalog, const char *path, qloom_error *error) {
-    char *text = malloc(MAX_FILE_BYTES + 1);
-    if (!text) return out_of_memory(error);
-    const char *problem = read_text(path, text);
-    const qloom_status status = problem ? ql_fail(error, QLOOM_BAD_ARGUMENT,
-                                                  "%s: cannot read the catalog: %s", path, problem)
-                                        : add_entries(catalog, path, text, error);
+    size_t size;
+    char *text = ql_read_text(path, "catalog", &size, error);
+    if (!text) return QLOOM_BAD_ARGUMENT;
+    const qloom_status status = add_entries(catalog, path, text, error);
     free(text);
     return status;
 }

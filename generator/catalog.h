@@ -6,7 +6,7 @@
 
 #include "qloom.h"
 
-/* The most schemes that a catalog holds, and so the most that {a,b} expands to. */
+/* The most schemes that a catalog expands to, counting repeats. */
 enum { QL_MAX_CATALOG_ENTRIES = 10000 };
 
 typedef struct ql_catalog_entry {
@@ -20,6 +20,8 @@ typedef struct ql_catalog_entry {
 typedef struct ql_catalog {
     ql_catalog_entry *entries;
     size_t count, capacity;
+    size_t expansions; /* repeats included */
+    uint16_t *slots;   /* a hash table of names: 1 + an entry's index, or 0 */
 } ql_catalog;
 
 /* Adds every scheme that one entry, such as "bits={2,4},block=32" or "name = scheme", stands

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,6 +11,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+enum { MAX_TEXT_BYTES = 16 << 20 };
 
 bool ql_system_failed(qloom_error *error, const char *action, const char *path) {
     return QL_FAILED(error, "cannot %s %s: %s", action, path, strerror(errno));
@@ -54,6 +57,8 @@ void ql_remove_directory(const char *path) {
     rmdir(path);
 }
 
+/* ---- Reading ---- */
+
 char *ql_slurp(const char *path, size_t *size) {
     struct stat status;
     if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) return NULL;
@@ -68,6 +73,35 @@ char *ql_slurp(const char *path, size_t *size) {
     return text;
 }
 
+/* Returns what is wrong, or NULL. */
+static const char *load_text(FILE *file, char **text, size_t *size) {
+    struct stat status;
+    const bool is_known_to_fit = fstat(fileno(file), &status) == 0 && S_ISREG(status.st_mode) &&
+                                 status.st_size <= MAX_TEXT_BYTES;
+    const size_t room = is_known_to_fit ? (size_t)status.st_size : MAX_TEXT_BYTES + 1;
+    if (!(*text = calloc(room + 1, 1))) return "out of memory";
+    *size = fread(*text, 1, room, file);
+    if (ferror(file)) return strerror(errno);
+    if (strlen(*text) < *size) return "it is binary or UTF-16, not UTF-8 text";
+    if (*size > MAX_TEXT_BYTES) return "it is over the limit of 16 MiB";
+    for (char *cr = *text; (cr = strchr(cr, '\r')); cr++)
+        if (cr[1] != '\n') *cr = '\n';
+    return NULL;
+}
+
+char *ql_read_text(const char *path, const char *what, size_t *size, qloom_error *error) {
+    char *text = NULL;
+    FILE *file = fopen(path, "rb");
+    const char *problem = file ? load_text(file, &text, size) : strerror(errno);
+    if (file) fclose(file);
+    if (!problem) return text;
+    ql_fail(error, QLOOM_BAD_ARGUMENT, "%s: cannot read the %s: %s", path, what, problem);
+    free(text);
+    return NULL;
+}
+
+/* ---- Writing ---- */
+
 static bool write_and_close(int descriptor, const char *data, size_t size) {
     while (size > 0) {
         const ssize_t written = write(descriptor, data, size);
@@ -79,20 +113,65 @@ static bool write_and_close(int descriptor, const char *data, size_t size) {
     return close(descriptor) == 0 && size == 0;
 }
 
-bool ql_replace_file(const char *path, const void *data, size_t size, mode_t mode,
-                     qloom_error *error) {
+static bool write_aside(const ql_replacement *file, mode_t mode, ql_path *aside,
+                        qloom_error *error) {
+    struct stat status;
+    if (lstat(file->path.text, &status) == 0 && S_ISDIR(status.st_mode))
+        return QL_FAILED(error, "cannot write %s: it is a directory", file->path.text);
+
     static atomic_uint serial;
-    ql_path aside;
     int descriptor;
     do { /* not mkstemp, whose files ignore the umask */
-        if (!ql_format_path(&aside, error, "%s.%ld-%u.tmp", path, (long)getpid(), serial++))
+        if (!ql_format_path(aside, error, "%s.%ld-%u.tmp", file->path.text, (long)getpid(),
+                            serial++))
             return false;
-        descriptor = open(aside.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        descriptor = open(aside->text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     } while (descriptor < 0 && errno == EEXIST);
-    if (descriptor < 0) return ql_system_failed(error, "write", path);
-
-    if (write_and_close(descriptor, data, size) && rename(aside.text, path) == 0) return true;
-    ql_system_failed(error, "write", path);
-    unlink(aside.text);
+    if (descriptor >= 0 && write_and_close(descriptor, file->data, file->size)) return true;
+    ql_system_failed(error, "write", file->path.text);
+    if (descriptor >= 0) unlink(aside->text);
     return false;
+}
+
+/* Returns the mask to go back to. */
+static sigset_t hold_signals(void) {
+    static const int fatal[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXCPU, SIGXFSZ};
+    sigset_t held, before;
+    sigemptyset(&held);
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) sigaddset(&held, fatal[i]);
+    sigprocmask(SIG_BLOCK, &held, &before);
+    return before;
+}
+
+/* SIGXFSZ is dropped: the write that raised it has failed, and the caller is about to say so. */
+static void release_signals(const sigset_t *before) {
+    sigset_t pending, too_large;
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    if (sigpending(&pending) == 0 && sigismember(&pending, SIGXFSZ)) sigwait(&too_large, &(int){0});
+    sigprocmask(SIG_SETMASK, before, NULL);
+}
+
+bool ql_replace_files(const ql_replacement *files, size_t count, mode_t mode, qloom_error *error) {
+    ql_path *asides = calloc(count + 1, sizeof *asides);
+    if (!asides) return QL_FAILED(error, "out of memory");
+    const sigset_t before = hold_signals();
+    size_t written = 0;
+    while (written < count && write_aside(&files[written], mode, &asides[written], error))
+        written++;
+    bool ok = written == count;
+    for (size_t i = 0; i < written; i++) {
+        if (ok && rename(asides[i].text, files[i].path.text) != 0)
+            ok = ql_system_failed(error, "write", files[i].path.text);
+        if (!ok) unlink(asides[i].text);
+    }
+    release_signals(&before);
+    free(asides);
+    return ok;
+}
+
+bool ql_replace_file(const char *path, const void *data, size_t size, mode_t mode,
+                     qloom_error *error) {
+    ql_replacement file = {.data = data, .size = size};
+    return ql_format_path(&file.path, error, "%s", path) && ql_replace_files(&file, 1, mode, error);
 }

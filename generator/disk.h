@@ -28,7 +28,19 @@ void ql_remove_directory(const char *path);
 /* The contents of a regular file, terminated, for the caller to free; NULL if it is unreadable. */
 char *ql_slurp(const char *path, size_t *size);
 
-/* Writes aside and renames: a reader sees the old file or the new one, whole. */
+/* The same for a catalog or a profile, which may be a pipe. A lone CR becomes a newline. On
+ * failure, the message says that `what` cannot be read, and why. */
+char *ql_read_text(const char *path, const char *what, size_t *size, qloom_error *error);
+
+typedef struct ql_replacement {
+    ql_path path;
+    const void *data;
+    size_t size;
+} ql_replacement;
+
+/* Writes all the files aside, and only then renames them, so that a reader sees whole files and a
+ * failure leaves the old ones. Meanwhile this thread holds back the signals that would end it. */
+bool ql_replace_files(const ql_replacement *files, size_t count, mode_t mode, qloom_error *error);
 bool ql_replace_file(const char *path, const void *data, size_t size, mode_t mode,
                      qloom_error *error);
 

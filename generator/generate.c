@@ -1,5 +1,4 @@
 /* Checks a request and hands it to the embedded templates. */
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -50,9 +49,8 @@ static bool check_profile(const ql_request *request, qloom_error *error) {
 
 bool ql_profile_read(ql_profile *profile, const char *path, qloom_error *error) {
     size_t size = 0;
-    errno = EINVAL; /* for what is there, but is not a regular file */
-    char *text = ql_slurp(path, &size);
-    if (!text) return ql_system_failed(error, "read the profile", path);
+    char *text = ql_read_text(path, "profile", &size, error);
+    if (!text) return false;
     const bool is_sound = !ql_profile_parse(profile, text, size, path, error);
     free(text);
     return is_sound;

@@ -1,6 +1,7 @@
 /* What the templates returned, on its way to disk. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "disk.h"
 #include "generate.h"
@@ -13,16 +14,27 @@ static bool is_up_to_date(const char *path, const ql_output_file *file) {
     return same;
 }
 
-bool ql_output_write(const ql_output *output, const char *directory, qloom_error *error) {
-    if (!ql_make_directories(directory, 0777, error)) return false;
-    for (size_t i = 0; i < output->count; i++) {
+static bool write_changed(const ql_output *output, const char *directory, qloom_error *error) {
+    ql_replacement *changed = calloc(output->count + 1, sizeof *changed);
+    bool ok = changed || QL_FAILED(error, "out of memory");
+    size_t count = 0;
+    for (size_t i = 0; ok && i < output->count; i++) {
         const ql_output_file *file = &output->files[i];
-        ql_path path;
-        if (!ql_format_path(&path, error, "%s/%s", directory, file->name)) return false;
-        if (is_up_to_date(path.text, file)) continue;
-        if (!ql_replace_file(path.text, file->text, file->size, 0666, error)) return false;
+        changed[count] = (ql_replacement){.data = file->text, .size = file->size};
+        ok = ql_format_path(&changed[count].path, error, "%s/%s", directory, file->name);
+        count += ok && !is_up_to_date(changed[count].path.text, file);
     }
-    return true;
+    ok = ok && ql_replace_files(changed, count, 0666, error);
+    free(changed);
+    return ok;
+}
+
+bool ql_output_write(const ql_output *output, const char *directory, qloom_error *error) {
+    const bool is_new = access(directory, F_OK) != 0;
+    if (ql_make_directories(directory, 0777, error) && write_changed(output, directory, error))
+        return true;
+    if (is_new) rmdir(directory);
+    return false;
 }
 
 void ql_output_free(ql_output *output) {

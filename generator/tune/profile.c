@@ -10,7 +10,7 @@
 #define MAGIC "qloom-profile"
 #define VERSION "1"
 
-enum { LONGEST_LINE = 256, ID_DIGITS = 16 };
+enum { LONGEST_LINE = 256, ID_DIGITS = 16, MOST_KERNELS = 100000, SLOTS = 2 * MOST_KERNELS };
 
 uint64_t ql_scheme_id(const qloom_scheme *scheme) {
     char key[QLOOM_MAX_SCHEME_TEXT];
@@ -18,25 +18,46 @@ uint64_t ql_scheme_id(const qloom_scheme *scheme) {
     return ql_hash_text(QL_HASH_START, key);
 }
 
-const ql_profile_line *ql_profile_find(const ql_profile *profile, ql_kernel_id kernel) {
-    for (size_t i = 0; i < profile->count; i++) {
-        const ql_kernel_id *own = &profile->lines[i].kernel;
+/* The slot that has the kernel, or else the empty one that would get it. */
+static uint32_t *slot_for(const ql_profile *profile, ql_kernel_id kernel) {
+    for (uint64_t probe = ql_hash(QL_HASH_START, &kernel.scheme, sizeof kernel.scheme);; probe++) {
+        uint32_t *slot = &profile->slots[probe % SLOTS];
+        if (!*slot) return slot;
+        const ql_kernel_id *own = &profile->lines[*slot - 1].kernel;
         if (own->op == kernel.op && own->type == kernel.type && own->scheme == kernel.scheme)
-            return &profile->lines[i];
+            return slot;
     }
-    return NULL;
+}
+
+const ql_profile_line *ql_profile_find(const ql_profile *profile, ql_kernel_id kernel) {
+    const size_t place = profile->count ? *slot_for(profile, kernel) : 0;
+    return place ? &profile->lines[place - 1] : NULL;
+}
+
+static bool make_room(ql_profile *profile) {
+    if (!profile->slots) profile->slots = calloc(SLOTS, sizeof *profile->slots);
+    if (!profile->slots) return false;
+    /* The capacity is the least power of two that holds the count. */
+    const size_t count = profile->count;
+    if (count & (count - 1)) return true;
+    ql_profile_line *lines = realloc(profile->lines, (count ? 2 * count : 1) * sizeof *lines);
+    if (lines) profile->lines = lines;
+    return lines != NULL;
 }
 
 qloom_status ql_profile_add(ql_profile *profile, const ql_profile_line *line, qloom_error *error) {
-    ql_profile_line *lines = realloc(profile->lines, (profile->count + 1) * sizeof *lines);
-    if (!lines) return ql_fail(error, QLOOM_BAD_ARGUMENT, "out of memory");
-    lines[profile->count++] = *line;
-    profile->lines = lines;
+    if (profile->count == MOST_KERNELS)
+        return ql_fail(error, QLOOM_BAD_ARGUMENT, "the profile is over the limit of %d kernels",
+                       MOST_KERNELS);
+    if (!make_room(profile)) return ql_fail(error, QLOOM_BAD_ARGUMENT, "out of memory");
+    profile->lines[profile->count++] = *line;
+    *slot_for(profile, line->kernel) = (uint32_t)profile->count;
     return QLOOM_OK;
 }
 
 void ql_profile_free(ql_profile *profile) {
     free(profile->lines);
+    free(profile->slots);
     *profile = (ql_profile){0};
 }
 
@@ -204,6 +225,8 @@ static qloom_status read_profile(reader *in, ql_profile *profile) {
 qloom_status ql_profile_parse(ql_profile *profile, const char *text, size_t size, const char *path,
                               qloom_error *error) {
     reader in = {.rest = {text, text + size}};
+    const size_t mark = strlen(QL_BYTE_ORDER_MARK);
+    if (size >= mark && memcmp(text, QL_BYTE_ORDER_MARK, mark) == 0) in.rest.at += mark;
     if (read_profile(&in, profile) == QLOOM_OK) return QLOOM_OK;
     return ql_fail(error, QLOOM_BAD_ARGUMENT, "%s:%d: %s; `qloom tune` writes a new one", path,
                    in.number ? in.number : 1, in.reason.message);

@@ -26,6 +26,7 @@ typedef struct ql_profile {
     char isa[32];
     ql_profile_line *lines;
     size_t count;
+    uint32_t *slots; /* a hash table of kernels: 1 + a line's index, or 0 */
 } ql_profile;
 
 /* Equal for schemes that a lookup does not tell apart. */

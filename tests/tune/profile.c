@@ -20,7 +20,7 @@ enum { LINES = sizeof lines / sizeof *lines };
 static char *write_sample(size_t *size) {
     char *text = NULL;
     FILE *stream = open_memstream(&text, size);
-    ql_profile_write(&(ql_profile){"avx2", lines, LINES}, stream);
+    ql_profile_write(&(ql_profile){.isa = "avx2", .lines = lines, .count = LINES}, stream);
     ck_assert_int_eq(fclose(stream), 0);
     return text;
 }
@@ -65,7 +65,7 @@ START_TEST(no_cut_or_flipped_bit_changes_the_meaning_unnoticed) {
 END_TEST
 
 START_TEST(may_be_written_by_hand) {
-    const char text[] = "# mine\r\nqloom-profile 1\r\n isa\tavx2\r\n"
+    const char text[] = "\xEF\xBB\xBF# mine\r\nqloom-profile 1\r\n isa\tavx2\r\n"
                         "matmul f32 0000000000000001 ahead=512   streams=8\r\n"
                         "dequantize f32 0000000000000001\r\n"
                         "quantize bf16 fedcba9876543210 slab=2048# why\r\nend";

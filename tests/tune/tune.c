@@ -239,7 +239,7 @@ START_TEST(gen_says_why_a_profile_does_not_apply) {
     ql_write_text("cut", "qloom-profile 1\nisa portable\n");
     ql_expect(GEN(ODD, "--isa=avx2", "--profile=p", "-o", "out"), 1, "profile is for portable");
     ql_expect(GEN(ODD, "--profile=cut", "-o", "out"), 1, "cut:2: the profile is cut short");
-    ql_expect(GEN(ODD, "--profile=absent", "-o", "out"), 1, "cannot read the profile absent");
+    ql_expect(GEN(ODD, "--profile=absent", "-o", "out"), 1, "absent: cannot read the profile");
     ck_assert_uint_eq(ql_count_paths("out"), 0);
     ql_expect(GEN("bits=4", "--isa=portable", "--profile=p", "-o", "out"), 0, "does not cover 1");
 }
