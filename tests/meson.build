@@ -62,6 +62,8 @@ suites = {
   'gguf': files('files/gguf.c', 'files/fixture.c'),
   'explore': files('files/explore.c', 'files/fixture.c'),
   'file_commands': files('files/commands.c', 'files/fixture.c'),
+  'unfinished': files('files/unfinished.c', 'files/fixture.c'),
+  'limits': files('files/limits.c', 'files/fixture.c'),
 
   # Frameworks
   'apot': trial + files('frameworks/apot.c'),

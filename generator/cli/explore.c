@@ -111,7 +111,7 @@ static int write_plot(const ql_exploration *x, const char *path) {
     ql_draw_plot(x, svg);
     fclose(svg);
     qloom_error error;
-    const bool written = ql_replace_file(path, ql_need(text), size, 0666, &error);
+    const bool written = ql_disk_save(path, ql_need(text), size, &error);
     free(text);
     return written ? QL_EXIT_OK : ql_complain("%s", error.message);
 }

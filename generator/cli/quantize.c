@@ -136,6 +136,8 @@ static bool plan_importance(ql_rewrite *rewrite) {
     const char *path = ql_value(rewrite->arguments, "importance", NULL);
     if (!path) return true;
     if (!ql_file_open(&rewrite->importance, path, &rewrite->error)) return false;
+    if (ql_disk_is(rewrite->importance.disk, rewrite->output.file.path))
+        return QL_FILE_FAULT(&rewrite->error, path, "is the output too; choose another");
     bool is_used = false;
     for (size_t i = 0; i < rewrite->output.count; i++) {
         const ql_weight *weight = &rewrite->output.weights[i];

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "disk.h"
+#include "files/disk_file.h"
 #include "timing/timing.h"
 
 enum { DEFAULT_BUDGET = 540, LONGEST_BUDGET = 1000000 };
@@ -42,7 +43,7 @@ static bool save(const ql_profile *profile, const char *path, qloom_error *error
     FILE *stream = open_memstream(&text, &size);
     if (!stream) return QL_FAILED(error, "out of memory");
     ql_profile_write(profile, stream);
-    const bool saved = fclose(stream) == 0 ? ql_replace_file(path, text, size, 0666, error)
+    const bool saved = fclose(stream) == 0 ? ql_disk_save(path, text, size, error)
                                            : QL_FAILED(error, "out of memory");
     free(text);
     return saved;

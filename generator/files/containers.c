@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "files/memory.h"
+
 bool ql_place_tensor(ql_tensor *tensor, const ql_disk_file *disk, int64_t start, uint64_t offset,
                      qloom_error *error) {
     const uint64_t room = start < disk->size ? (uint64_t)(disk->size - start) : 0;
@@ -27,6 +29,25 @@ json_t *ql_read_json(const ql_disk_file *disk, int64_t offset, uint64_t count, q
                       offset + (root ? 0 : fault.position), root ? "not an object" : fault.text);
     json_decref(root);
     return NULL;
+}
+
+void ql_object_start(ql_object_text *object) {
+    object->stream = ql_need(open_memstream(&object->text, &object->length));
+    fputc('{', object->stream);
+}
+
+void ql_object_add(ql_object_text *object, const char *key, json_t *value) {
+    json_t *member = json_pack("{s:o}", key, value);
+    char *text = ql_need(json_dumps(member, JSON_COMPACT | JSON_EMBED));
+    if (fprintf(object->stream, "%s%s", ftell(object->stream) > 1 ? "," : "", text) < 0)
+        ql_out_of_memory();
+    free(text);
+    json_decref(member);
+}
+
+char *ql_object_finish(ql_object_text *object) {
+    if (fputc('}', object->stream) == EOF || fclose(object->stream) != 0) ql_out_of_memory();
+    return ql_need(object->text);
 }
 
 const char *ql_shape_from_json(const json_t *list, qloom_shape *shape) {

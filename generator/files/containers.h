@@ -31,6 +31,16 @@ bool ql_place_tensor(ql_tensor *tensor, const ql_disk_file *disk, int64_t start,
 /* Parses an object in the header, refusing duplicate keys; or returns NULL. */
 json_t *ql_read_json(const ql_disk_file *disk, int64_t offset, uint64_t count, qloom_error *error);
 
+/* Writes a JSON object a member at a time, which takes far less memory than building it. */
+typedef struct ql_object_text {
+    FILE *stream;
+    char *text;
+    size_t length;
+} ql_object_text;
+void ql_object_start(ql_object_text *object);
+void ql_object_add(ql_object_text *object, const char *key, json_t *value); /* releases the value */
+char *ql_object_finish(ql_object_text *object);                             /* a string to free */
+
 /* Shapes as JSON lists. Reading returns what is wrong with the list, or NULL. */
 const char *ql_shape_from_json(const json_t *list, qloom_shape *shape);
 json_t *ql_shape_to_json(const qloom_shape *shape);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "driver/counts.h"
 #include "files/memory.h"
 #include "files/span.h"
 #include "scheme/scheme.h"
@@ -15,12 +16,12 @@ static void announce(const ql_converter *converter, int64_t done, int64_t total)
 static bool copy_tensor(const ql_converter *converter, const ql_tensor *from, const ql_tensor *to,
                         bool *nonfinite, qloom_error *error) {
     const ql_dtype *dtype = from->dtype;
-    int64_t step = (converter->slab_bytes / dtype->item_bytes + 1) * dtype->item_bytes;
-    if (from->column_major || step > from->bytes) step = from->bytes;
+    const int64_t step =
+        ql_min(ql_round_up(converter->slab_bytes, ql_least_span(from)), from->bytes);
     void *memory = ql_allocate((size_t)step);
     bool ok = true;
     for (int64_t first = 0; ok && first < from->bytes; first += step) {
-        const int64_t bytes = step < from->bytes - first ? step : from->bytes - first;
+        const int64_t bytes = ql_min(step, from->bytes - first);
         announce(converter, first, from->bytes);
         ok = ql_read_span(&(ql_span){from, first, bytes, false}, memory, converter->parallel,
                           error) &&
@@ -56,11 +57,12 @@ static int64_t least_common_multiple(int64_t a, int64_t b) {
 }
 
 /* The fewest rows that share no block and no byte with the next; 0 if only the whole will do. */
-static int64_t independent_rows(const ql_weight *weight) {
+static int64_t independent_rows(const ql_weight *weight, bool has_importance) {
     const ql_format *format = &ql_scheme_of(&weight->scheme->scheme)->format;
     ql_geometry geometry;
     if (ql_resolve(format, &weight->shape, 0, &geometry, NULL) != QLOOM_OK) return 0;
     if (geometry.rank < 2 || geometry.pack_axis == QL_FLAT || geometry.elements == 0) return 0;
+    if (has_importance && geometry.block_axis == 0) return 0;
     const int shared_by = geometry.block_axis == 0 ? format->field[QLOOM_SCALE_SCALE].shared_by : 0;
     const int64_t rows = least_common_multiple(geometry.span[0] * (shared_by ? shared_by : 1),
                                                geometry.pack_axis == 0 ? format->record_codes : 1);
@@ -80,11 +82,12 @@ static int64_t independent_rows(const ql_weight *weight) {
 
 /* Out of `total`. */
 static int64_t rows_in_a_slab(const slab *job, int64_t total) {
-    const int64_t unit =
-        job->plain->column_major || job->importance ? 0 : independent_rows(job->quantized);
+    const int64_t unit = independent_rows(job->quantized, job->importance != NULL);
     if (unit == 0) return total;
-    const int64_t units = job->converter->slab_bytes / (job->plain->bytes / total * unit);
-    return units > 0 ? units * unit : unit;
+    const int64_t unit_bytes = job->plain->bytes / total * unit;
+    const int64_t fitting = job->converter->slab_bytes / unit_bytes;
+    const int64_t fewest = ql_ceil_div(ql_least_span(job->plain), unit_bytes);
+    return ql_max(fitting, fewest) * unit;
 }
 
 static bool blame(const slab *job, const qloom_error *cause, qloom_error *error) {
@@ -176,7 +179,7 @@ static bool run_slabs(slab *job, qloom_error *error) {
     bool ok = true;
     for (int64_t row = 0; ok && row < total; row += step) {
         announce(job->converter, row, total);
-        ok = advance(job, step < total - row ? step : total - row, total, error) &&
+        ok = advance(job, ql_min(step, total - row), total, error) &&
              (job->op == QLOOM_QUANTIZE ? quantize_slab : dequantize_slab)(job, error);
     }
     free(job->floats);

@@ -63,6 +63,14 @@ bool ql_disk_commit(const ql_disk_file *file, qloom_error *error) {
     return QL_FILE_FAULT(error, file->path, "cannot write it: %s", strerror(errno));
 }
 
+bool ql_disk_save(const char *path, const void *bytes, size_t count, qloom_error *error) {
+    ql_disk_file *file = ql_disk_create(path, (int64_t)count, error);
+    const bool saved =
+        file && ql_disk_write(file, 0, bytes, count, error) && ql_disk_commit(file, error);
+    ql_disk_close(file);
+    return saved;
+}
+
 void ql_disk_close(ql_disk_file *file) {
     while (file) {
         ql_disk_file *next = file->next;

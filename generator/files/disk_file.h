@@ -23,6 +23,9 @@ ql_disk_file *ql_disk_open(const char *path, qloom_error *error);
 ql_disk_file *ql_disk_create(const char *path, int64_t size, qloom_error *error);
 bool ql_disk_commit(const ql_disk_file *file, qloom_error *error);
 
+/* All of that at once, for an output that is in memory. */
+bool ql_disk_save(const char *path, const void *bytes, size_t count, qloom_error *error);
+
 /* Closes the file and those that follow it. */
 void ql_disk_close(ql_disk_file *file);
 

@@ -4,10 +4,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-void *ql_need(void *allocated) {
-    if (allocated) return allocated;
+void ql_out_of_memory(void) {
     fputs("qloom: out of memory\n", stderr);
     exit(EXIT_FAILURE);
+}
+
+void *ql_need(void *allocated) {
+    if (!allocated) ql_out_of_memory();
+    return allocated;
 }
 
 void *ql_allocate(size_t bytes) {

@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+_Noreturn void ql_out_of_memory(void);
+
 /* Returns the result of an allocation, unless it is NULL. */
 void *ql_need(void *allocated) __attribute__((returns_nonnull));
 

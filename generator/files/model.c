@@ -11,7 +11,6 @@ void ql_model_start(ql_model *model, const char *path) {
     *model = (ql_model){0};
     ql_file_start(&model->file, path);
     model->scheme_positions = json_object();
-    model->table = json_object();
 }
 
 void ql_model_close(ql_model *model) {
@@ -148,10 +147,6 @@ static bool add_parts(ql_model *model, ql_weight *weight, const qloom_array arra
         free(name);
         if (!weight->part[part]) return false;
     }
-    json_object_set_new(model->table, weight->name,
-                        json_pack("{s:o, s:s, s:s}", "shape", ql_shape_to_json(&weight->shape),
-                                  "type", qloom_type_name((qloom_type)weight->dtype->type),
-                                  "scheme", weight->scheme->text));
     return true;
 }
 
@@ -186,9 +181,24 @@ bool ql_model_add(ql_model *model, const ql_weight *source, const ql_dtype *dtyp
     return ok;
 }
 
+/* Returns a string to free. */
+static char *print_table(const ql_model *model) {
+    ql_object_text table;
+    ql_object_start(&table);
+    for (size_t i = 0; i < model->count; i++) {
+        const ql_weight *weight = &model->weights[i];
+        if (!weight->scheme) continue;
+        ql_object_add(&table, weight->name,
+                      json_pack("{s:o, s:s, s:s}", "shape", ql_shape_to_json(&weight->shape),
+                                "type", qloom_type_name((qloom_type)weight->dtype->type), "scheme",
+                                weight->scheme->text));
+    }
+    return ql_object_finish(&table);
+}
+
 bool ql_model_create(ql_model *model, qloom_error *error) {
     if (model->is_versioned) {
-        char *table = ql_need(json_dumps(model->table, JSON_COMPACT));
+        char *table = print_table(model);
         json_t *metadata = model->file.metadata;
         json_object_set_new(metadata, QL_VERSION_KEY, json_sprintf("%d", QL_FORMAT_VERSION));
         json_object_set_new(metadata, QL_TABLE_KEY, json_string(table));

@@ -32,7 +32,7 @@ typedef struct ql_model {
     ql_file_scheme *schemes[QL_MAX_FILE_SCHEMES];
     size_t scheme_count;
     json_t *scheme_positions; /* text: index in `schemes` */
-    json_t *table;            /* name: shape, type and scheme, for each quantized weight */
+    json_t *table;            /* as read; name: shape, type and scheme of a quantized weight */
 } ql_model;
 
 /* These mirror the ql_file functions. A model must be closed even if it failed to open. */

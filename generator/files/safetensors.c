@@ -101,7 +101,7 @@ static int alignment_of(const ql_dtype *dtype) {
 }
 
 /* The widest types go first, so that every tensor is aligned with no padding between. */
-static int64_t lay_out(ql_tensor_file *file, json_t *header) {
+static int64_t lay_out(ql_tensor_file *file, ql_object_text *header) {
     int64_t end = 0;
     for (int alignment = WIDEST_ITEM; alignment > 0; alignment /= 2) {
         for (size_t i = 0; i < file->count; i++) {
@@ -109,11 +109,10 @@ static int64_t lay_out(ql_tensor_file *file, json_t *header) {
             if (alignment_of(tensor->dtype) != alignment) continue;
             tensor->offset = end;
             end += tensor->bytes;
-            json_object_set_new(
-                header, tensor->name,
-                ql_need(json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype->name, "shape",
-                                  ql_shape_to_json(&tensor->shape), "data_offsets",
-                                  (json_int_t)tensor->offset, (json_int_t)end)));
+            ql_object_add(header, tensor->name,
+                          json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype->name, "shape",
+                                    ql_shape_to_json(&tensor->shape), "data_offsets",
+                                    (json_int_t)tensor->offset, (json_int_t)end));
         }
     }
     return end;
@@ -122,11 +121,12 @@ static int64_t lay_out(ql_tensor_file *file, json_t *header) {
 bool ql_write_safetensors(ql_tensor_file *file, FILE *header, int64_t *size, qloom_error *error) {
     if (ql_file_find(file, METADATA))
         return QL_TENSOR_FAULT(error, file->path, METADATA, "safetensors reserves this name");
-    json_t *root = json_object();
-    if (json_object_size(file->metadata) > 0) json_object_set(root, METADATA, file->metadata);
-    const int64_t data_bytes = lay_out(file, root);
-    char *text = ql_need(json_dumps(root, JSON_COMPACT));
-    json_decref(root);
+    ql_object_text root;
+    ql_object_start(&root);
+    if (json_object_size(file->metadata) > 0)
+        ql_object_add(&root, METADATA, json_incref(file->metadata));
+    const int64_t data_bytes = lay_out(file, &root);
+    char *text = ql_object_finish(&root);
 
     const int64_t alignment = file->starts_at_cache_line ? 64 : WIDEST_ITEM;
     const int64_t length =

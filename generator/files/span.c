@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver/counts.h"
 #include "files/memory.h"
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
@@ -19,14 +20,6 @@ typedef struct transfer {
     atomic_bool failed;
     qloom_error *error;
 } transfer;
-
-static int64_t smaller(int64_t a, int64_t b) {
-    return a < b ? a : b;
-}
-
-static int64_t parts_of(int64_t whole, int64_t part) {
-    return (whole + part - 1) / part;
-}
 
 static void for_each(const qloom_parallel *parallel, int64_t count, qloom_task *task, void *state) {
     if (parallel && count > 1)
@@ -63,14 +56,13 @@ static void widen(const float *restrict in, double *restrict out, size_t count) 
     for (size_t i = 0; i < count; i++) out[i] = in[i];
 }
 
-/* Reads stored bytes, `at` into the span, as memory holds them. */
+/* Reads stored bytes, `at` into the tensor, as memory holds them. */
 static bool fetch(transfer *job, int64_t at, int64_t bytes, void *out) {
     const ql_span *span = job->span;
     const ql_tensor *tensor = span->tensor;
     void *stored = span->f64_as_f32 ? ql_allocate((size_t)bytes) : out;
     qloom_error fault;
-    const bool ok = ql_disk_read(tensor->home, tensor->offset + span->first + at, stored,
-                                 (size_t)bytes, &fault);
+    const bool ok = ql_disk_read(tensor->home, tensor->offset + at, stored, (size_t)bytes, &fault);
     if (!ok) report(job, &fault);
     if (ok && tensor->big_endian) swap_bytes(stored, (size_t)bytes, tensor->dtype);
     if (ok && span->f64_as_f32) narrow(stored, out, (size_t)bytes / sizeof(double));
@@ -84,7 +76,7 @@ static void read_chunk(void *state, size_t index, size_t worker) {
     (void)worker;
     transfer *job = state;
     const int64_t at = (int64_t)index * CHUNK_BYTES;
-    fetch(job, at, smaller(CHUNK_BYTES, job->span->bytes - at),
+    fetch(job, job->span->first + at, ql_min(CHUNK_BYTES, job->span->bytes - at),
           job->memory + (job->span->f64_as_f32 ? at / 2 : at));
 }
 
@@ -93,7 +85,7 @@ static void write_widened_chunk(void *state, size_t index, size_t worker) {
     transfer *job = state;
     const ql_span *span = job->span;
     const int64_t at = (int64_t)index * CHUNK_BYTES;
-    const size_t bytes = (size_t)smaller(CHUNK_BYTES, span->bytes - at);
+    const size_t bytes = (size_t)ql_min(CHUNK_BYTES, span->bytes - at);
     double *stored = ql_allocate(bytes);
     widen((const void *)(job->memory + at / 2), stored, bytes / sizeof(double));
     qloom_error fault;
@@ -111,6 +103,7 @@ static void write_widened_chunk(void *state, size_t index, size_t worker) {
 typedef struct tiling {
     transfer *job;
     int64_t rows, columns; /* of the tensor */
+    int64_t first, count;  /* the rows of the span */
     int64_t height, width; /* of a tile */
 } tiling;
 
@@ -141,21 +134,21 @@ static void read_tile(void *state, size_t index, size_t worker) {
     (void)worker;
     const tiling *grid = state;
     const ql_span *span = grid->job->span;
-    const int64_t down = parts_of(grid->rows, grid->height);
+    const int64_t down = ql_ceil_div(grid->count, grid->height);
     const int64_t top = (int64_t)index % down * grid->height;
     const int64_t left = (int64_t)index / down * grid->width;
-    const int64_t height = smaller(grid->height, grid->rows - top);
-    const int64_t width = smaller(grid->width, grid->columns - left);
+    const int64_t height = ql_min(grid->height, grid->count - top);
+    const int64_t width = ql_min(grid->width, grid->columns - left);
     const int64_t stored = span->tensor->dtype->item_bytes;
     const int64_t item = span->f64_as_f32 ? stored / 2 : stored;
 
     /* Whole columns are one read. Parts of them are spaced to fall in different cache sets. */
-    const int64_t columns_a_read = down == 1 ? width : 1;
-    const int64_t stride = height * item + (down == 1 ? 0 : 64);
+    const int64_t columns_a_read = height == grid->rows ? width : 1;
+    const int64_t stride = height * item + (height == grid->rows ? 0 : 64);
     char *tile = ql_allocate((size_t)(width * stride));
     bool ok = true;
     for (int64_t column = 0; ok && column < width; column += columns_a_read)
-        ok = fetch(grid->job, ((left + column) * grid->rows + top) * stored,
+        ok = fetch(grid->job, ((left + column) * grid->rows + grid->first + top) * stored,
                    columns_a_read * height * stored, tile + column * stride);
     for (int64_t row = 0; ok && row < height; row++) {
         const int64_t first = row_major_row(&span->tensor->shape, top + row) * grid->columns + left;
@@ -168,10 +161,19 @@ static void read_column_major(transfer *job, const qloom_parallel *parallel) {
     const ql_tensor *tensor = job->span->tensor;
     tiling grid = {.job = job, .columns = tensor->shape.extent[tensor->shape.rank - 1]};
     grid.rows = tensor->elements / grid.columns;
-    grid.height = smaller(grid.rows, TILE_ROWS);
+    const int64_t row_bytes = tensor->bytes / grid.rows;
+    grid.first = job->span->first / row_bytes;
+    grid.count = job->span->bytes / row_bytes;
+    grid.height = ql_min(grid.count, TILE_ROWS);
     grid.width = CHUNK_BYTES / (grid.height * tensor->dtype->item_bytes);
-    for_each(parallel, parts_of(grid.rows, grid.height) * parts_of(grid.columns, grid.width),
+    for_each(parallel, ql_ceil_div(grid.count, grid.height) * ql_ceil_div(grid.columns, grid.width),
              read_tile, &grid);
+}
+
+int64_t ql_least_span(const ql_tensor *tensor) {
+    if (!tensor->column_major || tensor->bytes == 0) return tensor->dtype->item_bytes;
+    const int64_t rows = tensor->shape.extent[0];
+    return tensor->shape.rank == 2 ? tensor->bytes / rows * ql_min(rows, TILE_ROWS) : tensor->bytes;
 }
 
 bool ql_read_span(const ql_span *span, void *memory, const qloom_parallel *parallel,
@@ -180,7 +182,7 @@ bool ql_read_span(const ql_span *span, void *memory, const qloom_parallel *paral
     if (span->tensor->column_major && span->bytes > 0)
         read_column_major(&job, parallel);
     else
-        for_each(parallel, parts_of(span->bytes, CHUNK_BYTES), read_chunk, &job);
+        for_each(parallel, ql_ceil_div(span->bytes, CHUNK_BYTES), read_chunk, &job);
     return !job.failed;
 }
 
@@ -191,7 +193,7 @@ bool ql_write_span(const ql_span *span, const void *memory, const qloom_parallel
         return ql_disk_write(span->tensor->home, span->tensor->offset + span->first, memory,
                              (size_t)span->bytes, error);
     transfer job = {span, (char *)memory, false, error};
-    for_each(parallel, parts_of(span->bytes, CHUNK_BYTES), write_widened_chunk, &job);
+    for_each(parallel, ql_ceil_div(span->bytes, CHUNK_BYTES), write_widened_chunk, &job);
     return !job.failed;
 }
 
@@ -222,7 +224,7 @@ static void scan_chunk(void *state, size_t index, size_t worker) {
     (void)worker;
     scan *job = state;
     int64_t at = (int64_t)index * CHUNK_BYTES;
-    if (!any_nonfinite(job, at, smaller(CHUNK_BYTES, job->bytes - at))) return;
+    if (!any_nonfinite(job, at, ql_min(CHUNK_BYTES, job->bytes - at))) return;
     while (!any_nonfinite(job, at, job->item)) at += job->item;
     int64_t known = job->first;
     while (at < known && !atomic_compare_exchange_weak(&job->first, &known, at)) {
@@ -238,6 +240,6 @@ int64_t ql_find_nonfinite(const void *floats, qloom_type type, int64_t count,
     const int64_t item = ql_dtype_of(type)->item_bytes, bytes = count * item;
     const uint64_t mask = exponents[type];
     scan job = {floats, bytes, item, mask, mask & ~(mask << 1), bytes};
-    for_each(parallel, parts_of(bytes, CHUNK_BYTES), scan_chunk, &job);
+    for_each(parallel, ql_ceil_div(bytes, CHUNK_BYTES), scan_chunk, &job);
     return job.first < bytes ? job.first / item : -1;
 }

@@ -4,12 +4,16 @@
 
 #include "files/tensor_file.h"
 
-/* Bytes [first, first + bytes) of a tensor, in whole elements; all of one that is column-major. */
+/* Bytes [first, first + bytes) of a tensor, in whole elements. If the tensor is column-major: whole
+ * rows of a matrix, and all of anything else. */
 typedef struct ql_span {
     const ql_tensor *tensor;
     int64_t first, bytes;
     bool f64_as_f32; /* the tensor is f64, and memory holds f32, in half as many bytes */
 } ql_span;
+
+/* The fewest bytes that are worth reading at once. A span may start at any multiple. */
+int64_t ql_least_span(const ql_tensor *tensor);
 
 bool ql_read_span(const ql_span *span, void *memory, const qloom_parallel *parallel,
                   qloom_error *error);

@@ -89,6 +89,39 @@ START_TEST(the_file_is_what_the_manual_says) {
                       48);
 }
 
+static const struct {
+    const char *descr, *order, *bytes;
+    size_t count;
+} encodings[] = {
+    {">f2", "False", "\x57\xF0\xC0\0\x3C\0\x44\0", 8},
+    {">f4", "True", "\x42\xFE\0\0\x3F\x80\0\0\xC0\0\0\0\x40\x80\0\0", 16},
+    {">f8", "True",
+     "\x40\x5F\xC0\0\0\0\0\0\x3F\xF0\0\0\0\0\0\0\xC0\0\0\0\0\0\0\0\x40\x10\0\0\0\0\0\0", 32},
+};
+
+START_TEST(any_npy_under_any_name_gives_the_same_codes) {
+    char *dict = ql_format_text("{'descr': '%s', 'fortran_order': %s, 'shape': (2, 2)}",
+                                encodings[_i].descr, encodings[_i].order);
+    put_npy("d\xC3\xA9j\xC3\xA0 vu.npy", 1, dict, encodings[_i].bytes, encodings[_i].count);
+    free(dict);
+    QLOOM(0, "quantize", "d\xC3\xA9j\xC3\xA0 vu.npy", "-s", "bits=8", "-o", "\xC3\xA0 8 bits",
+          "--isa=interpreter");
+    const ql_weight *weight = weight_named(open_model("\xC3\xA0 8 bits"), "d\xC3\xA9j\xC3\xA0 vu");
+    assert_same_bytes(weight->part[QL_DATA], (int8_t[]){127, -2, 1, 4}, 4);
+}
+
+START_TEST(an_unaligned_tensor_is_quantized) {
+    char bytes[1 + 8] = {7};
+    memcpy(bytes + 1, (float[]){-127, 3}, 8);
+    put_safetensors("in",
+                    "{'b':{'dtype':'U8','shape':[1],'data_offsets':[0,1]},"
+                    "'w':{'dtype':'F32','shape':[1,2],'data_offsets':[1,9]}}",
+                    bytes, sizeof bytes);
+    ck_assert_int_ne(weight_named(open_model("in"), "w")->part[QL_DATA]->offset % 4, 0);
+    QUANTIZE(0, "bits=8");
+    assert_same_bytes(weight_named(open_model("q"), "w")->part[QL_DATA], (int8_t[]){-127, 3}, 2);
+}
+
 START_TEST(globs_choose_tensors_and_schemes) {
     put_model();
     ql_write_text("mine.catalog", "mine = bits=6,block=16\n");
@@ -203,16 +236,6 @@ START_TEST(names_never_collide) {
     ql_expect(QL_QLOOM("quantize", "q", "-s", "bits=4", "-o", "again"), 1, "already quantized");
 }
 
-START_TEST(a_full_disk_leaves_nothing) {
-    put_model();
-    struct rlimit limit;
-    getrlimit(RLIMIT_FSIZE, &limit);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){8192, limit.rlim_max});
-    ql_expect(RUN_QUANTIZE("bits=8"), 1, "q: cannot");
-    setrlimit(RLIMIT_FSIZE, &limit);
-    ck_assert_int_eq(count_files(), 1);
-}
-
 /* A file of zeros: `count` f32 tensors of rows x 1024. */
 static void put_zeros(int count, int rows) {
     json_t *header = json_object();
@@ -291,6 +314,7 @@ START_TEST(importance_steers_a_search) {
     free((void *)call.in);
 
     ql_assert_contains(QUANTIZE(1, "bits=4,block=32", "--importance", "w"), "weighs no tensor");
+    ql_assert_contains(QUANTIZE(1, "block=32,search=4", "--importance", "q"), "is the output too");
     ql_assert_contains(QUANTIZE(1, "block=32,axis=0,search=4", "--importance", "w"),
                        "must be F32 [64]");
 }
@@ -301,6 +325,8 @@ Suite *ql_test_suite(void) {
     TCase *tests = case_in_directory(suite, "results");
     tcase_add_loop_test(tests, a_model_goes_there_and_back, 0, COUNT(schemes));
     tcase_add_test(tests, the_file_is_what_the_manual_says);
+    tcase_add_loop_test(tests, any_npy_under_any_name_gives_the_same_codes, 0, COUNT(encodings));
+    tcase_add_test(tests, an_unaligned_tensor_is_quantized);
     tcase_add_test(tests, globs_choose_tensors_and_schemes);
     tcase_add_test(tests, one_tensor_goes_to_npy);
     tcase_add_test(tests, importance_steers_a_search);
@@ -309,7 +335,6 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, nonfinite_values_stop_it_and_spare_the_old_output);
     tcase_add_loop_test(tests, a_refusal_writes_nothing, 0, COUNT(refusals));
     tcase_add_test(tests, names_never_collide);
-    tcase_add_test(tests, a_full_disk_leaves_nothing);
     tcase_add_loop_test(tests, a_signal_leaves_nothing, 0, 3);
 
     tests = case_in_directory(suite, "kernels");

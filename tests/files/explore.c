@@ -189,7 +189,7 @@ START_TEST(mistakes_are_named) {
     ql_expect(EXPLORE("bits=4", "--json", "--csv"), 2, "not both");
     ql_expect(EXPLORE("bits=4", "--include=x"), 1, "--include 'x' matches no tensor");
     ql_expect(EXPLORE("bits=4", "--plot=./in"), 1, "names the input");
-    ql_expect(EXPLORE("bits=4", "--plot=no/p.svg"), 1, "cannot write no/p.svg");
+    ql_expect(EXPLORE("bits=4", "--plot=no/p.svg"), 1, "no/p.svg: cannot create it");
 }
 END_TEST
 

@@ -1,5 +1,6 @@
-/* What the libFuzzer targets share. Beyond not crashing, each holds its parser to two rules: what it
- * refuses gets a printable message, and what it accepts can be written and read back the same. */
+/* What the libFuzzer targets share. Beyond not crashing, each holds its parser to two rules: what
+ * it refuses gets a printable message, and what it accepts can be written and read back the same.
+ */
 #ifndef QL_FUZZ_H
 #define QL_FUZZ_H
 

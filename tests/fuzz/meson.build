@@ -3,6 +3,7 @@ sanitizers = ['-fsanitize=address,undefined,float-cast-overflow', '-fno-sanitize
 instrumented = static_library('instrumented', core_sources, files_sources,
   files(
     '../../generator/catalog.c',
+    '../../generator/disk.c',
     '../../generator/entry.c',
     '../../generator/expand.c',
     '../../generator/tune/profile.c',
