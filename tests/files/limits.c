@@ -16,7 +16,8 @@
 #else
 #define CAPS "ulimit -t 5 && ulimit -d 400000"
 #endif
-#define CAPPED(...) QL_RUN("sh", "-c", CAPS " && exec \"$@\"", "sh", QL_COMMAND, __VA_ARGS__)
+static const char capped_shell[] = CAPS " && exec \"$@\"";
+#define CAPPED(...) QL_RUN("sh", "-c", capped_shell, "sh", QL_COMMAND, __VA_ARGS__)
 
 /* Text that is printed that many times. A %d in it counts them, from 1. */
 typedef struct piece {
