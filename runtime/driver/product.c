@@ -304,11 +304,17 @@ static bool can_expand(const multiplication *m) {
     return tokens && tokens <= most_tokens(m);
 }
 
+/* Not where one plain codelet suits the tokens. */
+static bool is_worth_expanding(const multiplication *m) {
+    if (!can_expand(m) || m->tokens <= FEW_TOKENS) return false;
+    return m->tokens <= (size_t)m->arithmetic->expanded.tokens ||
+           m->tokens > choose_tokens(m->arithmetic->by_tokens, most_tokens(m), m->tokens);
+}
+
 static void take_tokens(multiplication *m, int64_t first, int64_t count) {
     const ql_multiplication *job = m->job;
-    const ql_expanded *expanded = &m->arithmetic->expanded;
     m->tokens = (size_t)count;
-    m->expands = m->decodes || (can_expand(m) && 2 * count > expanded->tokens);
+    m->expands = m->decodes || is_worth_expanding(m);
     m->in_parts = m->decodes || (m->expands && count > m->fitting);
     const int64_t columns =
         m->expands ? expanded_columns(job->product) : spread_columns(job->product);

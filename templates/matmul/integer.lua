@@ -220,22 +220,23 @@ end
 ---@param unit Unit
 ---@param k Product
 ---@param counts integer[] of tokens, from 1 up
----@param expands boolean whether the codelet for the most is to expand the panel
+---@param expands boolean whether the first codelet for more than a few is to expand the panel
 ---@return table
 function integer.codelets(unit, k, counts, expands)
-    local a, most = k.arithmetic, counts[#counts]
+    local a = k.arithmetic
     local members = {
         operand = a.words and "QL_OPERAND_WORDS" or "QL_OPERAND_BYTES", span = k.form.span,
         chain = a.chain, lane_bits = a.lane_bits, centre = a.centre,
     }
-    if expands and most > chain.FEW_TOKENS then
+    local tokens = expands and list.filter(counts, function(count) return count > chain.FEW_TOKENS end)[1]
+    if tokens then
         local to = weights.expanded(k)
         members.expanded = {
-            expand = multiplier(unit, k, most, to.panel), tokens = most,
+            expand = multiplier(unit, k, tokens, to.panel), tokens = tokens,
             by_tokens = by_tokens(unit, to, { table.unpack(counts, 2) }),
             unit = to.panel.unit, unit_bytes = to.panel.unit_bytes,
         }
-        counts = { table.unpack(counts, 1, #counts - 1) }
+        counts = list.filter(counts, function(count) return count ~= tokens end)
     end
     members.by_tokens = by_tokens(unit, k, counts)
     return members

@@ -1,7 +1,7 @@
 -- The weights' side of an integer product: its operands, read from a panel.
 --
--- The codelet for the most tokens also keeps what it has made: the operands, and each group's slope
--- and intercept. Further tokens meet that "expanded" panel, in codelets that many schemes share.
+-- One codelet also keeps what it has made: the operands, and each group's slope and intercept.
+-- Further tokens meet that "expanded" panel, in codelets that many schemes share.
 local code = require "dsl.code"
 local list = require "dsl.list"
 local lower = require "formula.lower"
