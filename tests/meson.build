@@ -17,6 +17,7 @@ support_dep = declare_dependency(
   link_with: support_library,
 )
 
+subdir('differential')
 subdir('runtime')
 subdir('release')
 if cc.get_id() == 'clang'
@@ -38,6 +39,7 @@ suites = {
   'checker': files('interpreter/checker.c'),
   'matrix': files('matrix/cells.c', 'matrix/matrix.c', 'matrix/pairs.c'),
   'views': files('interpreter/views.c'),
+  'threads': files('sanitized/threads.c'),
 
   # Matmul
   'matmul_answers': files('matmul/answers.c', 'matmul/rig.c'),

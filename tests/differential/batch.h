@@ -1,0 +1,25 @@
+/* Schemes that are compiled together, and each diffed against the interpreter. */
+#ifndef QL_BATCH_H
+#define QL_BATCH_H
+
+#include "check/check.h"
+#include "dice.h"
+
+enum { QL_BATCH_SCHEMES = 96 };
+
+typedef struct ql_batch {
+    ql_check_request request; /* but for the scheme, its name and the ISA */
+    const char *isa;
+    const char *optimization;
+    size_t count;
+    char texts[QL_BATCH_SCHEMES][4096];
+    qloom_scheme schemes[QL_BATCH_SCHEMES];
+} ql_batch;
+
+/* One float type, one ISA and a few operations, which keeps a scheme cheap. */
+void ql_draw_batch(ql_batch *batch, size_t count, ql_dice dice);
+
+/* Returns how many schemes fail, and prints each with the command that checks it alone. */
+size_t ql_run_batch(const ql_batch *batch);
+
+#endif

@@ -1,0 +1,10 @@
+drawing = files('batch.c', 'draw.c', 'grammar.c', 'stores.c')
+
+if cc.get_id() == 'clang'
+  executable('fuzz_differential', drawing, 'fuzzer.c',
+    build_by_default: false,
+    c_args: '-fsanitize=fuzzer',
+    dependencies: generator_dep,
+    link_args: '-fsanitize=fuzzer',
+  )
+endif
