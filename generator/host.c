@@ -12,14 +12,14 @@
 /* Collect when the heap has grown to this percentage: a run is short, and most of it stays live. */
 enum { COLLECTOR_PAUSE = 400 };
 
-typedef struct session {
+typedef struct generation {
     const ql_embedded *files;
     const ql_request *request;
     ql_output *output;
-} session;
+} generation;
 
-static session *session_of(lua_State *lua) {
-    return *(session **)lua_getextraspace(lua);
+static generation *generation_of(lua_State *lua) {
+    return *(generation **)lua_getextraspace(lua);
 }
 
 const ql_embedded *ql_find_embedded(const ql_embedded *files, const char *path) {
@@ -30,7 +30,7 @@ const ql_embedded *ql_find_embedded(const ql_embedded *files, const char *path) 
 
 /* The only searcher that `require` has: "isa.avx2" is templates/isa/avx2.lua. */
 static int search_templates(lua_State *lua) {
-    const ql_embedded *files = session_of(lua)->files;
+    const ql_embedded *files = generation_of(lua)->files;
     const char *stem = luaL_gsub(lua, luaL_checkstring(lua, 1), ".", "/");
     const ql_embedded *file =
         ql_find_embedded(files, lua_pushfstring(lua, "templates/%s.lua", stem));
@@ -47,7 +47,7 @@ static int search_templates(lua_State *lua) {
 /* request.source(path) */
 static int read_source(lua_State *lua) {
     const char *path = luaL_checkstring(lua, 1);
-    const ql_embedded *file = ql_find_embedded(session_of(lua)->files, path);
+    const ql_embedded *file = ql_find_embedded(generation_of(lua)->files, path);
     if (!file) return luaL_error(lua, "%s is not embedded in the generator", path);
     lua_pushlstring(lua, file->text, file->size);
     return 1;
@@ -78,6 +78,7 @@ static void open_libraries(lua_State *lua) {
     lua_setfield(lua, -2, "searchers");
     if (luaL_dostring(lua, "dofile, loadfile, package.loadlib, package.searchpath = nil"))
         lua_error(lua);
+    luaL_requiref(lua, "driver", ql_open_driver, false);
     lua_settop(lua, 0);
 }
 
@@ -112,22 +113,22 @@ static int collect_files(lua_State *lua, ql_output *output) {
 
 /* Templates refuse a request by returning nil and the reason. */
 static int run_main(lua_State *lua) {
-    const session *session = session_of(lua);
+    const generation *current = generation_of(lua);
     open_libraries(lua);
     lua_getglobal(lua, "require");
     lua_pushliteral(lua, "main");
     lua_call(lua, 1, 1);
     lua_getfield(lua, -1, "generate");
-    ql_push_request(lua, session->request);
+    ql_push_request(lua, current->request);
     lua_pushcfunction(lua, read_source);
     lua_setfield(lua, -2, "source");
-    push_paths(lua, session->files);
+    push_paths(lua, current->files);
     lua_setfield(lua, -2, "paths");
     lua_call(lua, 1, 2);
     if (lua_isnil(lua, -2) && lua_isstring(lua, -1)) return lua_error(lua);
     lua_pop(lua, 1);
     if (!lua_istable(lua, -1)) return luaL_error(lua, "the templates returned no list of files");
-    return collect_files(lua, session->output);
+    return collect_files(lua, current->output);
 }
 
 /* Adds the template lines that led to an error, tersely enough to fit a qloom_error. */
@@ -143,10 +144,10 @@ static int add_callers(lua_State *lua) {
     return 1;
 }
 
-static bool run_session(session *current, qloom_error *error) {
+static bool run_in_lua(generation *current, qloom_error *error) {
     lua_State *lua = luaL_newstate();
     if (!lua) return QL_FAILED(error, "out of memory");
-    *(session **)lua_getextraspace(lua) = current;
+    *(generation **)lua_getextraspace(lua) = current;
     lua_gc(lua, LUA_GCINC, COLLECTOR_PAUSE, 0, 0);
     lua_pushcfunction(lua, add_callers);
     lua_pushcfunction(lua, run_main);
@@ -163,7 +164,7 @@ bool ql_run_templates(const ql_embedded *files, const ql_request *request, ql_ou
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return QL_FAILED(error, "out of memory");
     locale_t previous = uselocale(plain);
-    const bool done = run_session(&(session){files, request, output}, error);
+    const bool done = run_in_lua(&(generation){files, request, output}, error);
     uselocale(previous);
     freelocale(plain);
     if (!done) ql_output_free(output);

@@ -18,6 +18,9 @@ bool ql_run_templates(const ql_embedded *files, const ql_request *request, ql_ou
 
 const ql_embedded *ql_find_embedded(const ql_embedded *files, const char *path);
 
+/* Opens the module "driver": the sizes in driver/codelet.h, and the API's numbers by name. */
+int ql_open_driver(lua_State *lua);
+
 /* Pushes the request as a table. May raise a Lua error. */
 void ql_push_request(lua_State *lua, const ql_request *request);
 

@@ -1,15 +1,16 @@
 /* What the templates are told: a request as Lua tables. A struct keeps its members' names, an
  * enumerator becomes its lower-case name, and what is absent is nil. */
-#include "driver/product.h"
 #include <lauxlib.h>
 
+#include "driver/codelet.h"
+#include "driver/product.h"
 #include "host.h"
 #include "scheme/program.h"
 #include "tune/profile.h"
 
 /* Each sets one member of the table on top of the stack from the struct's member of that name. */
-#define INTEGER(from, member) (lua_pushinteger(lua, (from)->member), lua_setfield(lua, -2, #member))
-#define BOOLEAN(from, member) (lua_pushboolean(lua, (from)->member), lua_setfield(lua, -2, #member))
+#define INTEGER(from, member) set_integer(lua, #member, (from)->member)
+#define BOOLEAN(from, member) set_boolean(lua, #member, (from)->member)
 #define NAMED(from, member, names) set_string(lua, #member, (names)[(from)->member])
 #define TYPE(from, member) set_string(lua, #member, qloom_type_name((from)->member))
 
@@ -48,6 +49,16 @@ static void set_string(lua_State *lua, const char *key, const char *value) {
     lua_setfield(lua, -2, key);
 }
 
+static void set_integer(lua_State *lua, const char *key, lua_Integer value) {
+    lua_pushinteger(lua, value);
+    lua_setfield(lua, -2, key);
+}
+
+static void set_boolean(lua_State *lua, const char *key, bool value) {
+    lua_pushboolean(lua, value);
+    lua_setfield(lua, -2, key);
+}
+
 /* Moves the value on top to the end of the list beneath it. */
 static void append(lua_State *lua) {
     lua_rawseti(lua, -2, (lua_Integer)lua_rawlen(lua, -2) + 1);
@@ -60,6 +71,27 @@ static void set_integers(lua_State *lua, const char *key, const int *values, int
         append(lua);
     }
     lua_setfield(lua, -2, key);
+}
+
+/* ---- The driver ---- */
+
+#define CONSTANT(name) set_integer(lua, #name, QL_##name)
+
+int ql_open_driver(lua_State *lua) {
+    lua_newtable(lua);
+    CONSTANT(SLAB_BLOCKS);
+    CONSTANT(STAT_SLOTS);
+    CONSTANT(COEF_SLOTS);
+    CONSTANT(STAGES);
+    CONSTANT(EDGE_BYTES);
+
+    lua_newtable(lua);
+    for (qloom_field f = 0; qloom_field_name(f); f++) set_integer(lua, qloom_field_name(f), f);
+    lua_setfield(lua, -2, "field_number");
+    lua_newtable(lua);
+    for (qloom_op op = 0; qloom_op_name(op); op++) set_integer(lua, qloom_op_name(op), op);
+    lua_setfield(lua, -2, "op_number");
+    return 1;
 }
 
 /* ---- Formats ---- */
@@ -134,8 +166,7 @@ static void push_node(lua_State *lua, int nodes, const ql_node *node, int id) {
         push_reference(lua, nodes, operands[i]);
         append(lua);
     }
-    lua_pushinteger(lua, id);
-    lua_setfield(lua, -2, "id");
+    set_integer(lua, "id", id);
     NAMED(node, op, operators);
     NAMED(node, type, value_types);
     NAMED(node, scope, scopes);
@@ -185,8 +216,7 @@ static void append_variant(lua_State *lua, const ql_scheme *scheme, qloom_type t
     lua_newtable(lua);
     set_string(lua, "type", qloom_type_name(type));
     set_string(lua, "input", qloom_type_name(input));
-    lua_pushboolean(lua, decode_only);
-    lua_setfield(lua, -2, "decode_only");
+    set_boolean(lua, "decode_only", decode_only);
     set_format(lua, &format);
     set_program(lua, &program);
     append(lua);
@@ -261,6 +291,7 @@ static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned t
 
     set_format(lua, &scheme->format);
     set_grouping(lua, &scheme->format);
+    set_boolean(lua, "code_is_unit", ql_code_is_unit(&scheme->format));
     NAMED(scheme, element, elements);
     BOOLEAN(scheme, is_signed);
     INTEGER(scheme, lo);
@@ -307,8 +338,7 @@ static void set_tunings(lua_State *lua, const ql_profile *profile, const qloom_s
             const ql_profile_line *line =
                 ql_profile_find(profile, (ql_kernel_id){knob->op, type, id});
             if (!line || !ql_knob_value(&line->tuning, knob)) continue;
-            lua_pushinteger(lua, ql_knob_value(&line->tuning, knob));
-            lua_setfield(lua, -2, knob->member);
+            set_integer(lua, knob->member, ql_knob_value(&line->tuning, knob));
         }
         lua_setfield(lua, -2, qloom_type_name(type));
     }
@@ -325,8 +355,7 @@ static void set_settings(lua_State *lua, unsigned ops) {
             lua_newtable(lua);
             set_string(lua, "op", qloom_op_name(knob->op));
             set_string(lua, "member", knob->member);
-            lua_pushinteger(lua, *value);
-            lua_setfield(lua, -2, "value");
+            set_integer(lua, "value", *value);
             append(lua);
         } while (*value++);
     }

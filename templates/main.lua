@@ -7,7 +7,10 @@
 --   ops/      the codelets
 --   matmul/   those of products
 --   emit/     files
+--
+-- The module "driver" comes from generator/request.c, as the request does.
 local Unit = require "emit.unit"
+local driver = require "driver"
 local floats = require "matmul.floats"
 local list = require "dsl.list"
 local plan_codelets = require "ops.plan"
@@ -24,11 +27,6 @@ local main = {}
 ---@field op_mask integer
 ---@field codelets string the address of its ql_codelets
 
---- qloom_op, by name.
-local op_number = {
-    calibrate = 0, quantize = 1, dequantize = 2, pack = 3, unpack = 4, ["fake-quant"] = 5, ["fake-quant-grad"] = 6,
-    repack = 7, prepare = 8, matmul = 9,
-}
 local product_ops = { repack = true, prepare = true, matmul = true }
 
 --- The set of operations to generate for a variant. A product's three come together, in f32.
@@ -55,7 +53,7 @@ local function plan_kernel(request, unit, scheme, variant, ops, parse)
     if ops.dequantize and variant.type == "f32" then plan.add_weighted_rows = floats.weighted_rows(unit) end
     plan.tuning = variant.tuning
     local mask = 0
-    for _, op in ipairs(list.keys(ops)) do mask = mask | 1 << op_number[op] end
+    for _, op in ipairs(list.keys(ops)) do mask = mask | 1 << driver.op_number[op] end
     return {
         scheme = scheme, variant = variant, op_mask = mask, codelets = unit:struct("codelets", "ql_codelets", plan),
     }

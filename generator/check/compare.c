@@ -25,6 +25,7 @@ typedef struct pair {
     const int64_t *stride; /* NULL if dense */
     size_t size;
     const uint8_t *actual, *expected;
+    bool any_nan;       /* stored NaNs have stated bits, and other results' do not */
     double tolerance;   /* for sums; otherwise 0 */
     const void *floats; /* the dense tensor that they were worked out from, item for item */
 } pair;
@@ -33,7 +34,7 @@ static bool alike(const pair *both, uint64_t actual_bits, uint64_t expected_bits
     if (actual_bits == expected_bits) return true;
     double actual = ql_number_value(both->type, actual_bits);
     double expected = ql_number_value(both->type, expected_bits);
-    if (isnan(actual) && isnan(expected)) return true;
+    if (isnan(actual) && isnan(expected)) return both->any_nan;
     return both->tolerance > 0 && isfinite(expected) &&
            fabs(actual - expected) <= both->tolerance + 1e-5 * fabs(expected);
 }
@@ -83,7 +84,7 @@ static qloom_status compare_items(const ql_trial *trial, const pair *both,
     return QLOOM_OK;
 }
 
-/* ---- Data, which is compared by what it holds ---- */
+/* ---- Data, where a wrong code or field says more than a wrong byte ---- */
 
 /* Unpacks data laid out as the trial's output. The call has the codes and the inline fields. */
 static qloom_call take_apart(const ql_trial *trial, const uint8_t *data, ql_pool *pool) {
@@ -102,11 +103,11 @@ static qloom_call take_apart(const ql_trial *trial, const uint8_t *data, ql_pool
 
 static pair pair_of(const char *name, const qloom_array *array, const void *actual,
                     const void *expected) {
-    return (pair){name, array->type, &array->shape, NULL, array->bytes, actual, expected, 0, NULL};
+    return (pair){name,         array->type, &array->shape,       NULL,
+                  array->bytes, actual,      .expected = expected};
 }
 
-/* If the codes and fields agree, the bytes to expect are those that hold this kernel's own NaNs. */
-static qloom_status compare_contents(const ql_trial *trial, pair *data, ql_pool *pool,
+static qloom_status compare_contents(const ql_trial *trial, const pair *data, ql_pool *pool,
                                      qloom_error *difference) {
     const ql_sample *sample = trial->sample;
     qloom_call actual = take_apart(trial, data->actual, pool);
@@ -120,15 +121,7 @@ static qloom_status compare_contents(const ql_trial *trial, pair *data, ql_pool 
     }
     pair codes = pair_of("code", &sample->sizes.codes, actual.out, expected.out);
     if (trial->op == QLOOM_QUANTIZE) codes.floats = sample->call.in;
-    QL_TRY(compare_items(trial, &codes, difference));
-
-    qloom_call repack = actual;
-    repack.in = actual.out;
-    repack.in_strides = NULL;
-    repack.out = ql_pool_copy(pool, data->expected, data->size);
-    repack.out_strides = trial->call.out_strides;
-    data->expected = repack.out;
-    return qloom_run(&sample->subject->interpreter[QLOOM_PACK], &repack, NULL, difference);
+    return compare_items(trial, &codes, difference);
 }
 
 /* ---- Buffers ---- */
@@ -153,6 +146,7 @@ static qloom_status compare_buffer(const ql_trial *trial, const ql_buffer *buffe
                  .size = buffer->size,
                  .actual = buffer->live + QL_MARGIN,
                  .expected = buffer->expected + QL_MARGIN,
+                 .any_nan = buffer == trial->out || buffer->is_sum,
                  .tolerance = buffer->is_sum ? sum_tolerance(trial->sample) : 0};
     if (buffer == trial->out && trial->op >= QLOOM_FAKE_QUANT) both.floats = trial->sample->call.in;
     if (buffer == trial->out && (trial->op == QLOOM_QUANTIZE || trial->op == QLOOM_PACK))

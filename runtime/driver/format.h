@@ -80,6 +80,11 @@ static inline bool ql_packed_end_cleanly(const ql_format *format, int64_t count)
     return true;
 }
 
+/* Then the data is laid out alike whatever the pack_axis. */
+static inline bool ql_code_is_unit(const ql_format *format) {
+    return format->record_codes == 1 && format->record_bytes == format->unit_bytes;
+}
+
 enum { QL_LONGEST_SEARCHED = 256 }; /* elements of a block */
 
 static inline bool ql_is_shared(const ql_field_format *field) {

@@ -116,8 +116,7 @@ QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, boo
     const bool flat = has_data && geometry->pack_axis == QL_FLAT;
     const bool writes_elements = with_data && job->op != QLOOM_CALIBRATE;
     nest->has_inline = has_data && has_inline_field(format);
-    const bool shares_units =
-        format->record_codes > 1 || format->record_bytes > format->unit_bytes || nest->has_inline;
+    const bool shares_units = !ql_code_is_unit(format) || nest->has_inline;
 
     ql_loop inward[QL_MAX_LOOPS];
     int count = 0;

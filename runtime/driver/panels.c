@@ -117,8 +117,7 @@ QL_INTERNAL bool ql_rows_are_records(const ql_product *product, const ql_stored 
     if (product->transposed || !product->codelets->panels->spread_records) return false;
     if (geometry->rank == 1 || geometry->pack_axis == QL_FLAT)
         return ql_mod(stored->weights.k, format->record_codes) == 0;
-    return geometry->pack_axis == 1 ||
-           (format->record_codes == 1 && format->record_bytes == format->unit_bytes);
+    return geometry->pack_axis == 1 || ql_code_is_unit(format);
 }
 
 QL_INTERNAL ptrdiff_t ql_ahead_of(const ql_panel_source *source, const char *from) {

@@ -4,9 +4,6 @@
 
 #include "driver/format.h"
 
-/* Changes with any structure that emitted code fills in or reads. */
-enum { QL_TABLE_VERSION = 2 };
-
 typedef struct ql_codelets ql_codelets;
 
 typedef struct ql_entry {
@@ -20,7 +17,7 @@ typedef struct ql_entry {
 
 /* The library's are named ql_table_ISA, with '_' for '-'. A pack exports one as qloom_pack. */
 typedef struct ql_table {
-    int version;
+    uint64_t driver; /* a hash of the sources of the driver that it was generated for */
     const char *isa;
     size_t count;
     const ql_entry *entries; /* in strcmp order of key */

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "interpreter/numbers.h"
+#include "scheme/graph.h"
 
 #if defined(__FAST_MATH__) || FLT_EVAL_METHOD != 0
 #error "the interpreter needs IEEE arithmetic: build without -ffast-math, and with SSE on x86"
@@ -90,11 +91,6 @@ static double input(const ql_evaluator *evaluator, const ql_node *node) {
 
 /* ---- Operators ---- */
 
-static double binade(const ql_node *node, double a) {
-    if (!isfinite(a)) return INFINITY;
-    return fabs(a) < (node->type == QL_VALUE_F32 ? FLT_MIN : DBL_MIN) ? 0 : ldexp(1, ilogb(a));
-}
-
 /* Being an integer, the result is never -0. */
 static int even_within(double a, int lo, int hi) {
     return a < lo ? lo : a > hi ? hi : (int)rint(a);
@@ -104,43 +100,21 @@ static double rounded_to(qloom_type type, double a) {
     return ql_number_value(type, ql_number_bits(type, a));
 }
 
-static double unary(const ql_evaluator *evaluator, const ql_node *node, double a) {
-    switch (node->op) {
-    case QL_OP_NEG: return -a;
-    case QL_OP_ABS: return fabs(a);
-    case QL_OP_SQRT: return sqrt(a);
-    case QL_OP_EVEN: return rint(a);
-    case QL_OP_AWAY: return round(a);
-    case QL_OP_TRUNC: return trunc(a);
-    case QL_OP_FLOOR: return floor(a);
-    case QL_OP_CEIL: return ceil(a);
-    case QL_OP_BINADE: return binade(node, a);
-    case QL_OP_NOT: return a == 0;
-    case QL_OP_ROUND: return rounded_to((qloom_type)node->index, a);
-    case QL_OP_ENCODE: return ql_codebook_encode(&evaluator->codebook, (float)a);
-    case QL_OP_LEVEL: return ql_codebook_level(&evaluator->codebook, (int)a);
-    default: return a; /* WIDEN and NARROW: the node's type does the work */
-    }
-}
-
 /* Each call does one operation, which leaves a compiler nothing to fuse. */
-static double binary(const ql_evaluator *evaluator, const ql_node *node, double a, double b) {
+static double apply(const ql_evaluator *evaluator, const ql_node *node, double a, double b) {
     const ql_scheme *scheme = evaluator->storage->scheme;
     switch (node->op) {
-    case QL_OP_ADD: return a + b;
-    case QL_OP_SUB: return a - b;
-    case QL_OP_MUL: return a * b;
-    case QL_OP_DIV: return a / b;
-    case QL_OP_MIN: return b < a ? b : a;
-    case QL_OP_MAX: return b > a ? b : a;
-    case QL_OP_COPYSIGN: return copysign(a, b);
-    case QL_OP_LESS: return a < b;
-    case QL_OP_LESS_EQUAL: return a <= b;
-    case QL_OP_EQUAL: return a == b;
-    case QL_OP_AND: return a != 0 && b != 0;
-    case QL_OP_OR: return a != 0 || b != 0;
+    case QL_OP_WIDEN:
+    case QL_OP_NARROW: return a; /* the node's type does the work */
+    case QL_OP_BINADE:
+        return node->type == QL_VALUE_F32 && fabs(a) < FLT_MIN ? 0 : ql_fold(QL_OP_BINADE, a, 0);
+    case QL_OP_COPYSIGN: return copysign(a, isnan(b) ? 1 : b);
+    case QL_OP_ROUND: return rounded_to((qloom_type)node->index, a);
     case QL_OP_SATURATE: return isnan(a) ? b : even_within(a, scheme->lo, scheme->hi);
-    default: return ql_codebook_nearest(&evaluator->codebook, (float)a, (float)b);
+    case QL_OP_ENCODE: return ql_codebook_encode(&evaluator->codebook, (float)a);
+    case QL_OP_NEAREST: return ql_codebook_nearest(&evaluator->codebook, (float)a, (float)b);
+    case QL_OP_LEVEL: return ql_codebook_level(&evaluator->codebook, (int)a);
+    default: return ql_fold((ql_operator)node->op, a, b);
     }
 }
 
@@ -245,9 +219,8 @@ static double work_out(ql_evaluator *evaluator, const ql_node *node) {
     }
     if (operands[node->op] == 0) return input(evaluator, node);
     double a = operand(evaluator, node->a);
-    if (operands[node->op] == 1) return unary(evaluator, node, a);
-    double b = operand(evaluator, node->b);
-    if (operands[node->op] == 2) return binary(evaluator, node, a, b);
+    double b = operands[node->op] > 1 ? operand(evaluator, node->b) : 0;
+    if (operands[node->op] < 3) return apply(evaluator, node, a, b);
     double c = operand(evaluator, node->c);
     return a != 0 ? b : c;
 }

@@ -58,8 +58,7 @@ static bool rows_share_units(const stored_rows *self) {
     const ql_geometry *geometry = &self->stored.geometry;
     const int shared_by = format->field[QLOOM_SCALE_SCALE].shared_by;
     if (geometry->rank == 2 && geometry->pack_axis != QL_FLAT)
-        return geometry->pack_axis == 0 &&
-               (format->record_codes > 1 || format->record_bytes > format->unit_bytes || shared_by);
+        return geometry->pack_axis == 0 && (!ql_code_is_unit(format) || shared_by);
     bool fields_share = shared_by && self->grid.grid[1] % shared_by != 0;
     for (int f = QLOOM_SCALE; f <= QLOOM_ZERO; f++)
         fields_share |= format->field[f].placement == QL_PACKED &&

@@ -1,4 +1,5 @@
 -- Output for the runtime to look kernels up in: shards of codelets, and the table that names them.
+local Unit = require "emit.unit"
 local initializer = require "emit.initializer"
 local list = require "dsl.list"
 local prelude = require "emit.prelude"
@@ -29,6 +30,14 @@ local function bytes_before(a, b)
     return #a < #b
 end
 
+--- Codelets rely on the driver's habits as well as its structures, so any change to it counts.
+local function hash_of_driver(request)
+    local paths = list.filter(request.paths, function(path)
+        return path:find("^include/") or path:find("^runtime/driver/")
+    end)
+    return ("0x%x"):format(Unit.hash(table.concat(list.map(paths, function(path) return request.source(path) end))))
+end
+
 local function table_text(request, unit, kernels)
     table.sort(kernels, function(a, b)
         if a.scheme.key ~= b.scheme.key then return bytes_before(a.scheme.key, b.scheme.key) end
@@ -46,7 +55,7 @@ local function table_text(request, unit, kernels)
     return table.concat({
         prelude.constants, prototypes(unit.codelets), table.concat(unit.constants, "\n"),
         ("extern %s;\n%s = %s;\n"):format(declaration, declaration:gsub("^%S+ ", ""),
-            initializer { "QL_TABLE_VERSION", quoted(simd.name), #entries, array }),
+            initializer { hash_of_driver(request), quoted(simd.name), #entries, array }),
     }, "\n")
 end
 

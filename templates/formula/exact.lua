@@ -3,6 +3,15 @@ local exact = {}
 
 local F32_DIGITS, F16_DIGITS = 24, 11
 
+--- Of any code that the data can hold, less the offset.
+local function level_digits(scheme)
+    local count = 1 << scheme.format.bits
+    local lowest = (scheme.is_signed and -count // 2 or 0) - scheme.offset
+    local reach, digits = math.max(-lowest, lowest + count - 1), 0
+    while reach > 1 << digits do digits = digits + 1 end
+    return digits
+end
+
 --- The most significant bits of a value that is far from overflow and underflow; else math.huge.
 local function digits(scheme, node)
     local field = node.op == "field" and not scheme.decode_uses_input and scheme.format.field[node.index]
@@ -13,8 +22,8 @@ local function digits(scheme, node)
     if field and field.type:find("^[iu]") and field.bits > 0 then return field.bits end
     if node.op == "mul" then return digits(scheme, node[1]) + digits(scheme, node[2]) end
     local is_code = node.op == "code" or node.op == "saturate"
-    local is_level = node.op == "level" and scheme.offset >= 0 and scheme.offset < 1 << scheme.format.bits
-    return scheme.element == "int" and (is_code or is_level) and scheme.format.bits or math.huge
+    if scheme.element ~= "int" or not (is_code or node.op == "level") then return math.huge end
+    return is_code and scheme.format.bits or level_digits(scheme)
 end
 
 --- Which operand of an `add` or `sub` on elements is such a product, or nil.

@@ -1,4 +1,5 @@
 -- Questions about a program's graph: what is computed per block, in which stage, and for whom.
+local driver = require "driver"
 local list = require "dsl.list"
 
 local graph = {}
@@ -12,12 +13,8 @@ local graph = {}
 ---@field index string a field or a type
 ---@field name? string
 
--- As in runtime/driver/codelet.h. The last two stat slots are the gradient sums'.
-local STAT_SLOTS, COEF_SLOTS = 12, 12
-graph.GRADIENT_SLOT = STAT_SLOTS - 2
-
---- qloom_field, by name.
-graph.field_number = { scale = 0, zero = 1, min = 2, max = 3, scale_scale = 6, zero_scale = 7, sum = 8 }
+--- The last two stat slots are the gradient sums'.
+graph.GRADIENT_SLOT = driver.STAT_SLOTS - 2
 
 --- The operators that are statistics, and the slots that each takes.
 local statistics = { least = 1, greatest = 1, extreme = 1, total = 2, count = 2, shared = 1, sum = 1, best = 1 }
@@ -45,7 +42,7 @@ local function assign_slots(nodes, size_of, available, what)
         slots[node], used = used, used + size_of(node)
     end
     if used > available then
-        error(("the formulas need %d %s for each block, and at most %d fit (an f64 counts twice)")
+        error(("the formulas need %d %s for each block, and at most %d fit (an f64 counts twice); use fewer")
             :format(used, what, available), 0)
     end
     return slots
@@ -64,7 +61,7 @@ function graph.coefficients(roots)
         graph.under(roots, function(node) return node.scope == "block" and {} or node end),
         function(node) return node.scope == "block" end)
     local function size_of(node) return node.type == "f64" and 2 or 1 end
-    return { nodes = nodes, slot = assign_slots(nodes, size_of, COEF_SLOTS, "values") }
+    return { nodes = nodes, slot = assign_slots(nodes, size_of, driver.COEF_SLOTS, "values") }
 end
 
 --- The stage that finds each statistic, from 0. Sums and bests follow each other in one stage.
@@ -124,7 +121,7 @@ end
 function graph.live(roots, given)
     return graph.under(roots, function(node)
         if node.op ~= "if_given" then return node end
-        return { node[given >> graph.field_number[node.index] & 1 == 1 and 1 or 2] }
+        return { node[given >> driver.field_number[node.index] & 1 == 1 and 1 or 2] }
     end)
 end
 
@@ -132,6 +129,8 @@ end
 ---@param node Node
 ---@return boolean
 function graph.may_be_negative_zero(node)
+    -- Schemes share a codelet whatever its coefficients are made of.
+    if node.scope ~= "element" then return true end
     if node.op == "abs" or node.op == "binade" then return false end
     if node.op == "sub" then return node[1] ~= node[2] and graph.may_be_negative_zero(node[1]) end
     if node.op == "add" then return node[1] == node[2] or list.all(node, graph.may_be_negative_zero) end

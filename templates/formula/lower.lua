@@ -1,5 +1,6 @@
 -- Lowers formulas to vectors: runtime/scheme/program.h defines each operator.
 local codebook = require "formula.codebook"
+local driver = require "driver"
 local exact = require "formula.exact"
 local graph = require "formula.graph"
 local list = require "dsl.list"
@@ -83,7 +84,9 @@ local lanewise = {
     div = function(a, b) return a / b end,
     min = function(a, b) return simd.min(a, b) end,
     max = function(a, b) return simd.max(a, b) end,
-    copysign = function(a, b) return simd.add_sign(simd.abs(a), b) end,
+    copysign = function(a, b) -- a NaN counts as positive, since CPUs differ in the sign that they give it
+        return simd.add_sign(simd.abs(a), (b:as("i" .. b.type.bits) & b:eq(b)):as(b.type.kind))
+    end,
     binade = function(a)
         return (a:as("u" .. a.type.bits) & (a.type.bits == 32 and 0xFF << 23 or 0x7FF << 52)):as(a.type.kind)
     end,
@@ -106,7 +109,7 @@ local whole = {
 local compute = { constant = function(_, node) return constant(node) end }
 
 function compute:if_given(node)
-    local bit = 1 << graph.field_number[node.index]
+    local bit = 1 << driver.field_number[node.index]
     return each(function(given, derived)
         return value.new(given.type, ("given & %d ? %s : %s"):format(bit, given, derived))
     end, self:value(node[1]), self:value(node[2]))

@@ -1,5 +1,5 @@
 -- What the formulas on blocks start from: statistics, given parameters and stored fields.
-local graph = require "formula.graph"
+local driver = require "driver"
 local list = require "dsl.list"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
@@ -13,12 +13,12 @@ local stat_types = { total = "i64", count = "f64" }
 ---@param name string
 ---@return string
 function inputs.field_address(format, name)
-    local slot = ("field[%d]"):format(graph.field_number[name])
+    local slot = ("field[%d]"):format(driver.field_number[name])
     return slots.address(slot, storage.size(format.field[name].type), "block")
 end
 
 local function load_given(node)
-    local number = graph.field_number[node.index]
+    local number = driver.field_number[node.index]
     local address = slots.address(("given[%d]"):format(number), storage.size(node.type), "block")
     local function if_there(v)
         return value.new(v.type, ("given & %d ? %s : %s"):format(1 << number, v, value.splat(v.type, 0)))

@@ -2,6 +2,7 @@
 local across = require "layout.across"
 local bytes = require "layout.bytes"
 local code = require "dsl.code"
+local driver = require "driver"
 local fields = require "layout.fields"
 local list = require "dsl.list"
 local read = require "layout.read"
@@ -15,8 +16,6 @@ local write_record = require "layout.write"
 
 local pack = {}
 
--- As in runtime/driver/codelet.h.
-local EDGE_BYTES, SLAB_BLOCKS = 4096, 256
 local FEWEST_CODES, FEWEST_BYTES, MOST_CODES = 64, 16, 256
 
 --- Whether a line's data is its codes, but for their unused bits.
@@ -38,9 +37,8 @@ local function lines_across(format)
     local has_inline = not list.all(list.keys(format.field), is_apart)
     local line_bytes = math.max(format.record_bytes, format.record_codes * storage.size(format.code_type))
     local lanes = simd.bytes
-    while lanes * line_bytes > EDGE_BYTES or has_inline and lanes * format.record_codes // format.block > SLAB_BLOCKS do
-        lanes = lanes // 2
-    end
+    local line_blocks = has_inline and format.record_codes // format.block or 0
+    while lanes * line_bytes > driver.EDGE_BYTES or lanes * line_blocks > driver.SLAB_BLOCKS do lanes = lanes // 2 end
     return lanes
 end
 
@@ -176,10 +174,9 @@ function pack.codelets(unit, direction, scheme, format)
             write = function() write(scheme, format, direction == "pack") end,
         }
     end
-    local is_one_unit = format.record_codes == 1 and format.record_bytes == format.unit_bytes
     return {
         along = codelet("along", write_along),
-        across = not is_one_unit and codelet("across", write_across) or nil,
+        across = not scheme.code_is_unit and codelet("across", write_across) or nil,
     }
 end
 

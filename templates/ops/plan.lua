@@ -2,6 +2,7 @@
 local codebook = require "formula.codebook"
 local decode_records = require "ops.decode_records"
 local derive = require "ops.derive"
+local driver = require "driver"
 local encode_records = require "ops.encode_records"
 local gather = require "ops.gather"
 local graph = require "formula.graph"
@@ -23,9 +24,10 @@ local transform = require "ops.transform"
 ---@field name string
 ---@field text string
 ---@field key string
+---@field code_is_unit boolean
 ---@field variants Variant[]
 
-local STAGES, GIVEN_WAYS = 4, 32
+local GIVEN_WAYS = 32
 
 --- Everything that the operations on floats compute.
 local function recipe_roots(program)
@@ -47,13 +49,13 @@ local function describe_inputs(plan, roots, stats)
     end)
     plan.given_read, plan.given_f64 = 0, 0
     for _, node in ipairs(graph.under(roots)) do
-        local bit = node.op == "given" and 1 << graph.field_number[node.index] or 0
+        local bit = node.op == "given" and 1 << driver.field_number[node.index] or 0
         plan.given_read, plan.given_f64 = plan.given_read | bit, plan.given_f64 | (node.type == "f64" and bit or 0)
     end
-    plan.stage_needed = list.of(STAGES, function() return 0 end)
+    plan.stage_needed = list.of(driver.STAGES, function() return 0 end)
     local live = {}
     for way = 0, GIVEN_WAYS - 1 do
-        local given = way & 7 | (way & 4) << 1 | way >> 3 << graph.field_number.scale_scale -- max comes with min
+        local given = way & 7 | (way & 4) << 1 | way >> 3 << driver.field_number.scale_scale -- max comes with min
         given = given & (plan.given_read | 15)
         live[given] = live[given] or graph.live(roots, given)
         for _, node in ipairs(live[given]) do
@@ -88,7 +90,7 @@ local function plan_stages(plan, unit, scheme, variant, stats)
         plan[member] = plan[member] or {}
         plan[member][("[%d]"):format(stage)] = entry
     end
-    for stage = 0, STAGES - 1 do
+    for stage = 0, driver.STAGES - 1 do
         local nodes = { count = {}, shared = {}, searched = {}, reduced = {} }
         for _, node in ipairs(stats.nodes) do
             if stats.stage[node] == stage then table.insert(nodes[kind_of(node)] or nodes.reduced, node) end

@@ -1,9 +1,11 @@
 /* The Lua host, driven by small templates of the tests' own. */
 #include "host.h"
 
+#include <inttypes.h>
 #include <sys/stat.h>
 
 #include "../support/process.h"
+#include "registry.h"
 
 static qloom_error error;
 static ql_output output;
@@ -118,6 +120,33 @@ START_TEST(only_changed_files_are_rewritten) {
 }
 END_TEST
 
+static const struct {
+    const char *path;
+    bool outdates_packs;
+} edits[] = {
+    {"runtime/driver/codelet.h", true},
+    {"runtime/driver/product.c", true},
+    {"include/qloom.h", true},
+    {"runtime/observer.c", false},
+};
+
+/* Generates a pack's table as a qloom would that had another last byte in one file. */
+START_TEST(a_pack_is_marked_with_its_driver) {
+    static ql_embedded files[1024];
+    static char edited[1 << 16];
+    for (size_t i = 0; ql_generator_files[i].path; i++) files[i] = ql_generator_files[i];
+    ql_embedded *file = files + (ql_find_embedded(files, edits[_i].path) - files);
+    snprintf(edited, sizeof edited, "%.*s ", (int)file->size - 1, file->text);
+    file->text = edited;
+
+    const ql_request request = {.isa = "portable", .mode = QL_MODE_PACK};
+    ck_assert_msg(ql_run_templates(files, &request, &output, &error), "%s", error.message);
+    char ours[32];
+    snprintf(ours, sizeof ours, "0x%" PRIx64 ",", ql_own_driver());
+    ck_assert_int_eq(!strstr(output.files[0].text, ours), edits[_i].outdates_packs);
+}
+END_TEST
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("host");
     TCase *tests = ql_test_case(suite, "host");
@@ -125,5 +154,6 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, templates_see_the_request, 0, sizeof views / sizeof *views);
     tcase_add_loop_test(tests, failures_name_their_cause, 0, sizeof failures / sizeof *failures);
     tcase_add_test(tests, only_changed_files_are_rewritten);
+    tcase_add_loop_test(tests, a_pack_is_marked_with_its_driver, 0, sizeof edits / sizeof *edits);
     return suite;
 }

@@ -52,15 +52,27 @@ static size_t packs_linked(void) {
     return ql_count_paths("linked.*");
 }
 
+static const char *only_entry(void) {
+    glob_t entries;
+    ck_assert(glob("cache/*.so", 0, NULL, &entries) == 0 && entries.gl_pathc == 1);
+    return entries.gl_pathv[0];
+}
+
+static mode_t mode_of(const char *path) {
+    struct stat status;
+    ck_assert_int_eq(stat(path, &status), 0);
+    return status.st_mode & 0777;
+}
+
 START_TEST(a_second_process_uses_the_private_cache) {
+    umask(0);
     use_counting_compiler();
     await(start_ensuring(UNBUILT));
     await(start_ensuring(UNBUILT ",axis=0"));
     ck_assert_uint_eq(packs_linked(), 1);
     ck_assert_uint_eq(ql_count_paths("cache/*"), 1);
-    struct stat status;
-    ck_assert_int_eq(stat("cache", &status), 0);
-    ck_assert_int_eq(status.st_mode & 0777, 0700);
+    ck_assert_int_eq(mode_of("cache"), 0700);
+    ck_assert_int_eq(mode_of(only_entry()), 0700);
 }
 END_TEST
 
@@ -80,30 +92,44 @@ START_TEST(built_kernels_need_no_compiler) {
 }
 END_TEST
 
-enum { EMPTIED, TRUNCATED, ONE_BIT_FLIPPED, DAMAGES };
+enum { EMPTIED, TRUNCATED, ONE_BIT_FLIPPED, WRITABLE_BY_OTHERS, A_LINK, ANOTHER_ENTRY, DAMAGES };
+
+static void damage(const char *path, int kind) {
+    size_t size;
+    char *bytes = ql_slurp(path, &size);
+    if (kind == EMPTIED) size = 0;
+    if (kind == TRUNCATED) size /= 2;
+    if (kind == ONE_BIT_FLIPPED) bytes[size / 2] ^= 1;
+    ck_assert(ql_replace_file(path, bytes, size, 0700, NULL));
+    if (kind == WRITABLE_BY_OTHERS) ck_assert_int_eq(chmod(path, 0777), 0);
+    if (kind == A_LINK) ck_assert(rename(path, "moved") == 0 && symlink("../moved", path) == 0);
+    if (kind != ANOTHER_ENTRY) return;
+    ck_assert_int_eq(unlink(path), 0);
+    await(start_ensuring(UNBUILT ",scale=f16"));
+    ck_assert_int_eq(rename(only_entry(), path), 0);
+}
 
 START_TEST(a_damaged_entry_is_rebuilt) {
     use_counting_compiler();
     await(start_ensuring(UNBUILT));
-    glob_t entries;
-    size_t size;
-    ck_assert_int_eq(glob("cache/*.so", 0, NULL, &entries), 0);
-    char *bytes = ql_slurp(entries.gl_pathv[0], &size);
-    if (_i == EMPTIED) size = 0;
-    if (_i == TRUNCATED) size /= 2;
-    if (_i == ONE_BIT_FLIPPED) bytes[size / 2] ^= 1;
-    ck_assert(ql_replace_file(entries.gl_pathv[0], bytes, size, 0700, NULL));
+    damage(only_entry(), _i);
+    const size_t before = packs_linked();
     ck_assert_int_eq(ensure(UNBUILT), QL_ENSURED);
-    ck_assert_uint_eq(packs_linked(), 2);
+    ck_assert_uint_eq(packs_linked(), before + 1);
 }
 END_TEST
 
 START_TEST(processes_fill_one_cache_at_once) {
     enum { PROCESSES = 4 };
     pid_t children[PROCESSES];
+    use_counting_compiler();
     for (int i = 0; i < PROCESSES; i++) children[i] = start_ensuring(UNBUILT);
     for (int i = 0; i < PROCESSES; i++) await(children[i]);
     ck_assert_uint_eq(ql_count_paths("cache/*"), 1);
+
+    const size_t before = packs_linked();
+    ck_assert_int_eq(ensure(UNBUILT), QL_ENSURED);
+    ck_assert_uint_eq(packs_linked(), before);
 }
 END_TEST
 

@@ -49,6 +49,10 @@ static const ql_answer rounding[] = {
      .codes = "1 2 3 -1 2047", .decoded = "0 0x1p-24 0x1p-23 -0 0x1p-14"},
     {"decoding to bf16", "bits=16", QLOOM_BF16, .scale = "1",
      .codes = "257 259 -511", .decoded = "256 260 -512"},
+    {"a NaN has no sign to copy", "bits=8,recipe=(q = copysign(1, x) + copysign(2, sqrt(x)))",
+     .x = "nan -nan -4 -0", .codes = "3 3 1 -3"},
+    {"a stored NaN is the positive quiet one", "block=1,scale=f16,recipe=(scale = sqrt(min)),"
+     "store=(bytes=3;codes=8@2;scale=16@0)", .x = "-1", .data = "00 7E 00"},
     {"NaN stays NaN in bf16", "bits=16", QLOOM_BF16, .scale = "nan", .codes = "1", .decoded = "nan"},
     {"NaN stays NaN in f16", "bits=16", QLOOM_F16, .scale = "inf",
      .codes = "0 1", .decoded = "nan inf"},

@@ -59,6 +59,12 @@ void ql_add_stores(ql_cells *list) {
         "bits=4,block=4,zero=int,pack_axis=flat,zero_offset=-1,zero_order=1:0",
         "bits=5,block=12,store=block",
         "element=nf4,levels=int8,block=32",
+        /* Products that are one bit too long to fuse. */
+        "bits=14,signed=false,block=32,scale=f16,zero=bias",
+        "bits=13,offset=8000,block=32,scale=f16,zero=bias",
+        /* The same reduction of a term that cannot be -0, and then of one that can. */
+        "block=32,recipe=(scale = min(x + abs(ext * 0)))",
+        "block=32,recipe=(scale = min(x + ext * -0))",
     };
     for (size_t i = 0; i < QL_COUNT_OF(schemes); i++) add_in_every_type(list, schemes[i]);
 

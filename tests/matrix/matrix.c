@@ -2,7 +2,7 @@
  *
  * QLOOM_MATRIX_ISAS      the ISAs, between commas; by default all that this machine runs
  * QLOOM_MATRIX_SEED      chooses the sample and the data; by default 1
- * QLOOM_MATRIX_FRACTION  such as 0.1, runs a seeded share of every part but the presets
+ * QLOOM_MATRIX_FRACTION  such as 0.1, runs a seeded share of every part
  * QLOOM_MATRIX_MATCH     runs only the schemes whose text holds this
  * CK_RUN_CASE            runs one part: presets, stores, product, pairs or matmul */
 #include <ftw.h>
@@ -121,13 +121,13 @@ static size_t count_failures(const batch *pack) {
     return failures;
 }
 
-static bool is_selected(const ql_cell *cell, size_t index, double fraction) {
+static bool is_selected(const ql_cell *cell, size_t index) {
     ql_random random = ql_random_fork((ql_random){settings.seed}, index);
-    return ql_random_unit(&random) < fraction && strstr(cell->scheme, settings.match);
+    return ql_random_unit(&random) < settings.fraction && strstr(cell->scheme, settings.match);
 }
 
 /* Checks the list's cells of one float type, and frees it. */
-static void check_cells(ql_cells *list, int type, unsigned ops, double fraction) {
+static void check_cells(ql_cells *list, int type, unsigned ops) {
     ck_assert_msg(settings.isa_count > 0, "the generator knows no ISA that this machine runs");
     static batch pack;
     pack.type = (qloom_type)type;
@@ -136,7 +136,7 @@ static void check_cells(ql_cells *list, int type, unsigned ops, double fraction)
     for (size_t i = 0; i < list->count; i++) {
         const ql_cell *cell = &list->cells[i];
         listed += cell->type == pack.type;
-        if (cell->type == pack.type && is_selected(cell, i, fraction)) {
+        if (cell->type == pack.type && is_selected(cell, i)) {
             pack.names[pack.count] = cell->scheme;
             pack.seeds[pack.count] = settings.seed * 100000 + i;
             ql_test_parse(&pack.schemes[pack.count++], cell->scheme);
@@ -158,28 +158,28 @@ static void check_cells(ql_cells *list, int type, unsigned ops, double fraction)
 START_TEST(presets) {
     ql_cells list = {0};
     ql_add_presets(&list);
-    check_cells(&list, _i, QL_TENSOR_OPS, 1);
+    check_cells(&list, _i, QL_TENSOR_OPS);
 }
 END_TEST
 
 START_TEST(stores) {
     ql_cells list = {0};
     ql_add_stores(&list);
-    check_cells(&list, _i, QL_TENSOR_OPS, settings.fraction);
+    check_cells(&list, _i, QL_TENSOR_OPS);
 }
 END_TEST
 
 START_TEST(product) {
     ql_cells list = {0};
     ql_add_product(&list, ql_test_is_full(), settings.seed);
-    check_cells(&list, _i, STORAGE_OPS, settings.fraction);
+    check_cells(&list, _i, STORAGE_OPS);
 }
 END_TEST
 
 START_TEST(pairs) {
     ql_cells list = {0};
     ql_add_pairs(&list, settings.seed);
-    check_cells(&list, _i, QL_TENSOR_OPS, settings.fraction);
+    check_cells(&list, _i, QL_TENSOR_OPS);
 }
 END_TEST
 
@@ -206,8 +206,7 @@ START_TEST(matmul) {
     if (_i == PRODUCT) ql_add_product(&list, ql_test_is_full(), settings.seed);
     if (_i == PAIRS) ql_add_pairs(&list, settings.seed);
     merge_types(&list);
-    check_cells(&list, QLOOM_F32, QL_MATMUL_OPS | 1 << QLOOM_DEQUANTIZE,
-                _i == PRESETS ? 1 : settings.fraction);
+    check_cells(&list, QLOOM_F32, QL_MATMUL_OPS | 1 << QLOOM_DEQUANTIZE);
 }
 END_TEST
 

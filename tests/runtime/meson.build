@@ -1,5 +1,5 @@
 packs = []
-foreach name, flags : {'good': [], 'stale': ['-DAGE=1'], 'other': ['-Dqloom_pack=other']}
+foreach name, flags : {'good': [], 'stale': [], 'other': ['-Dqloom_pack=other']}
   packs += shared_module(name, 'pack.c',
     c_args: flags,
     include_directories: runtime_include,

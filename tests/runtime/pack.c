@@ -1,8 +1,4 @@
-/* A kernel pack with no kernels. The build makes faulty ones from it too. */
+/* A kernel pack with no kernels, which is stale until a test fills in its driver. */
 #include "driver/table.h"
 
-#ifndef AGE
-#define AGE 0
-#endif
-
-const ql_table qloom_pack = {.version = QL_TABLE_VERSION - AGE, .isa = "portable"};
+ql_table qloom_pack = {.isa = "portable"};
