@@ -25,13 +25,13 @@ void *ql_grow(void *array, size_t count, size_t item_bytes) {
 }
 
 char *ql_format_text(const char *format, ...) {
-    char *text = NULL;
-    size_t length;
-    FILE *stream = ql_need(open_memstream(&text, &length));
-    va_list arguments;
+    va_list arguments, again;
     va_start(arguments, format);
-    vfprintf(stream, format, arguments);
+    va_copy(again, arguments);
+    const size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    char *text = ql_allocate(size);
+    vsnprintf(text, size, format, again);
+    va_end(again);
     va_end(arguments);
-    fclose(stream);
-    return ql_need(text);
+    return text;
 }
