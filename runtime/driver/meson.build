@@ -31,4 +31,5 @@ runtime_sources += files(
   'product.c',
   'tokens.c',
   'unpacked.c',
+  'workspace.c',
 )

@@ -6,6 +6,7 @@
 #ifndef QL_PANEL_H
 #define QL_PANEL_H
 
+#include "driver/codelet.h"
 #include "driver/nest.h"
 #include "driver/product.h"
 
@@ -15,8 +16,7 @@ enum {
     QL_MOST_TILE_COLUMNS = 512,
     QL_MOST_TOKENS = 8,  /* that a codelet takes at once */
     QL_MOST_STREAMS = 8, /* panels that one does */
-    QL_ARITHMETICS = 4,
-    QL_FLOAT_TYPES = QLOOM_BF16 + 1
+    QL_ARITHMETICS = 4
 };
 
 /* Units [first, first + units) of some panels. `codes` and the tokens point at the first of them,
@@ -106,6 +106,10 @@ typedef struct ql_panels {
     const ql_format *activation_format;
     const ql_codelets *quantizer[QL_FLOAT_TYPES];
 } ql_panels;
+
+static inline const ql_arithmetic *ql_arithmetic_of(const ql_product *product) {
+    return &product->codelets->panels->arithmetic[product->arithmetic];
+}
 
 /* Where things are in a panel of k columns. */
 typedef struct ql_panel_map {

@@ -4,7 +4,7 @@
 #include "driver/panel.h"
 #include "driver/worker.h"
 
-enum { CACHE_LINE = 64, LARGE_BYTES = 2048, EDGE_BYTES = 16384 };
+enum { LARGE_BYTES = 2048, EDGE_BYTES = 16384 };
 
 QL_INTERNAL int64_t ql_panel_rows(const ql_product *product) {
     return product->codelets->panels->rows;
@@ -17,9 +17,9 @@ QL_INTERNAL uint64_t ql_panel_layout(const ql_product *product) {
 /* Streams that move in step a whole number of pages apart evict each other from the cache, so what
  * is large takes an odd number of lines. */
 static uint64_t staggered(uint64_t size) {
-    const uint64_t lines = (size + CACHE_LINE - 1) / CACHE_LINE;
-    return size < LARGE_BYTES ? (uint64_t)ql_round_up((int64_t)size, CACHE_LINE / 2)
-                              : (lines | 1) * CACHE_LINE;
+    const uint64_t lines = (size + QL_CACHE_LINE - 1) / QL_CACHE_LINE;
+    return size < LARGE_BYTES ? (uint64_t)ql_round_up((int64_t)size, QL_CACHE_LINE / 2)
+                              : (lines | 1) * QL_CACHE_LINE;
 }
 
 QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map *map) {
@@ -43,7 +43,7 @@ QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map
 }
 
 QL_INTERNAL size_t ql_panels_offset(const ql_product *product) {
-    return (size_t)ql_round_up(product->format->table_size * (int64_t)sizeof(float), CACHE_LINE);
+    return (size_t)ql_round_up(product->format->table_size * (int64_t)sizeof(float), QL_CACHE_LINE);
 }
 
 QL_INTERNAL uint64_t ql_panels_size(const ql_product *product, int64_t n, int64_t k) {

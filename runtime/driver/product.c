@@ -3,28 +3,16 @@
 
 #include "driver/panel.h"
 #include "driver/worker.h"
+#include "driver/workspace.h"
 
 enum {
-    CACHE_LINE = 64,
     /* Tokens that stay in the L2 cache while the weights stream past. */
     TOKEN_KIB_IN_CACHE = 384,
-    MOST_TOKENS_IN_CACHE = 96,
-    /* With so few tokens memory is the limit, and it takes several far-apart streams to reach it.
-     */
+    /* With so few tokens memory is the limit, which takes several far-apart streams to reach. */
     FEW_TOKENS = 2,
     STREAMS = 4,
-    AHEAD = 1024,
-    /* What is made in the L1 cache at once: columns of a panel, or bytes of an expanded one. */
-    SPREAD_COLUMNS = 512,
-    EXPANDED_BYTES = 16384,
-    /* Where the tokens are too large to stay in the cache whole, a part meets this many panels. */
-    PANELS_AT_ONCE = 16
+    AHEAD = 1024
 };
-
-/* The parts of a worker's scratch. */
-typedef struct workspace {
-    size_t totals, expanded, codes, fields, size;
-} workspace;
 
 typedef struct multiplication {
     const ql_multiplication *job;
@@ -37,61 +25,15 @@ typedef struct multiplication {
     int64_t fitting;   /* tokens that fit the cache whole */
     int64_t chunk;     /* the units that are multiplied at once */
     const ql_codebook *book;
-    float *totals;
-    char *expanded, *codes, *fields;
+    ql_workspace space;
 
     /* The tokens in the cache. */
     size_t tokens;
-    bool expands, in_parts;
-    const char *token[MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS];
-    char *c_row[MOST_TOKENS_IN_CACHE];
+    bool expands;
+    bool in_parts; /* they do not fit whole, so each part meets several panels */
+    const char *token[QL_TOKENS_AT_ONCE + QL_MOST_TOKENS];
+    char *c_row[QL_TOKENS_AT_ONCE];
 } multiplication;
-
-static size_t totals_of_a_panel(const ql_panels *panels) {
-    return (size_t)(MOST_TOKENS_IN_CACHE + QL_MOST_TOKENS) * (size_t)panels->rows;
-}
-
-/* A strip is whole tiles and whole spans. */
-static int64_t strip_columns(const ql_product *product, int64_t least) {
-    const int tile = product->codelets->panels->tile, span = product->arithmetic->span;
-    int64_t columns = ql_round_up(least, tile);
-    while (span && columns % span) columns += tile;
-    return columns;
-}
-
-static int64_t spread_columns(const ql_product *product) {
-    return strip_columns(product,
-                         ql_tuned(product->codelets->tuning.matmul_spread, SPREAD_COLUMNS));
-}
-
-/* 0 if nothing is expanded. */
-static int64_t expanded_columns(const ql_product *product) {
-    const ql_expanded *expanded = &product->arithmetic->expanded;
-    if (!expanded->expand) return 0;
-    return strip_columns(product, (int64_t)EXPANDED_BYTES / expanded->unit_bytes * expanded->unit);
-}
-
-static workspace divide_scratch(const ql_product *product, const ql_panel_map *map) {
-    const ql_panels *panels = product->codelets->panels;
-    const ql_expanded *expanded = &product->arithmetic->expanded;
-    const int64_t columns = expanded_columns(product);
-    const size_t at_once = columns ? PANELS_AT_ONCE : 1;
-    workspace parts = {0};
-    parts.codes = parts.expanded = at_once * totals_of_a_panel(panels) * sizeof(float);
-    if (columns) parts.codes += (size_t)(columns / expanded->unit * expanded->unit_bytes);
-    parts.size = parts.fields = parts.codes;
-    if (product->repacked) return parts;
-    parts.fields +=
-        (size_t)(ql_max(columns, spread_columns(product)) / panels->unit * panels->unit_bytes);
-    parts.size = parts.fields + at_once * (size_t)(map->size - map->codes_size);
-    return parts;
-}
-
-QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k) {
-    ql_panel_map map;
-    ql_map_panel(product, k, &map);
-    return divide_scratch(product, &map).size + CACHE_LINE;
-}
 
 /* How many of `left` tokens the next codelet takes. */
 static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t left) {
@@ -123,9 +65,9 @@ static void multiply_strip(const multiplication *m, ql_strip *strip) {
     size_t first = 0;
     if (m->expands) {
         first = (size_t)expanded->tokens;
-        strip->expanded = m->expanded;
+        strip->expanded = m->space.expanded;
         multiply_some(m, expanded->expand, strip, 0, first);
-        strip->codes = m->expanded;
+        strip->codes = m->space.expanded;
         strip->units *= (size_t)(m->panels->unit / expanded->unit);
         by_tokens = expanded->by_tokens;
     }
@@ -203,24 +145,24 @@ static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t pla
         .rows = ql_min(panels->rows, m->job->n - row),
         .begin = first * panels->unit,
         .end = ql_round_up((first + units) * panels->unit, panels->tile),
-        .units = m->codes,
-        .fields = m->fields + (uint64_t)place * (m->map.size - m->map.codes_size),
+        .units = m->space.codes,
+        .fields = m->space.fields + (uint64_t)place * (m->map.size - m->map.codes_size),
     };
     ql_spread(&source);
-    ql_strip strip = {.codes = m->codes,
+    ql_strip strip = {.codes = m->space.codes,
                       .first = (size_t)first,
                       .units = (size_t)units,
                       .panels = 1,
-                      .ahead = ql_ahead_of(&source, m->codes),
+                      .ahead = ql_ahead_of(&source, m->space.codes),
                       .book = m->book};
     point_at_fields(m, &strip, source.fields);
     return strip;
 }
 
 static void multiply_panels(const multiplication *m, int64_t begin, int64_t end) {
-    const size_t totals = totals_of_a_panel(m->panels);
+    const size_t totals = m->space.panel_totals;
     for (int64_t panel = begin; panel < end; panel++)
-        memset(m->totals + (size_t)(panel - begin) * totals, 0,
+        memset(m->space.totals + (size_t)(panel - begin) * totals, 0,
                (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
 
     for (int64_t first = 0; first < m->map.units; first += m->chunk) {
@@ -229,12 +171,12 @@ static void multiply_panels(const multiplication *m, int64_t begin, int64_t end)
             ql_strip strip = m->job->product->repacked
                                  ? repacked_strip(m, panel, first, units)
                                  : stored_strip(m, panel, panel - begin, first, units);
-            strip.totals = m->totals + (size_t)(panel - begin) * totals;
+            strip.totals = m->space.totals + (size_t)(panel - begin) * totals;
             multiply_strip(m, &strip);
         }
     }
     for (int64_t panel = begin; panel < end; panel++)
-        finish_panel(m, panel, m->totals + (size_t)(panel - begin) * totals);
+        finish_panel(m, panel, m->space.totals + (size_t)(panel - begin) * totals);
 }
 
 /* The address may be past the end of the weights. */
@@ -249,15 +191,15 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
     ql_strip strip = repacked_strip(m, first, 0, m->map.units);
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
-    strip.totals = memset(m->totals, 0, (size_t)count * totals * sizeof(float));
+    strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
     /* The codelet's prefetches run on into the fields, and miss that much of the next panel. */
     const int64_t missed = ql_min(strip.ahead, (int64_t)(m->map.size - m->map.codes_size));
     for (int64_t i = 0; i < count; i++)
-        for (int64_t at = strip.ahead - missed; at < strip.ahead; at += CACHE_LINE)
+        for (int64_t at = strip.ahead - missed; at < strip.ahead; at += QL_CACHE_LINE)
             prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
     multiply_strip(m, &strip);
     for (int64_t i = 0; i < count; i++)
-        finish_panel(m, first + i * apart, m->totals + (size_t)i * totals);
+        finish_panel(m, first + i * apart, m->space.totals + (size_t)i * totals);
 }
 
 /* Multiplies as many panels as can do without being spread, and returns the first that cannot. */
@@ -274,10 +216,10 @@ static int64_t multiply_records(const multiplication *m, int64_t begin, int64_t 
     for (end = ql_min(end, job->n / m->panels->rows); begin < end; begin++) {
         for (int64_t i = 0; i < 2; i++) {
             strip.codes = (const char *)weights->data + (2 * begin + i) * half * weights->stride;
-            strip.totals = m->totals + i * half;
+            strip.totals = m->space.totals + i * half;
             m->arithmetic->on_records(&strip);
         }
-        finish_panel(m, begin, m->totals);
+        finish_panel(m, begin, m->space.totals);
     }
     return begin;
 }
@@ -294,7 +236,7 @@ static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end)
             multiply_streams(m, rest, 1, ql_min(streams, end - rest));
         return;
     }
-    const int64_t step = m->in_parts ? PANELS_AT_ONCE : 1;
+    const int64_t step = m->in_parts ? QL_PANELS_AT_ONCE : 1;
     for (int64_t panel = begin; panel < end; panel += step)
         multiply_panels(m, panel, ql_min(panel + step, end));
 }
@@ -316,8 +258,7 @@ static void take_tokens(multiplication *m, int64_t first, int64_t count) {
     m->tokens = (size_t)count;
     m->expands = m->decodes || is_worth_expanding(m);
     m->in_parts = m->decodes || (m->expands && count > m->fitting);
-    const int64_t columns =
-        m->expands ? expanded_columns(job->product) : spread_columns(job->product);
+    const int64_t columns = m->expands ? m->space.expanded_columns : m->space.spread_columns;
     m->chunk = job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
     for (int64_t t = 0; t < count; t++) {
         int32_t rows[2] = {0};
@@ -339,7 +280,7 @@ static void prepare_multiplication(multiplication *m, const ql_multiplication *j
     const ql_panels *panels = m->panels = product->codelets->panels;
     m->job = job;
     m->tuning = &product->codelets->tuning;
-    m->arithmetic = product->arithmetic;
+    m->arithmetic = ql_arithmetic_of(product);
     /* By the whole call's height, so that a tile sums in the same order as the whole. */
     m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
     ql_map_panel(product, job->k, &m->map);
@@ -347,14 +288,8 @@ static void prepare_multiplication(multiplication *m, const ql_multiplication *j
     m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
     const int64_t cache = (int64_t)ql_tuned(m->tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
     const int64_t fitting = cache / ql_max(1, (int64_t)m->token_unit * m->map.units);
-    m->fitting = ql_min(MOST_TOKENS_IN_CACHE, ql_max(16, fitting - fitting % 8));
-
-    const workspace parts = divide_scratch(product, &m->map);
-    char *base = (char *)scratch + (CACHE_LINE - (uintptr_t)scratch % CACHE_LINE) % CACHE_LINE;
-    m->totals = (float *)(void *)(base + parts.totals);
-    m->expanded = base + parts.expanded;
-    m->codes = base + parts.codes;
-    m->fields = base + parts.fields;
+    m->fitting = ql_min(QL_TOKENS_AT_ONCE, ql_max(16, fitting - fitting % 8));
+    m->space = ql_workspace_in(scratch, product, &m->map);
 }
 
 QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int64_t m_end,
@@ -370,7 +305,7 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
         m.book = &table.book;
     }
 
-    const int64_t most = m.decodes || can_expand(&m) ? MOST_TOKENS_IN_CACHE : m.fitting;
+    const int64_t most = m.decodes || can_expand(&m) ? QL_TOKENS_AT_ONCE : m.fitting;
     for (int64_t first = m_begin; first < m_end; first += most) {
         take_tokens(&m, first, ql_min(most, m_end - first));
         multiply_tokens(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));

@@ -11,6 +11,8 @@
 /* Changes whenever panels or laid-out activations do. */
 enum { QL_LAYOUT_VERSION = 1 };
 
+enum { QL_FLOAT_TYPES = QLOOM_BF16 + 1, QL_CACHE_LINE = 64 };
+
 /* The columns that an integer product sums before it scales. The weights' blocks are whole groups,
  * once padded to `padded_block`, and the activations' blocks must be whole `activation_step`s. */
 typedef struct ql_grouping {
@@ -32,7 +34,7 @@ typedef enum ql_operand {
 typedef struct ql_product {
     const ql_codelets *codelets; /* of the weights' entry for f32, with QLOOM_MATMUL */
     const ql_format *format;
-    const struct ql_arithmetic *arithmetic; /* NULL with the codelets */
+    int arithmetic; /* which of the codelets' */
     ql_operand operand;
     bool repacked;
     bool transposed; /* the stored tensor is [K, N] */

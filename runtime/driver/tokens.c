@@ -4,12 +4,12 @@
 #include "driver/nest.h"
 #include "driver/panel.h"
 
-enum { CACHE_LINE = 64, LONGEST_GROUP = 48, SCALE_AND_SUM = 2 * sizeof(float) };
+enum { LONGEST_GROUP = 48, SCALE_AND_SUM = 2 * sizeof(float) };
 
 QL_INTERNAL void ql_choose_arithmetic(ql_product *product, ql_operand least, int64_t block) {
     const ql_arithmetic *choice = product->codelets->panels->arithmetic;
     while (choice->operand < least || (choice->span && block % choice->span)) choice++;
-    product->arithmetic = choice;
+    product->arithmetic = (int)(choice - product->codelets->panels->arithmetic);
     product->operand = choice->operand;
 }
 
@@ -22,11 +22,11 @@ QL_INTERNAL const ql_codelets *ql_default_quantizer(const ql_product *product, q
 QL_INTERNAL size_t ql_group_size(const ql_product *product, int group) {
     if (product->operand == QL_OPERAND_FLOATS) return (size_t)group * sizeof(float);
     const size_t codes = (size_t)group * (product->operand == QL_OPERAND_WORDS ? 2 : 1);
-    return codes + SCALE_AND_SUM + 4 * (size_t)(group / product->arithmetic->chain);
+    return codes + SCALE_AND_SUM + 4 * (size_t)(group / ql_arithmetic_of(product)->chain);
 }
 
 QL_INTERNAL uint64_t ql_token_layout(const ql_product *product) {
-    const ql_arithmetic *arithmetic = product->arithmetic;
+    const ql_arithmetic *arithmetic = ql_arithmetic_of(product);
     const ql_grouping grouping = ql_grouping_of(product->format);
     const bool is_float = product->operand == QL_OPERAND_FLOATS;
     const int traits[] = {(int)product->operand,
@@ -52,7 +52,7 @@ QL_INTERNAL uint64_t ql_token_size(const ql_product *product, int64_t k) {
     ql_map_panel(product, k, &map);
     const int64_t bytes =
         groups_in(product, &map) * (int64_t)ql_group_size(product, map.grouping.group);
-    return (uint64_t)(ql_ceil_div(bytes, CACHE_LINE) | 1) * CACHE_LINE;
+    return (uint64_t)(ql_ceil_div(bytes, QL_CACHE_LINE) | 1) * QL_CACHE_LINE;
 }
 
 /* ---- Integers. Sums are taken on biased bytes, several to a word. ---- */
@@ -163,8 +163,8 @@ QL_INTERNAL void ql_lay_out_codes(const ql_product *product, const ql_token *tok
             memset(padded, zero, sizeof padded);
             codes.bytes = memcpy(padded, codes.bytes, (size_t)walk.count);
         }
-        scaled[1] = scaled[0] *
-                    (float)lay_out_any_group(&codes, group, product->arithmetic, as_words, record);
+        scaled[1] = scaled[0] * (float)lay_out_any_group(&codes, group, ql_arithmetic_of(product),
+                                                         as_words, record);
         memcpy(record + (as_words ? 2 * group : group), scaled, sizeof scaled);
     }
     memset(record, 0, (size_t)((char *)out + ql_token_size(product, k) - record));

@@ -6,8 +6,6 @@
 #include "driver/product.h"
 #include "kernel.h"
 
-enum { QL_FLOAT_TYPES = QLOOM_BF16 + 1, QL_CACHE_LINE = 64 };
-
 /* ---- Kernels ---- */
 
 /* How to get from what the activations' scheme stores to a ql_token. */
