@@ -79,14 +79,16 @@ end
 
 -- ---- Schemes ----
 
---- A C identifier for each scheme, from its name.
+--- A C identifier for each scheme, from its name. NAME_matmul_lookup must not be another's lookup.
 local function identifiers(request)
     local taken, names = {}, {}
     for _, scheme in ipairs(request.schemes) do
         local stem = request.prefix .. "_" .. scheme.name:gsub("=", ""):gsub("%W+", "_"):sub(1, 48):gsub("_$", "")
         local name, count = stem, 1
-        while taken[name] do name, count = ("%s_%d"):format(stem, count + 1), count + 1 end
-        names[scheme], taken[name] = name, true
+        while taken[name] or taken[name .. "_matmul"] do
+            name, count = ("%s_%d"):format(stem, count + 1), count + 1
+        end
+        names[scheme], taken[name], taken[name .. "_matmul"] = name, true, true
     end
     return names
 end
@@ -167,6 +169,15 @@ local SMALL = [[
 #endif
 ]]
 
+local PREAMBLE = [[
+#include "%s.h"
+
+/* At some -O levels gcc cannot see that a loop over a tile's rows runs at least once. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+]]
+
 local HEADER = [[
 %s#ifndef %s
 #define %s
@@ -208,8 +219,8 @@ return function(request, plan)
         joined(request.schemes, function(scheme) return (" *     %s\n"):format(sources.escape(scheme.name)) end))
     local guard = ("QLOOM_GENERATED_%s_H"):format(request.prefix)
     local headers = sources.paste(request, { "qloom_matmul.h" })
-    local source = ('%s#include "%s.h"\n\n%s\n%s\n%s')
-        :format(banner, request.prefix, libc(runtime), SMALL:format(runtime), generated)
+    local source = banner
+        .. table.concat({ PREAMBLE:format(request.prefix), libc(runtime), SMALL:format(runtime), generated }, "\n")
     return {
         { name = request.prefix .. ".h", text = HEADER:format(banner, guard, guard, headers, prototypes, public) },
         { name = request.prefix .. ".c", text = source },

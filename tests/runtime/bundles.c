@@ -103,10 +103,21 @@ START_TEST(gives_the_interpreters_bits) {
 }
 END_TEST
 
+START_TEST(alike_names_build_cleanly) {
+    ql_write_text("w.catalog", "a = bits=4,block=32\na_matmul = bits=4,block=32,axis=0\n");
+    ql_expect(QL_QLOOM("gen", "-c", "w.catalog", "--type=f32", "--op=quantize,matmul", "-o", "."),
+              0, "kernels.h");
+    ql_expect(
+        QL_RUN("gcc", "-O1", "-Wall", "-Wextra", "-Werror", "-ffreestanding", "-c", "kernels.c"), 0,
+        "");
+}
+END_TEST
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("bundles");
     TCase *bundles = ql_test_case(suite, "bundles");
     ql_add_sandbox(bundles);
     tcase_add_loop_test(bundles, gives_the_interpreters_bits, 0, COUNT(schemes));
+    tcase_add_test(bundles, alike_names_build_cleanly);
     return suite;
 }
