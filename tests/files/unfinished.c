@@ -3,19 +3,19 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "fixture.h"
 
+enum { MOST_WORDS = 12 };
 #define COMMAND(...)                                                                               \
     { QL_COMMAND, __VA_ARGS__ }
 
 /* Each writes out/kernels.c, which has more than 1 kB, and perhaps other files beside it. */
 #define OUTPUT "out/kernels.c"
-static const char *const commands[][12] = {
+static const char *const commands[][MOST_WORDS] = {
     COMMAND("quantize", "in", "-s", "ggml.q4_0", "-q", "-o", OUTPUT),
     COMMAND("dequantize", "quantized", "-q", "-o", OUTPUT),
     COMMAND("repack", "quantized", "-o", OUTPUT),
@@ -35,23 +35,23 @@ static void assert_untouched(void) {
     ck_assert_str_eq(QL_RUN("cat", OUTPUT).out, "precious");
 }
 
-static ql_outcome run_with_room(rlim_t bytes, const char *const *words) {
-    struct rlimit limit;
-    getrlimit(RLIMIT_FSIZE, &limit);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, limit.rlim_max});
-    const ql_outcome outcome = ql_run_program(words);
-    setrlimit(RLIMIT_FSIZE, &limit);
-    return outcome;
+/* No file can grow past that many bytes, which the shell counts in blocks. */
+static ql_outcome run_with_room(off_t bytes, const char *const *words) {
+    char script[64];
+    snprintf(script, sizeof script, "ulimit -f %ld && exec \"$@\"", (long)bytes / 512);
+    const char *line[4 + MOST_WORDS] = {"sh", "-c", script, "sh"};
+    for (int i = 0; words[i]; i++) line[4 + i] = words[i];
+    return ql_run_program(line);
 }
 
-/* The first run fills the cache, and shows that there is room for all but the largest file. */
+/* The first run fills the cache, and gives the size that the second has no room for. */
 START_TEST(a_full_disk) {
     ql_expect(ql_run_program(commands[_i]), 0, "");
     struct stat whole;
     ck_assert_int_eq(stat(OUTPUT, &whole), 0);
     ql_expect(QL_RUN("sh", "-c", "rm out/*"), 0, "");
     ql_write_text(OUTPUT, "precious");
-    ql_expect(run_with_room((rlim_t)whole.st_size * 3 / 4, commands[_i]), 1, "File too large");
+    ql_expect(run_with_room(whole.st_size * 3 / 4, commands[_i]), 1, "File too large");
     assert_untouched();
 }
 
