@@ -4,8 +4,8 @@
  *     runner check TYPE SEED THINNING OPS ISA [PACK] <LIST  diffs them against the interpreter
  *     runner multiply SCHEME STORED REPACKED ISA PACK       see repacked.h
  *
- * OPS is `all` or `matmul`. A line of results has `ok` or `not ok`, the ISA, a digest of quantized
- * bytes or 0, the type and the scheme. */
+ * OPS is names between commas. A line of results has `ok` or `not ok`, the ISA, a digest of
+ * quantized bytes or 0, the type and the scheme. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -109,12 +109,24 @@ static bool check_scheme(ql_check_request request, const char *text) {
     return passed;
 }
 
+/* 0, which the checker refuses, if a name is unknown. */
+static unsigned ops_named(char *names) {
+    unsigned ops = 0;
+    for (const char *name = strtok(names, ","); name; name = strtok(NULL, ",")) {
+        qloom_op op = 0;
+        while (qloom_op_name(op) && strcmp(qloom_op_name(op), name) != 0) op++;
+        if (!qloom_op_name(op)) return 0;
+        ops |= 1U << op;
+    }
+    return ops & QL_MATMUL_OPS ? ops | QL_MATMUL_OPS : ops;
+}
+
 static int check_schemes(qloom_type type, uint64_t seed, char *const *arguments) {
     const char *isa = strcmp(arguments[2], "native") == 0 ? qloom_cpu_isa(0) : arguments[2];
     const char *pack = arguments[3];
     const ql_check_request request = {
         .type = type,
-        .ops = strcmp(arguments[1], "matmul") == 0 ? QL_MATMUL_OPS : QL_ALL_OPS,
+        .ops = ops_named(arguments[1]),
         .isas = &isa,
         .isa_count = 1,
         .seed = seed,
@@ -141,7 +153,7 @@ int main(int argc, char **argv) {
         if (strcmp(argv[1], "check") == 0 && argc >= 7) return check_schemes(type, seed, argv + 4);
     }
     fputs("usage: runner list TYPE SEED FRACTION\n"
-          "       runner check TYPE SEED THINNING all|matmul ISA [PACK] <LIST\n"
+          "       runner check TYPE SEED THINNING OP,... ISA [PACK] <LIST\n"
           "       runner multiply SCHEME STORED REPACKED ISA PACK\n",
           stderr);
     return 2;
