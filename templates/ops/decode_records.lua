@@ -51,18 +51,20 @@ local function bytes_in_place(r)
     return offsets
 end
 
---- Whether to take the offset off a whole register of bytes at once: the levels must fit them.
+--- Whether to make levels of a whole register of codes at once: they must fit bytes.
 local function levels_are_bytes(scheme, root)
-    return scheme.element == "int" and scheme.format.bits < 8 and scheme.offset > 0 and scheme.offset <= 64
-        and list.all(graph.under { root }, function(node)
-            return node.op == "level" or list.all(node, function(operand) return operand.op ~= "code" end)
-        end)
+    local has_offset = scheme.element == "int" and scheme.format.bits < 8 and scheme.offset > 0 and scheme.offset <= 64
+    return (has_offset or scheme.element == "sign") and list.all(graph.under { root }, function(node)
+        return node.op == "level" or list.all(node, function(operand) return operand.op ~= "code" end)
+    end)
 end
 
-local function subtract_offset(r, offset)
+local function codes_to_levels(scheme, r)
     for first = 0, r.codes - 1, simd.bytes do
-        local address, count = code.plus("codes", first), math.min(simd.bytes, r.codes - first);
-        (value.load_part(simd.register("u8"), address, count) - offset):store_part(address, count)
+        local address, count = code.plus("codes", first), math.min(simd.bytes, r.codes - first)
+        local codes = value.load_part(simd.register("u8"), address, count):let("codes")
+        local levels = scheme.element == "sign" and codes + codes - 1 or codes - scheme.offset
+        levels:store_part(address, count)
     end
 end
 
@@ -136,7 +138,7 @@ local function decode_batch(scheme, variant, r, store_floats)
         code.line("_Alignas(64) char buffer[%d];", records_in_batch(r) * r.codes * target.size)
         each_record(function()
             pack.read_codes(r)
-            if as_levels then subtract_offset(r, scheme.offset) end
+            if as_levels then codes_to_levels(scheme, r) end
             if work_out then work_out() end
         end)
         code.line("ESCAPE(buffer);")

@@ -12,7 +12,7 @@ local storage = require "formula.storage"
 local transform = require "ops.transform"
 local tuned = require "ops.tuned"
 
-local MOST_CODES = 64
+local MOST_CODES, BATCH_CODES = 64, 1024
 
 --- The total of the codes, if an inline sum is all that needs its stage. The codes are at hand
 --- here, so that stage need not work them out a second time.
@@ -30,15 +30,64 @@ local function total_of_codes(variant, stats)
     return list.all(stats.nodes, is_earlier) and list.all(graph.under(others), is_other) and total or nil
 end
 
-local function write_sums(scheme, variant, stats, r, total)
-    local format = variant.format
-    code.block("", function()
-        fields.sum_along(r, "codes", r.codes // format.block)
-        local sum = lower.new(scheme, function(node)
-            local is_total = node == total or node.op == "narrow" and node[1] == total
-            return is_total and storage.load("i16", "sums", node.type) or inputs.load(format, stats.slot, node)
-        end):value(variant.program.field.sum)
-        storage.store(format.field.sum.type, inputs.field_address(format, "sum"), storage.with_plain_nan(sum))
+---@class Encoding
+---@field scheme Scheme
+---@field variant Variant
+---@field coefficients Slots
+---@field stats Slots
+---@field record Record the records of one step, as one
+---@field choices Choices
+---@field total? Node
+
+--- Fills the sum's slots from `block` on, for a register's worth of the blocks at `codes`.
+local function find_sums(e)
+    local format, total = e.variant.format, e.total
+    local records = record.new(e.scheme, format, simd.lanes * format.block // format.record_codes)
+    fields.sum_along(records, "codes", simd.lanes)
+    local sum = lower.new(e.scheme, function(node)
+        local is_total = node == total or node.op == "narrow" and node[1] == total
+        return is_total and storage.load("i16", "sums", node.type) or inputs.load(format, e.stats.slot, node)
+    end):value(e.variant.program.field.sum)
+    storage.store(format.field.sum.type, inputs.field_address(format, "sum"), storage.with_plain_nan(sum))
+end
+
+local function encode(e)
+    code.define("char *const", "out", "codes")
+    transform.encode(e.scheme, e.variant, e.coefficients, e.record.codes)
+    code.line("in += %d;", 4 * e.record.codes)
+end
+
+local function write_record(e)
+    pack.write(e.record)
+    code.line("data += %d;", e.record.bytes)
+end
+
+local function write_row(e)
+    local width = e.record.codes
+    code.line("size_t block = first + row * pitch;")
+    e.choices.loop("done", "cols", width, function()
+        code.line("char codes[%d];", width * e.record.targets[1].size)
+        encode(e)
+        write_record(e)
+        code.line("block += %d;", width // e.variant.format.block)
+    end)
+end
+
+--- Sums need whole registers of blocks, and take long to arrive. So each step has its own loop.
+local function write_row_with_sums(e)
+    local length = e.variant.format.block
+    local function sweep(loop, width, step)
+        loop("at", "count", width, function()
+            code.define("char *const", "codes", "batch + at")
+            code.define("const size_t", "block", "first + row * pitch + (done + at) / %d", length)
+            step(e)
+        end)
+    end
+    code.loop("done", "cols", BATCH_CODES, function()
+        code.line("const size_t count = cols - done < %d ? cols - done : %d;", BATCH_CODES, BATCH_CODES)
+        sweep(e.choices.loop, e.record.codes, encode)
+        sweep(code.loop, simd.lanes * length, find_sums)
+        sweep(code.loop, e.record.codes, write_record)
     end)
 end
 
@@ -67,20 +116,16 @@ return function(unit, scheme, variant, coefficients, stats)
             .. sum_key,
         about = ("f32 to records of %d codes in %d bytes."):format(format.record_codes, format.record_bytes),
         write = function()
+            local e = {
+                scheme = scheme, variant = variant, coefficients = coefficients, stats = stats,
+                record = r, total = total, choices = choices,
+            }
+            local write = total and write_row_with_sums or write_row
+            if total then code.line("_Alignas(64) char batch[%d] = {0};", BATCH_CODES) end
             code.loop("row", "rows", 1, function()
                 code.line("const char *in = %s;", code.row("in", "row"))
                 code.line("char *data = %s;", code.row("out", "row"))
-                code.line("size_t block = first + row * pitch;")
-                choices.loop("done", "cols", width, function()
-                    code.line("char codes[%d];", width * r.targets[1].size)
-                    code.define("char *const", "out", "codes")
-                    transform.encode(scheme, variant, coefficients, width)
-                    if total then write_sums(scheme, variant, stats, r, total) end
-                    pack.write(r)
-                    code.line("in += %d;", 4 * width)
-                    code.line("data += %d;", r.bytes)
-                    code.line("block += %d;", width // format.block)
-                end)
+                write(e)
             end)
         end,
     }, total and stats.stage[total]
