@@ -78,6 +78,10 @@ static qloom_status digest_quantized(const ql_check_request *request, ql_pool *p
         QL_TRY(
             ql_draw_sample(&sample, &subject, &shapes[i], 0, ql_random_fork(root, i), pool, error));
         ql_set_up_trial(&trial, &sample, QLOOM_QUANTIZE, root, pool);
+        qloom_plan plan = {.size = sizeof plan};
+        QL_TRY(qloom_get_plan(&kernel, &trial.call, &plan, error));
+        trial.call.scratch = ql_pool_take(pool, plan.scratch_size);
+        trial.call.scratch_size = plan.scratch_size;
         QL_TRY(qloom_run(&kernel, &trial.call, NULL, error));
         for (const ql_buffer *buffer = trial.buffers; buffer < trial.buffers + trial.count;
              buffer++)
