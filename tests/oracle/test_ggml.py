@@ -1,42 +1,17 @@
 """The ggml presets, through the command, against ggml's reference quantizers built without FMA."""
 
-import ctypes
 import json
-import os
-import subprocess
 from itertools import product
-from pathlib import Path
 
+import ggml_reference as ggml
 import numpy as np
 import pytest
+from ggml_reference import ROOT, output_of
 
-ROOT = Path(__file__).resolve().parents[2]
 TYPES = ["q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q1_0", "q2_0", "tq1_0", "tq2_0", "mxfp4", "nvfp4"]
 BLOCK = 32
 SHAPE = (67, 3 * 256)  # whole blocks of every type, and no whole number of any kernel's tiles
 BLOCKS = SHAPE[0] * SHAPE[1] // BLOCK
-
-
-def output_of(*command, **environment):
-    done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@pytest.fixture(scope="module")
-def reference():
-    """Calls one of ggml's row functions."""
-    peers = output_of(ROOT / "bench/peers", "reference").strip()
-    library = ctypes.CDLL(f"{peers}/reference.so")
-
-    def call(name, source, target):
-        pointers = (ctypes.c_void_p(array.ctypes.data) for array in (source, target))
-        library[name](*pointers, ctypes.c_int64(BLOCKS * BLOCK))
-        return target
-
-    return call
 
 
 @pytest.fixture(params=["native", "portable", "interpreter"])
@@ -109,7 +84,7 @@ MAKERS = [random_values, ties, beside_ties, bf16_values, signed_zeros, coarse_va
 
 
 @pytest.mark.parametrize("kind, make", [*product(TYPES, MAKERS), ("mxfp4", below_powers)])
-def test_same_bytes_and_values(qloom, reference, tmp_path, kind, make):
+def test_same_bytes_and_values(qloom, tmp_path, kind, make):
     x = make(np.random.default_rng(1618)).astype(np.float32).reshape(SHAPE)
     source, quantized, restored = (tmp_path / name for name in ("x.npy", "q.safetensors", "y.npy"))
     np.save(source, x)
@@ -118,9 +93,10 @@ def test_same_bytes_and_values(qloom, reference, tmp_path, kind, make):
 
     data = tensor_bytes(quantized, "x.data")
     filler = np.full(x.nbytes, 0xA5, np.uint8)
-    expected, beyond = np.split(reference(f"quantize_row_{kind}_ref", x, filler), [data.size])
+    ggml.call(f"quantize_row_{kind}_ref", x, filler, x.size)
+    expected, beyond = np.split(filler, [data.size])
     assert (beyond == 0xA5).all(), "ggml writes more bytes"
     np.testing.assert_array_equal(data.reshape(len(x), -1), expected.reshape(len(x), -1))
 
-    values = reference(f"dequantize_row_{kind}", expected, np.empty_like(x))
+    values = ggml.dequantize(kind, expected, SHAPE)
     np.testing.assert_array_equal(np.load(restored).view(np.uint32), values.view(np.uint32))

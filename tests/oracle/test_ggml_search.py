@@ -1,46 +1,13 @@
 """ggml's searched formats and its activation formats, against its quantizers built without FMA."""
 
-import ctypes
-import subprocess
-from pathlib import Path
-
+import ggml_reference as ggml
 import numpy as np
 import pytest
+from ggml_reference import SEARCHED, squared_error
 
 import qloom
 
-ROOT = Path(__file__).resolve().parents[2]
-SEARCHED = ["q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs"]
 SHAPE = (67, 3 * 256)
-
-
-class Ggml:
-    def __init__(self):
-        peers = subprocess.check_output([ROOT / "bench/peers", "reference"], text=True).strip()
-        self.library = ctypes.CDLL(f"{peers}/reference.so")
-
-    def call(self, name, *arguments):
-        def convert(value):
-            if isinstance(value, int):
-                return ctypes.c_int64(value)
-            return None if value is None else ctypes.c_void_p(value.ctypes.data)
-
-        return self.library[name](*map(convert, arguments))
-
-    def quantize(self, kind, x, importance=None):
-        """As for a file: IQ4_NL's row function skips the search."""
-        data = np.zeros(x.nbytes, np.uint8)
-        return data[: self.call(f"quantize_{kind}", x, data, *x.shape, importance)]
-
-    def dequantize(self, kind, data):
-        y = np.empty(SHAPE, np.float32)
-        self.call(f"dequantize_row_{kind}", data, y, y.size)
-        return y
-
-
-@pytest.fixture(scope="module")
-def ggml():
-    return Ggml()
 
 
 def normal(rng):
@@ -72,35 +39,33 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual.view(np.uint32), expected.view(np.uint32))
 
 
-def squared_error(y, x, weights=1):
-    return (weights * (y.astype(np.float64) - x) ** 2).sum()
-
-
 @each_sample
 @pytest.mark.parametrize("kind", SEARCHED)
-def test_each_decodes_the_other_and_ours_is_no_worse(ggml, kind, make):
+def test_each_decodes_the_other_and_ours_is_no_worse(kind, make):
     x = sample(make)
     ours, theirs = qloom.quantize(x, f"ggml.{kind}"), ggml.quantize(kind, x)
     assert ours.data.size == theirs.size
-    assert_same_bits(ours.dequantize(), ggml.dequantize(kind, ours.data))
+    assert_same_bits(ours.dequantize(), ggml.dequantize(kind, ours.data, SHAPE))
     restored = qloom.from_bytes(f"ggml.{kind}", SHAPE, theirs).dequantize()
-    assert_same_bits(restored, ggml.dequantize(kind, theirs))
+    assert_same_bits(restored, ggml.dequantize(kind, theirs, SHAPE))
     assert squared_error(ours.dequantize(), x) <= squared_error(restored, x)
 
 
 @pytest.mark.parametrize("kind", SEARCHED)
-def test_importance_beats_ggml_without_it(ggml, kind):
+def test_importance_beats_ggml_without_it(kind):
     x = sample(heavy_tails)
     importance = np.random.default_rng(3).lognormal(0, 2, SHAPE[1]).astype(np.float32)
     weighted = qloom.quantize(x, f"ggml.{kind}", importance=importance)
-    error = squared_error(ggml.dequantize(kind, weighted.data), x, importance)
+    error = squared_error(ggml.dequantize(kind, weighted.data, SHAPE), x, importance)
     assert error < squared_error(qloom.quantize(x, f"ggml.{kind}").dequantize(), x, importance)
-    assert error < squared_error(ggml.dequantize(kind, ggml.quantize(kind, x)), x, importance)
+    assert error < squared_error(
+        ggml.dequantize(kind, ggml.quantize(kind, x), SHAPE), x, importance
+    )
 
 
 @each_sample
 @pytest.mark.parametrize("kind", ["q8_1", "q8_K"])
-def test_activations_have_the_same_bytes(ggml, kind, make):
+def test_activations_have_the_same_bytes(kind, make):
     x = sample(make)
     ours = qloom.quantize(x, f"ggml.{kind}")
     theirs = np.zeros_like(ours.data)  # ggml leaves the sums of a Q8_K block of zeros unwritten
