@@ -93,14 +93,14 @@ static bool repack_matrix(repacking *self, const matrix *m) {
     for (int part = 0; ok && part < QL_PARTS; part++) {
         if (!stored[part]) continue;
         parts[part] = ql_allocate((size_t)stored[part]->bytes);
-        const ql_span whole = {.tensor = stored[part], .bytes = stored[part]->bytes};
+        const ql_tensor_span whole = {.tensor = stored[part], .bytes = stored[part]->bytes};
         ok = ql_read_span(&whole, parts[part], &self->parallel, &self->error);
     }
     qloom_weights w = {.size = sizeof w, .n = m->n, .k = m->k, .data = parts[QL_DATA]};
     w.data_size = (size_t)stored[QL_DATA]->bytes;
     memcpy(w.field, parts, sizeof w.field);
 
-    const ql_span whole = {.tensor = m->repacked, .bytes = m->repacked->bytes};
+    const ql_tensor_span whole = {.tensor = m->repacked, .bytes = m->repacked->bytes};
     void *repacked = ql_need(calloc(1, (size_t)whole.bytes));
     ok = ok &&
          qloom_repack(&m->kernel, &w, 0, m->n, repacked, (size_t)whole.bytes, &self->error) ==

@@ -59,7 +59,7 @@ static float *widen(uint16_t *halves, qloom_type type, size_t count) {
 float *ql_load_matrix(const ql_matrix *matrix, const qloom_parallel *parallel, qloom_error *error) {
     const ql_tensor *tensor = matrix->weight->part[QL_DATA];
     const qloom_type type = ql_working_type(tensor->dtype);
-    const ql_span whole = {tensor, 0, tensor->bytes, tensor->dtype->type == QLOOM_F64};
+    const ql_tensor_span whole = {tensor, 0, tensor->bytes, tensor->dtype->type == QLOOM_F64};
     void *stored = ql_allocate((size_t)tensor->elements * ql_type_size(type));
     if (ql_read_span(&whole, stored, parallel, error))
         return type == QLOOM_F32 ? stored : widen(stored, type, (size_t)tensor->elements);

@@ -14,15 +14,17 @@
 _Static_assert(QLOOM_MAX_RANK == 8, "QL_RANK_FAULT states the limit");
 
 /* A reader adds the tensors and metadata of `disk` to the file. */
-typedef bool ql_reader(ql_tensor_file *file, const ql_disk_file *disk, qloom_error *error);
-ql_reader ql_read_safetensors, ql_read_shards, ql_read_npy, ql_read_gguf;
+typedef bool ql_header_reader(ql_tensor_file *file, const ql_disk_file *disk, qloom_error *error);
+ql_header_reader ql_read_safetensors, ql_read_shards, ql_read_npy, ql_read_gguf;
 
 /* A writer prints the header, gives each tensor its offset, and says how long the file is. */
-typedef bool ql_writer(ql_tensor_file *file, FILE *header, int64_t *size, qloom_error *error);
-ql_writer ql_write_safetensors, ql_write_npy, ql_write_gguf;
+typedef bool ql_header_writer(ql_tensor_file *file, FILE *header, int64_t *size,
+                              qloom_error *error);
+ql_header_writer ql_write_safetensors, ql_write_npy, ql_write_gguf;
 
 /* Picks the reader from the first bytes, or says what the file is instead and returns NULL. */
-ql_reader *ql_recognize(const ql_disk_file *disk, ql_container *container, qloom_error *error);
+ql_header_reader *ql_recognize(const ql_disk_file *disk, ql_container *container,
+                               qloom_error *error);
 
 /* Says where a tensor that is being read lies: `offset` bytes after `start`, if that is inside. */
 bool ql_place_tensor(ql_tensor *tensor, const ql_disk_file *disk, int64_t start, uint64_t offset,

@@ -23,9 +23,10 @@ static bool copy_tensor(const ql_converter *converter, const ql_tensor *from, co
     for (int64_t first = 0; ok && first < from->bytes; first += step) {
         const int64_t bytes = ql_min(step, from->bytes - first);
         announce(converter, first, from->bytes);
-        ok = ql_read_span(&(ql_span){from, first, bytes, false}, memory, converter->parallel,
+        ok = ql_read_span(&(ql_tensor_span){from, first, bytes, false}, memory, converter->parallel,
                           error) &&
-             ql_write_span(&(ql_span){to, first, bytes, false}, memory, converter->parallel, error);
+             ql_write_span(&(ql_tensor_span){to, first, bytes, false}, memory, converter->parallel,
+                           error);
         if (ok && converter->check_finite && ql_is_float(dtype))
             *nonfinite |= ql_find_nonfinite(memory, (qloom_type)dtype->type,
                                             bytes / dtype->item_bytes, converter->parallel) >= 0;
@@ -45,7 +46,7 @@ typedef struct slab {
     qloom_kernel kernel;
 
     qloom_shape shape;
-    ql_span plain_span, part_span[QL_PARTS];
+    ql_tensor_span plain_span, part_span[QL_PARTS];
     void *floats, *part[QL_PARTS];
     float *importance;
 } slab;
@@ -102,15 +103,15 @@ static bool advance(slab *job, int64_t rows, int64_t total, qloom_error *error) 
     if (!ql_weight_arrays(job->quantized, &job->shape, arrays, &cause))
         return blame(job, &cause, error);
 
-    ql_span *span = &job->plain_span;
+    ql_tensor_span *span = &job->plain_span;
     span->first += span->bytes;
     span->bytes = job->plain->bytes / total * rows;
     if (!job->floats) job->floats = ql_allocate((size_t)span->bytes / (span->f64_as_f32 ? 2 : 1));
     for (int part = 0; part < QL_PARTS; part++) {
         if (!arrays[part].present) continue;
         span = &job->part_span[part];
-        *span = (ql_span){job->quantized->part[part], span->first + span->bytes,
-                          (int64_t)arrays[part].bytes, false};
+        *span = (ql_tensor_span){job->quantized->part[part], span->first + span->bytes,
+                                 (int64_t)arrays[part].bytes, false};
         if (!job->part[part]) job->part[part] = ql_allocate(arrays[part].bytes);
     }
     return true;
@@ -133,7 +134,7 @@ static bool run_kernel(const slab *job, const void *in, void *out, qloom_error *
 
 static bool check_finite(const slab *job, qloom_error *error) {
     const ql_tensor *tensor = job->plain;
-    const ql_span *span = &job->plain_span;
+    const ql_tensor_span *span = &job->plain_span;
     int64_t index =
         ql_find_nonfinite(job->floats, ql_working_type(tensor->dtype),
                           span->bytes / tensor->dtype->item_bytes, job->converter->parallel);
@@ -209,7 +210,8 @@ static bool read_importance(slab *job, qloom_error *error) {
         return false;
     if (!vector) return true;
     job->importance = ql_allocate((size_t)vector->bytes);
-    return ql_read_span(&(ql_span){vector, 0, vector->bytes, false}, job->importance, NULL, error);
+    return ql_read_span(&(ql_tensor_span){vector, 0, vector->bytes, false}, job->importance, NULL,
+                        error);
 }
 
 static bool transform(const ql_converter *converter, const ql_weight *from, const ql_weight *to,

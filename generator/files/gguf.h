@@ -26,6 +26,8 @@ typedef enum ql_gguf_type {
 /* The file's general.alignment or the default; 0 if it is not a u32 power of two. */
 int64_t ql_gguf_alignment(const ql_tensor_file *file);
 
+/* ---- gguf_conventions.c ---- */
+
 /* Sets the keys that tell llama.cpp which type most tensors have; with NULL, it will look. */
 void ql_gguf_declare_type(ql_tensor_file *file, const ql_dtype *dtype);
 

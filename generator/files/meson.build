@@ -4,6 +4,7 @@ files_sources = files(
   'convert.c',
   'disk_file.c',
   'dtype.c',
+  'gguf_conventions.c',
   'gguf_read.c',
   'gguf_write.c',
   'memory.c',

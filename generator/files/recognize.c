@@ -34,7 +34,8 @@ static const char *advice_for(char *sample) {
     return NULL;
 }
 
-ql_reader *ql_recognize(const ql_disk_file *disk, ql_container *container, qloom_error *error) {
+ql_header_reader *ql_recognize(const ql_disk_file *disk, ql_container *container,
+                               qloom_error *error) {
     char sample[SAMPLE_BYTES + 1] = {0};
     const size_t count = disk->size < SAMPLE_BYTES ? (size_t)disk->size : SAMPLE_BYTES;
     if (!ql_disk_read(disk, 0, sample, count, error)) return NULL;

@@ -21,7 +21,7 @@ static bool read_shard(ql_tensor_file *file, const char *shard, qloom_error *err
     file->disk->next = disk;
 
     ql_container container;
-    ql_reader *read = ql_recognize(disk, &container, error);
+    ql_header_reader *read = ql_recognize(disk, &container, error);
     if (read && read != ql_read_safetensors)
         return QL_FILE_FAULT(error, disk->path, "is listed as a shard, but is not safetensors");
     return read && read(file, disk, error);

@@ -15,7 +15,7 @@
 enum { CHUNK_BYTES = 256 * 1024, TILE_ROWS = 1024 };
 
 typedef struct transfer {
-    const ql_span *span;
+    const ql_tensor_span *span;
     char *memory;
     atomic_bool failed;
     qloom_error *error;
@@ -58,7 +58,7 @@ static void widen(const float *restrict in, double *restrict out, size_t count) 
 
 /* Reads stored bytes, `at` into the tensor, as memory holds them. */
 static bool fetch(transfer *job, int64_t at, int64_t bytes, void *out) {
-    const ql_span *span = job->span;
+    const ql_tensor_span *span = job->span;
     const ql_tensor *tensor = span->tensor;
     void *stored = span->f64_as_f32 ? ql_allocate((size_t)bytes) : out;
     qloom_error fault;
@@ -83,7 +83,7 @@ static void read_chunk(void *state, size_t index, size_t worker) {
 static void write_widened_chunk(void *state, size_t index, size_t worker) {
     (void)worker;
     transfer *job = state;
-    const ql_span *span = job->span;
+    const ql_tensor_span *span = job->span;
     const int64_t at = (int64_t)index * CHUNK_BYTES;
     const size_t bytes = (size_t)ql_min(CHUNK_BYTES, span->bytes - at);
     double *stored = ql_allocate(bytes);
@@ -133,7 +133,7 @@ static void gather(char *out, const char *in, int64_t stride, int64_t count, int
 static void read_tile(void *state, size_t index, size_t worker) {
     (void)worker;
     const tiling *grid = state;
-    const ql_span *span = grid->job->span;
+    const ql_tensor_span *span = grid->job->span;
     const int64_t down = ql_ceil_div(grid->count, grid->height);
     const int64_t top = (int64_t)index % down * grid->height;
     const int64_t left = (int64_t)index / down * grid->width;
@@ -176,7 +176,7 @@ int64_t ql_least_span(const ql_tensor *tensor) {
     return tensor->shape.rank == 2 ? tensor->bytes / rows * ql_min(rows, TILE_ROWS) : tensor->bytes;
 }
 
-bool ql_read_span(const ql_span *span, void *memory, const qloom_parallel *parallel,
+bool ql_read_span(const ql_tensor_span *span, void *memory, const qloom_parallel *parallel,
                   qloom_error *error) {
     transfer job = {span, memory, false, error};
     if (span->tensor->column_major && span->bytes > 0)
@@ -186,7 +186,7 @@ bool ql_read_span(const ql_span *span, void *memory, const qloom_parallel *paral
     return !job.failed;
 }
 
-bool ql_write_span(const ql_span *span, const void *memory, const qloom_parallel *parallel,
+bool ql_write_span(const ql_tensor_span *span, const void *memory, const qloom_parallel *parallel,
                    qloom_error *error) {
     /* File systems take one writer at a time, so threads help only where there is arithmetic. */
     if (!span->f64_as_f32)

@@ -26,7 +26,7 @@ void ql_file_start(ql_tensor_file *file, const char *path) {
 bool ql_file_open(ql_tensor_file *file, const char *path, qloom_error *error) {
     ql_file_start(file, path);
     file->disk = ql_disk_open(path, error);
-    ql_reader *read = file->disk ? ql_recognize(file->disk, &file->container, error) : NULL;
+    ql_header_reader *read = file->disk ? ql_recognize(file->disk, &file->container, error) : NULL;
     return read && read(file, file->disk, error);
 }
 
@@ -70,9 +70,9 @@ const ql_tensor *ql_file_find(const ql_tensor_file *file, const char *name) {
 }
 
 bool ql_file_create(ql_tensor_file *file, qloom_error *error) {
-    static ql_writer *const writers[] = {[QL_SAFETENSORS] = ql_write_safetensors,
-                                         [QL_NPY] = ql_write_npy,
-                                         [QL_GGUF] = ql_write_gguf};
+    static ql_header_writer *const writers[] = {[QL_SAFETENSORS] = ql_write_safetensors,
+                                                [QL_NPY] = ql_write_npy,
+                                                [QL_GGUF] = ql_write_gguf};
     char *header = NULL;
     size_t length = 0;
     int64_t size = 0;

@@ -161,7 +161,8 @@ START_TEST(fortran_order_f64_becomes_row_major_f32) {
         ql_format_text(DICT("'<f8'", "True", "%d, %d, %d"), (int)n[0], (int)n[1], (int)n[2]);
     put_npy("a", 1, dict, stored, (size_t)count * 8);
     float *floats = ql_allocate((size_t)count * 4);
-    ck_assert(ql_read_span(&(ql_span){only_tensor("a"), 0, count * 8, true}, floats, NULL, NULL));
+    ck_assert(
+        ql_read_span(&(ql_tensor_span){only_tensor("a"), 0, count * 8, true}, floats, NULL, NULL));
     int64_t right = 0;
     while (right < count && floats[right] == (float)right) right++;
     ck_assert_int_eq(right, count);
@@ -255,7 +256,7 @@ START_TEST(a_write_that_fails_midway_is_reported_and_leaves_nothing) {
     static const double zeros[8192];
     qloom_error error;
     const bool written =
-        ql_write_span(&(ql_span){tensor, 0, tensor->bytes, _i}, zeros, NULL, &error);
+        ql_write_span(&(ql_tensor_span){tensor, 0, tensor->bytes, _i}, zeros, NULL, &error);
     setrlimit(RLIMIT_FSIZE, &limit);
     ck_assert(!written);
     ql_assert_contains(error.message, "out: cannot write it");

@@ -65,7 +65,7 @@ static void fill(const ql_tensor *tensor) {
         bytes[i] = (unsigned char)(state >> 56);
         if ((i + 1) % tensor->dtype->item_bytes == 0) bytes[i] = (bytes[i] & 0x80) | 0x3F;
     }
-    ck_assert(ql_write_span(&(ql_span){tensor, 0, tensor->bytes, false}, bytes, NULL, NULL));
+    ck_assert(ql_write_span(&(ql_tensor_span){tensor, 0, tensor->bytes, false}, bytes, NULL, NULL));
     free(bytes);
 }
 
@@ -95,7 +95,8 @@ char *get_file(const char *path, size_t *count) {
 
 static void *get_span(const ql_tensor *tensor, bool f64_as_f32) {
     void *bytes = ql_allocate((size_t)tensor->bytes);
-    ck_assert(ql_read_span(&(ql_span){tensor, 0, tensor->bytes, f64_as_f32}, bytes, NULL, NULL));
+    ck_assert(
+        ql_read_span(&(ql_tensor_span){tensor, 0, tensor->bytes, f64_as_f32}, bytes, NULL, NULL));
     return bytes;
 }
 

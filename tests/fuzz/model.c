@@ -12,7 +12,7 @@
 static void *read_tensor(const ql_tensor *tensor) {
     REQUIRE(tensor->bytes <= tensor->home->size);
     void *bytes = ql_allocate((size_t)tensor->bytes);
-    REQUIRE(ql_read_span(&(ql_span){tensor, 0, tensor->bytes, false}, bytes, NULL, NULL));
+    REQUIRE(ql_read_span(&(ql_tensor_span){tensor, 0, tensor->bytes, false}, bytes, NULL, NULL));
     return bytes;
 }
 
