@@ -89,9 +89,10 @@ function chain.sum(k, group, index)
         return list.of(k.halves, function() return start_of(k, t, group, index):as("i" .. a.lane_bits):var("sum") end)
     end)
     local loaded = list.map(sums, function() return {} end)
+    local planes = k.tokens == 1 and {} or nil -- loads limit one token, and it has registers to spare
     for column = index * a.chain, (index + 1) * a.chain - 1, panel.STEP do
         local step = (group * k.panel.group + column) // panel.STEP
-        local operands = list.of(k.halves, function(h) return weights.step(k, step, h) end)
+        local operands = list.of(k.halves, function(h) return weights.step(k, step, h, planes) end)
         for product = 0, a.item_size - 1 do
             local w = list.map(operands, function(operand, h)
                 return weights.use(k, operand(product), step * a.item_size + product, h - 1)

@@ -105,12 +105,18 @@ end
 ---@param p Panel
 ---@param unit string the address of the unit, for these rows
 ---@param step integer
+---@param loaded? table keeps the planes in registers from step to step
 ---@return Value[]
-function panel.step_bytes(p, unit, step)
+function panel.step_bytes(p, unit, step, loaded)
     local type, parts = simd.register("u8"), { {}, {} }
     for _, plane in ipairs(p.planes) do
         local vector, at = panel.place(plane, step)
-        local held = value.load(type, code.plus(unit, panel.offset(plane, vector)))
+        local address = code.plus(unit, panel.offset(plane, vector))
+        local held = value.load(type, address)
+        if loaded and plane.width < 8 then
+            held = loaded[address] or held:unfused("held")
+            loaded[address] = held
+        end
         table.insert(parts[plane.from // 8 + 1], bytes.move(held, at, plane.width, plane.from % 8))
     end
     return list.of(#parts[2] > 0 and 2 or 1, function(i) return bytes.union(type, parts[i + 1]) end)

@@ -32,8 +32,9 @@ end
 ---@param k Product
 ---@param step integer
 ---@param half integer
+---@param loaded? table as in panel.step_bytes
 ---@return fun(product: integer): Value
-function weights.step(k, step, half)
+function weights.step(k, step, half, loaded)
     local a = k.arithmetic
     if k.panel.is_expanded then
         return function(product)
@@ -42,7 +43,7 @@ function weights.step(k, step, half)
             return value.load(simd.register("i32"), address):unfused("w")
         end
     end
-    local planes = panel.step_bytes(k.panel, code.plus("codes", half * simd.bytes), step)
+    local planes = panel.step_bytes(k.panel, code.plus("codes", half * simd.bytes), step, loaded)
     if k.form.weights then planes[1] = simd.look_up_bytes(k.form.weights, planes[1]) end
     if not a.words then return function() return flipped(planes[1], a.flip) end end
     local low, high = planes[1]:let("low"):as("u16"), planes[2] and planes[2]:let("high"):as("u16")
