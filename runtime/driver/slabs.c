@@ -53,7 +53,7 @@ static void choose_tiles(ql_nest *nest, const ql_widths *width, int64_t *col_uni
 }
 
 static int64_t slab_target(const ql_tuning *tuning, qloom_op op) {
-    if (op == QLOOM_QUANTIZE) return ql_tuned(tuning->quantize_slab, SLAB_ELEMENTS);
+    if (op == QLOOM_QUANTIZE) return ql_tuned(tuning->quantize_slab, 2 * SLAB_ELEMENTS);
     if (op == QLOOM_DEQUANTIZE) return ql_tuned(tuning->dequantize_slab, SLAB_ELEMENTS);
     return SLAB_ELEMENTS;
 }

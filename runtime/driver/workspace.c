@@ -1,10 +1,7 @@
 #include "driver/workspace.h"
 
-enum {
-    /* What is made in the L1 cache at once: columns of a panel, or bytes of an expanded one. */
-    SPREAD_COLUMNS = 512,
-    EXPANDED_BYTES = 16384
-};
+/* What is made in the L1 cache at once, of a panel or of an expanded one. */
+enum { STRIP_BYTES = 16384 };
 
 typedef struct offsets {
     size_t expanded, codes, fields, end;
@@ -24,13 +21,14 @@ static offsets measure(ql_workspace *space, const ql_product *product, const ql_
     const ql_expanded *expanded = &ql_arithmetic_of(product)->expanded;
     const size_t at_once = expanded->expand ? QL_PANELS_AT_ONCE : 1;
     space->panel_totals = (size_t)(QL_TOKENS_AT_ONCE + QL_MOST_TOKENS) * (size_t)panels->rows;
+    const int spread = STRIP_BYTES / panels->unit_bytes * panels->unit;
     space->spread_columns =
-        strip_columns(product, ql_tuned(product->codelets->tuning.matmul_spread, SPREAD_COLUMNS));
+        strip_columns(product, ql_tuned(product->codelets->tuning.matmul_spread, spread));
 
     offsets at;
     at.codes = at.expanded = at_once * space->panel_totals * sizeof(float);
     if (expanded->expand) {
-        const int64_t fitting = EXPANDED_BYTES / expanded->unit_bytes;
+        const int64_t fitting = STRIP_BYTES / expanded->unit_bytes;
         space->expanded_columns = strip_columns(product, fitting * expanded->unit);
         at.codes += (size_t)(space->expanded_columns / expanded->unit * expanded->unit_bytes);
     }
