@@ -161,7 +161,8 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
     const ql_box *box = &worker->slab.box;
     const ql_items floats = {ql_type_size(job->type), ql_type_size(job->type)};
     const ql_tuning *tuning = &worker->codelets->tuning;
-    const int usual_ahead = nest->across || nest->has_inline ? 1 : 2;
+    const bool is_strided = nest->across || nest->loop[nest->col].span == 1;
+    const int usual_ahead = is_strided || nest->has_inline ? 1 : 2; /* as tuning finds */
     const int tiles_ahead =
         job->op == QLOOM_QUANTIZE ? ql_tuned(tuning->quantize_ahead, usual_ahead) : 1;
     const bool streams = !nest->ragged_flat && streams_output(tuning, job);
