@@ -12,7 +12,8 @@ static void require_named(const ql_catalog *catalog, const ql_catalog_entry *ent
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     save_file("input.catalog", data, size);
-    ql_catalog catalog = {0};
+    /* Close to the limit, or else a few braces would take the time of thousands of inputs. */
+    ql_catalog catalog = {.expansions = QL_MAX_CATALOG_ENTRIES - 24};
     qloom_error error = {""};
     if (ql_catalog_read(&catalog, "input.catalog", &error) != QLOOM_OK) require_message(&error);
     if (catalog.count > 0) {
