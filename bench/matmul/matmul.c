@@ -80,11 +80,11 @@ static const subject SUBJECTS[] = {
     NARROW(tq2_0),
 };
 
-typedef struct session {
+typedef struct rivals {
     const ql_bench_options *options;
     ql_ggml pinned[QL_GGML_BUILDS], given[QL_MAX_PATHS];
     const ql_onnx *onnx; /* NULL to go without the pinned peers */
-} session;
+} rivals;
 
 /* Whether the problem is one that `targets` speaks of. */
 static bool is_headline(const ql_problem *p) {
@@ -112,7 +112,7 @@ static void enter_own(ql_heat *heat, const targets *least) {
     }
 }
 
-static void enter_peers(ql_heat *heat, const session *s) {
+static void enter_peers(ql_heat *heat, const rivals *s) {
     const ql_named_paths *libraries = &s->options->libraries;
     for (int i = 0; s->onnx && i < QL_GGML_BUILDS; i++)
         ql_enter_ggml(heat, &s->pinned[i], "ggml", ql_ggml_compilers[i]);
@@ -182,7 +182,7 @@ static void report_targets(const ql_heat *heat, const targets *least) {
     }
 }
 
-static void run_case(const session *s, const subject *subject, ql_problem problem) {
+static void run_case(const rivals *s, const subject *subject, ql_problem problem) {
     ql_heat heat = {.problem = problem};
     snprintf(heat.race.name, sizeof heat.race.name, "%s %s m=%d k=%d threads=%d%s",
              problem.format->name, PATH_NAMES[problem.path], (int)problem.shape.m,
@@ -202,7 +202,7 @@ static void run_case(const session *s, const subject *subject, ql_problem proble
 }
 
 /* At M = 1 a model's weights come from DRAM. Rows as short as a head's are a KV cache's. */
-static void run_heights(const session *s, const subject *subject, ql_path path, int64_t k) {
+static void run_heights(const rivals *s, const subject *subject, ql_path path, int64_t k) {
     const bool is_cache = k <= HEAD_LENGTHS[QL_COUNT(HEAD_LENGTHS) - 1];
     for (size_t i = 0; i < QL_COUNT(HEIGHTS); i++) {
         const size_t cold_bytes = HEIGHTS[i] == 1 && !is_cache ? COLD_BYTES : 0;
@@ -211,7 +211,7 @@ static void run_heights(const session *s, const subject *subject, ql_path path, 
     }
 }
 
-static void run_repack(const session *s, const subject *subject) {
+static void run_repack(const rivals *s, const subject *subject) {
     ql_heat heat = {
         .problem = {&subject->format, QL_PATH_REPACKED, {1, SIDE, SIDE}, 1, COLD_BYTES}};
     snprintf(heat.race.name, sizeof heat.race.name, "%s repack", subject->format.name);
@@ -224,7 +224,7 @@ static void run_repack(const session *s, const subject *subject) {
     ql_heat_close(&heat);
 }
 
-static void run_subject(const session *s, const subject *subject) {
+static void run_subject(const rivals *s, const subject *subject) {
     run_heights(s, subject, QL_PATH_REPACKED, SIDE);
     if (subject->extras & OTHER_PATHS) {
         run_heights(s, subject, QL_PATH_STORED, SIDE);
@@ -241,7 +241,7 @@ static void run_subject(const session *s, const subject *subject) {
 }
 
 void ql_bench_matmul(const ql_bench_options *options) {
-    session s = {.options = options};
+    rivals s = {.options = options};
     if (options->peers) {
         for (int i = 0; i < QL_GGML_BUILDS; i++)
             s.pinned[i] = ql_ggml_open_pinned(options->peers, ql_ggml_compilers[i]);

@@ -15,15 +15,15 @@ typedef struct task {
     bool was_timed;
 } task;
 
-typedef struct session {
+typedef struct tuner {
     const ql_tune_request *request;
     ql_profile *profile;
     task *tasks;
     size_t count, unreached;
     double start;
-} session;
+} tuner;
 
-static void add_tasks(session *s, qloom_op op, qloom_type type) {
+static void add_tasks(tuner *s, qloom_op op, qloom_type type) {
     const ql_tune_request *request = s->request;
     for (size_t i = 0; i < request->count; i++) {
         task *next = &s->tasks[s->count];
@@ -34,7 +34,7 @@ static void add_tasks(session *s, qloom_op op, qloom_type type) {
 }
 
 /* What matters most comes first, in case the budget runs out. */
-static void list_tasks(session *s) {
+static void list_tasks(tuner *s) {
     static const qloom_op tensor_ops[] = {QLOOM_QUANTIZE, QLOOM_DEQUANTIZE};
     const ql_tune_request *request = s->request;
     if (request->ops >> QLOOM_MATMUL & 1) add_tasks(s, QLOOM_MATMUL, QLOOM_F32);
@@ -60,19 +60,19 @@ static void print_gains(ql_writer *out, const ql_finding *finding) {
     }
 }
 
-static void report(const session *s, const task *done, const char *note, const char *more) {
+static void report(const tuner *s, const task *done, const char *note, const char *more) {
     fprintf(s->request->progress, "[%zu/%zu] %3.0f s  %s %s %s%s\n", (size_t)(done - s->tasks) + 1,
             s->count, s->request->now() - s->start, qloom_op_name(done->original.op),
             qloom_type_name(done->original.type), note, more);
 }
 
-static const task *find_twin(const session *s, const task *next) {
+static const task *find_twin(const tuner *s, const task *next) {
     for (const task *earlier = s->tasks; earlier < next; earlier++)
         if (earlier->was_timed && ql_run_alike(&earlier->original, &next->original)) return earlier;
     return NULL;
 }
 
-static qloom_status time_task(const session *s, task *next, qloom_error *error) {
+static qloom_status time_task(const tuner *s, task *next, qloom_error *error) {
     ql_track track = {.original = next->original, .stopwatch = s->request->stopwatch};
     qloom_status status = ql_track_open(&track, error);
     if (!status) status = ql_search_tuning(&track.subject, &next->finding, error);
@@ -81,7 +81,7 @@ static qloom_status time_task(const session *s, task *next, qloom_error *error) 
     return status;
 }
 
-static qloom_status do_task(session *s, task *next, qloom_error *error) {
+static qloom_status do_task(tuner *s, task *next, qloom_error *error) {
     const ql_original *original = &next->original;
     ql_profile_line line = {
         .kernel = {original->op, original->type, ql_scheme_id(original->scheme)}};
@@ -118,7 +118,7 @@ static qloom_status do_task(session *s, task *next, qloom_error *error) {
 }
 
 /* A kernel that keeps its default counts as a speedup of 1. */
-static void summarize_case(const session *s, qloom_op op, ql_case which) {
+static void summarize_case(const tuner *s, qloom_op op, ql_case which) {
     size_t timed = 0;
     size_t tuned = 0;
     double logs = 0;
@@ -136,7 +136,7 @@ static void summarize_case(const session *s, qloom_op op, ql_case which) {
             qloom_op_name(op), ql_case_name(which), exp(logs / (double)timed), best, tuned, timed);
 }
 
-static void summarize(const session *s) {
+static void summarize(const tuner *s) {
     size_t timed = 0;
     size_t tuned = 0;
     for (qloom_op op = 0; qloom_op_name(op); op++)
@@ -154,7 +154,7 @@ static void summarize(const session *s) {
 
 qloom_status ql_tune(const ql_tune_request *request, ql_profile *profile, qloom_error *error) {
     enum { TASKS_OF_A_SCHEME = 1 + 2 * (QLOOM_BF16 + 1) };
-    session s = {.request = request, .profile = profile, .start = request->now()};
+    tuner s = {.request = request, .profile = profile, .start = request->now()};
     snprintf(profile->isa, sizeof profile->isa, "%s", request->isa);
     s.tasks = calloc(request->count * TASKS_OF_A_SCHEME + 1, sizeof *s.tasks);
     if (!s.tasks) return ql_fail(error, QLOOM_BAD_ARGUMENT, "out of memory");
