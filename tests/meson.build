@@ -39,6 +39,7 @@ suites = {
   'checker': files('interpreter/checker.c'),
   'matrix': files('matrix/cells.c', 'matrix/matrix.c', 'matrix/pairs.c'),
   'views': files('interpreter/views.c'),
+  'sharing': drawing + files('differential/sharing.c'),
   'threads': files('sanitized/threads.c'),
 
   # Matmul

@@ -69,11 +69,11 @@ size_t ql_run_batch(const ql_batch *batch) {
     if (!ql_format_path(&cache, NULL, "%s/qloom-batch-XXXXXX", temporary ? temporary : "/tmp") ||
         !mkdtemp(cache.text)) {
         perror(cache.text);
-        return batch->count;
+        return QL_BATCH_SCHEMES;
     }
     setenv("QLOOM_CACHE", cache.text, true);
     set_flags(batch->optimization);
-    const size_t failures = run_range(batch, 0, batch->count);
+    const size_t failures = run_range(batch, 0, QL_BATCH_SCHEMES);
     ql_remove_directory(cache.text);
     return failures;
 }

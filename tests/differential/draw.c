@@ -52,6 +52,22 @@ static void draw_scheme(draft *self, const char *formulas) {
     add(self, ql_rarely(self->dice, 6) ? "" : formulas, TRIES);
 }
 
+void ql_draw_families(ql_batch *batch, size_t family, const char *formulas, const char *change,
+                      ql_dice *dice) {
+    for (size_t i = 0; i < QL_BATCH_SCHEMES; i++) {
+        draft self = {ql_writer_on(batch->texts[i], sizeof batch->texts[i]), &batch->schemes[i],
+                      dice};
+        const size_t first = i - i % family;
+        if (first == i) {
+            draw_scheme(&self, formulas);
+            continue;
+        }
+        ql_print(&self.out, "%s", batch->texts[first]);
+        batch->schemes[i] = batch->schemes[first];
+        add(&self, change, TRIES);
+    }
+}
+
 static const struct theme {
     unsigned ops;
     const char *formulas;
@@ -64,7 +80,7 @@ static const struct theme {
     {QL_MATMUL_OPS | 1 << QLOOM_DEQUANTIZE, "$tame_decode"},
 };
 
-void ql_draw_batch(ql_batch *batch, size_t count, ql_dice dice) {
+void ql_draw_batch(ql_batch *batch, ql_dice dice) {
     const struct theme *theme = &QL_ROLL_FOR(&dice, themes);
     const qloom_type type = (qloom_type)ql_roll(&dice, QLOOM_BF16 + 1);
     batch->request = (ql_check_request){.type = theme->ops & QL_MATMUL_OPS ? QLOOM_F32 : type,
@@ -75,17 +91,5 @@ void ql_draw_batch(ql_batch *batch, size_t count, ql_dice dice) {
     while (ql_usable_isa((size_t)isas)) isas++;
     batch->isa = ql_usable_isa((size_t)ql_roll(&dice, isas));
     batch->optimization = ql_rarely(&dice, 16) ? "-O2" : "-O0";
-    batch->count = count;
-    for (size_t i = 0; i < count; i++) {
-        draft self = {ql_writer_on(batch->texts[i], sizeof batch->texts[i]), &batch->schemes[i],
-                      &dice};
-        const size_t parent = i - i % FAMILY;
-        if (parent == i) {
-            draw_scheme(&self, theme->formulas);
-            continue;
-        }
-        ql_print(&self.out, "%s", batch->texts[parent]);
-        batch->schemes[i] = batch->schemes[parent];
-        add(&self, "$geometry", TRIES);
-    }
+    ql_draw_families(batch, FAMILY, theme->formulas, "$geometry", &dice);
 }

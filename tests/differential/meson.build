@@ -1,7 +1,7 @@
-drawing = files('batch.c', 'draw.c', 'grammar.c', 'stores.c')
+drawing = files('draw.c', 'grammar.c', 'stores.c')
 
 if cc.get_id() == 'clang'
-  executable('fuzz_differential', drawing, 'fuzzer.c',
+  executable('fuzz_differential', drawing, 'batch.c', 'fuzzer.c',
     build_by_default: false,
     c_args: '-fsanitize=fuzzer',
     dependencies: generator_dep,
