@@ -118,6 +118,9 @@ static void add_outlines(list *all, ql_random *random) {
         {2, 300, 35, 1},
     };
     for (size_t i = 0; i < QL_COUNT_OF(outlines); i++) add(all, shape_of(format, outlines[i]));
+    /* Enough for the statistics of a whole tensor to be gathered in parts. */
+    if (format->blocking == QL_BLOCK_TENSOR || format->field[QLOOM_SCALE_SCALE].per_tensor)
+        add(all, shape_of(format, (outline){2, 1100 + tail, 33, 1}));
     if (group == block && !format->weighs) return;
     add(all, shape_of(format, (outline){2, 2 * group, 9, 1}));
     add(all, shape_of(format, (outline){3, group + block + tail, 10, 2}));

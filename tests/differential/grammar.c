@@ -115,7 +115,8 @@ static const rule rules[] = {
                "($P - $affine) | ($P * $affine) | ($affine + $affine) | $cast($affine) | "
                "-$affine | ($P $comparison $P ? $affine : $affine)"},
     {"P", "scale | zero | $number ~ scale_scale | ($P $operator $P) | $unary($P) | $cast($P)"},
-    {"tame_decode", "_ | _ | _ | ,decode=(level / scale) | ,decode=((level - $width) * scale) | "
+    {"tame_decode", "_ | _ | _ | ,decode=(level / (scale == 0 ? 1 : scale)) | "
+                    ",decode=((level - $width) * scale) | "
                     ",decode=((level + 0.5) * scale * $width) | ,decode=(scale * level - zero) | "
                     ",decode=($outer((zero - level) * scale)) | "
                     ",decode=(-level * scale * scale_scale)"},

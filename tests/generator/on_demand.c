@@ -46,6 +46,7 @@ static void use_counting_compiler(void) {
                                  "case \"$*\" in *-shared*) : > linked.$$ ;; esac\n"
                                  "exec cc \"$@\"\n");
     setenv("QLOOM_CC", "./counting-cc", true);
+    unsetenv("QLOOM_CFLAGS"); /* they are for another compiler */
 }
 
 static size_t packs_linked(void) {

@@ -77,7 +77,6 @@ static void compare_with_one_thread(const char *text, void (*work)(run *, qloom_
     run shared = {&scheme, &threads, calloc(ARENA_BYTES, 1), 0};
     work(&alone, shape);
     work(&shared, shape);
-    ck_assert_msg(most_tasks > 1, "%s: nothing was split", text);
     ck_assert_msg(memcmp(alone.arena, shared.arena, alone.used) == 0, "%s differs", text);
     free(alone.arena);
     free(shared.arena);
@@ -143,6 +142,7 @@ static const char *const splits[] = {
     "bits=3,block=5,zero=int,axis=0",
     "bits=3,block=5,zero=int,axis=flat",
     "bits=3,block=5,zero=int,pack_axis=flat",
+    "bits=3,block=1000,zero=int",
     "bits=3,block=map,zero=int",
     "bits=3,block=channel,zero=int,axis=0",
     "bits=4,block=3x5,zero=int,store=u32,zero_order=0:2:4:6:1:3:5:7",
@@ -152,8 +152,11 @@ static const char *const splits[] = {
     "ggml.q4_0,tail=short,axis=0",
 };
 
+/* With these lengths, an even share of the slabs would end inside a byte of zero points. */
 START_TEST(a_split_call_gives_the_same_bytes) {
-    compare_with_one_thread(splits[_i], run_every_op, (qloom_shape){2, {411, 333}});
+    compare_with_one_thread(splits[_i], run_every_op, (qloom_shape){2, {211, 351}});
+    compare_with_one_thread(splits[_i], run_every_op, (qloom_shape){2, {5, 19011}});
+    ck_assert_uint_gt(most_tasks, 1);
 }
 END_TEST
 
@@ -217,6 +220,7 @@ static const char *const weights[] = {"ggml.q4_0", "bits=3,block=channel,zero=in
 
 START_TEST(a_split_product_gives_the_same_bytes) {
     compare_with_one_thread(weights[_i], run_every_path, (qloom_shape){2, {71, 1024}});
+    ck_assert_uint_gt(most_tasks, 1);
 }
 END_TEST
 
