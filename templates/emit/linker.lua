@@ -199,15 +199,36 @@ local function write_file(file, public)
     return table.concat(parts)
 end
 
+local KNOWN = [[
+/* In this file the member always has that value. Saying so lets the compiler drop dead branches. */
+__attribute__((unused)) static inline int ql_known(int member, int value) {
+    (void)member;
+    return value;
+}
+
+]]
+
+--- Wraps the plain readings of such members, as `a->b[i].member` is. Any other may stay as it is.
+local function mark_known(text, members)
+    local code = outline.mask(text)
+    return (text:gsub("()([%a_][%w_.>%[%]-]*[.>]([%w_]+))()", function(from, reading, member, after)
+        if not members[member] or code:sub(from, after - 1) ~= reading then return end
+        local is_whole = not code:find("^[.>]", from - 1) and not reading:gsub("%b[]", ""):find("[%[%]]")
+        if is_whole and not code:find("^ = ", after) then
+            return ("ql_known(%s, %s)"):format(reading, members[member])
+        end
+    end))
+end
+
 --- Returns the runtime that `generated` needs, and the prototypes of the public functions in it.
 ---@param request table
 ---@param generated string C that will follow the runtime
 ---@param wanted string[] public functions to include besides
----@param unused string[] functions that the runtime names, but will never call for that C
+---@param unused Unreached of the runtime, by that C
 ---@return string, string
 function linker.link(request, generated, wanted, unused)
     local files, shared = read_runtime(request)
-    for _, name in ipairs(unused) do
+    for _, name in ipairs(unused.functions) do
         for _, declaration in ipairs(declarations_of(name, files, shared)) do hollow(declaration) end
     end
     local root = { includes = GENERATED_INCLUDES, own = {}, declarations = {} }
@@ -229,7 +250,7 @@ function linker.link(request, generated, wanted, unused)
             source[#source + 1] = ("/* ---- %s ---- */\n%s"):format(file.path, text)
         end
     end
-    return table.concat(source, "\n"), table.concat(prototypes)
+    return KNOWN .. mark_known(table.concat(source, "\n"), unused.members), table.concat(prototypes)
 end
 
 return linker

@@ -12,6 +12,10 @@ local function no_member(pattern)
     return function(bundle) return not bundle.constants:find(pattern) end
 end
 
+local function is_nested(format)
+    return format.field.scale_scale ~= nil
+end
+
 local function is_indexed(format)
     return format.blocking == "map" or format.pack_axis == FLAT
 end
@@ -22,19 +26,26 @@ local function has_long_blocks(format)
 end
 
 --- Where `when` holds, the runtime's `functions` are never called, nor the codelets that the pattern
---- `codelets` finds in the constants.
+--- `codelets` finds in the constants. The `members`, of any struct, have the value given, or 0.
 local RULES = {
     {   -- These serve a kernel without codelets, or one with a parsed scheme.
         when = function() return true end,
         functions = "ql_interpret ql_interpret_repack ql_interpret_codes ql_interpret_floats ql_bind "
             .. "ql_default_activations check_given_zeros convert_fields unpack_batch",
     },
-    { when = no_member "%.table_size = [1-9]", functions = "ql_build_codebook" },
+    { when = no_member "%.table_size = [1-9]", functions = "ql_build_codebook", members = "table_size" },
     { when = no_member "QL_PACKED", functions = "ql_move_packed" },
+    { when = no_member "%.reordered = ", members = "reordered" },
     { when = no_member "%.search = ", functions = "ql_search_slab" },
     { when = no_member "%.share = ", functions = "share_stats share_part gather_shares" },
-    { when = no_format(function(format) return format.field.scale_scale end), functions = "ql_move_shared" },
-    { when = no_format(is_indexed), functions = "schedule_indexed run_indexed run_calibration" },
+    { when = no_member "%.weighs = ", members = "weighs" },
+    { when = no_member "%.refuse_", members = "refuse_tail refuse_empty" },
+    { when = no_member "%.blocking = QL_BLOCK_[^R]", members = "blocking=QL_BLOCK_RUN" },
+    { when = no_format(is_nested), functions = "ql_move_shared", members = "shared_by per_tensor" },
+    {
+        when = no_format(is_indexed),
+        functions = "schedule_indexed run_indexed run_calibration", members = "mapped ragged_flat",
+    },
     { when = no_format(has_long_blocks), functions = "schedule_in_parts run_part" },
     {
         when = no_format(function(format) return format.pack_axis ~= -1 end),
@@ -42,17 +53,24 @@ local RULES = {
     },
 }
 
---- Returns the functions, and the patterns of the codelets.
+---@class Unreached
+---@field functions string[]
+---@field codelets string[] patterns
+---@field members table<string, string> the value of each
+
 ---@param formats Format[] of the schemes; the default activations reach nothing that a rule names
 ---@param constants string C that describes the formats and their codelets
----@return string[], string[]
+---@return Unreached
 return function(formats, constants)
-    local functions, codelets = {}, {}
+    local found = { functions = {}, codelets = {}, members = {} }
     for _, rule in ipairs(RULES) do
         if rule.when { formats = formats, constants = constants } then
-            for name in (rule.functions or ""):gmatch("%S+") do functions[#functions + 1] = name end
-            codelets[#codelets + 1] = rule.codelets
+            for name in (rule.functions or ""):gmatch("%S+") do table.insert(found.functions, name) end
+            for name, value in (rule.members or ""):gmatch("([%w_]+)=?(%S*)") do
+                found.members[name] = value == "" and "0" or value
+            end
+            found.codelets[#found.codelets + 1] = rule.codelets
         end
     end
-    return functions, codelets
+    return found
 end
