@@ -16,7 +16,7 @@ def output_of(*command, **environment):
     done = subprocess.run(
         command, env=os.environ | environment, capture_output=True, text=True, check=False
     )
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stderr[-2000:]
     return done.stdout
 
 

@@ -124,9 +124,10 @@ def divergence(llama, model, original):
 
 
 def quantize_in_llama_cpp(llama, source, kind, embedding):
-    """With one type for all other matrices, as in qloom."""
+    """With one type for all other matrices, as in qloom. --pure would skip the fallback."""
     target = source.with_name("theirs.gguf")
-    llama("quantize", "--pure", "--token-embedding-type", embedding, source, target, kind)
+    types = ["--tensor-type", f"blk={kind}", "--token-embedding-type", embedding]
+    llama("quantize", *types, source, target, kind)
     return target
 
 
