@@ -40,6 +40,7 @@ static const struct activation_kind {
     {"signed=false,zero=int", 0},
     {"range=full,scale=f16", 1},
     {"bits=8", 0},
+    {"bits=8", 32},
     {"bits=7,signed=false,zero=int", 2},
     {"zero=int", 3},
     {"signed=false,range=1:255", 1},

@@ -6,7 +6,7 @@
 
 enum { TENSORS = 1 << QL_IN_CACHE | 1 << QL_IN_MEMORY };
 
-/* The defaults are among the values, so that a profile stays valid when a default changes. */
+/* Stored profiles hold these values, so none may be taken away. */
 const ql_knob ql_knobs[] = {
     {KNOB(quantize, slab), QLOOM_QUANTIZE, TENSORS, {1024, 2048, 4096, 8192}, false},
     {KNOB(quantize, ahead), QLOOM_QUANTIZE, 1 << QL_IN_MEMORY, {1, 2, 4}, false},

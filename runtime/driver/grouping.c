@@ -16,8 +16,9 @@ static int common_side(int rows, int cols) {
 static int span_of(const ql_format *format, int group) {
     const qloom_type type = format->field[QLOOM_SCALE].type;
     const int sharing = format->field[QLOOM_SCALE_SCALE].shared_by * format->block;
-    if (!sharing || (type != QLOOM_U8 && type != QLOOM_I8) || format->block % COLUMNS_A_STEP)
-        return 0;
+    if (!sharing || (type != QLOOM_U8 && type != QLOOM_I8)) return 0;
+    /* Wider codes would overflow a span's sum. */
+    if (format->bits > 8 || format->block % COLUMNS_A_STEP) return 0;
     for (int span = LONGEST_SPAN; span >= SHORTEST_SPAN; span /= 2)
         if (sharing % span == 0 && span % group == 0) return span;
     return 0;

@@ -9,7 +9,7 @@ enum {
     /* Tokens that stay in the L2 cache while the weights stream past. */
     TOKEN_KIB_IN_CACHE = 384,
     /* With so few tokens memory is the limit, which takes several far-apart streams to reach. */
-    FEW_TOKENS = 2,
+    FEW_TOKENS = 2, /* as in matmul/chain.lua */
     STREAMS = 4,
     AHEAD = 1024
 };
@@ -54,8 +54,10 @@ static void multiply_some(const multiplication *m, ql_multiplier *codelet, ql_st
     strip->totals += count * (size_t)m->panels->rows;
 }
 
+/* Only the first arithmetic of integers is tuned, and has codelets for every count. */
 static size_t most_tokens(const multiplication *m) {
-    return (size_t)ql_tuned(m->decodes ? 0 : m->tuning->matmul_tokens, QL_MOST_TOKENS);
+    const bool is_tuned = m->job->product->arithmetic == 0 && !m->decodes;
+    return (size_t)ql_tuned(is_tuned ? m->tuning->matmul_tokens : 0, QL_MOST_TOKENS);
 }
 
 /* Multiplies a strip by every token in the cache. */
@@ -246,7 +248,8 @@ static bool can_expand(const multiplication *m) {
     return tokens && tokens <= most_tokens(m);
 }
 
-/* Not where one plain codelet suits the tokens. */
+/* The codelet that expands is the only one of its count. Above that, a plain one may take them all.
+ */
 static bool is_worth_expanding(const multiplication *m) {
     if (!can_expand(m) || m->tokens <= FEW_TOKENS) return false;
     return m->tokens <= (size_t)m->arithmetic->expanded.tokens ||

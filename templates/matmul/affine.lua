@@ -8,7 +8,7 @@ local panel = require "matmul.panel"
 local affine = {}
 
 local MOST_LEVELS = 64 -- that byte shuffles look up at a useful speed
-local MOST_UNCENTRED = 512 -- weight times columns that 16-bit sums hold
+local UNSIGNED_ROOM = 512 -- the largest weight times columns that 16-bit sums hold with no centre
 local LARGEST_ACTIVATION, LARGEST_MULTIPLIER = 255, 255
 
 ---@class Affine
@@ -93,8 +93,8 @@ function affine.of(scheme, variant, p)
         form.largest = (1 << bits) - 1
         -- Unsigned codes are centred too, so that a width's formats can share prepared activations.
         -- Spans have activations of their own, and do without a start value where they can.
-        local least = scheme.grouping.span > 0 and form.largest * p.group <= MOST_UNCENTRED and 0 or 1
-        form.centre = zero >= least and zero <= form.largest and zero or 1 << bits - 1
+        local needs_none = zero == 0 and scheme.grouping.span > 0 and form.largest * p.group <= UNSIGNED_ROOM
+        form.centre = (needs_none or zero > 0 and zero <= form.largest) and zero or 1 << bits - 1
         function leaf(node)
             local rest = form.centre - (node.op == "level" and zero or flip)
             return { slope = constant(1), intercept = rest ~= 0 and constant(rest) or nil }
@@ -119,7 +119,8 @@ local function factor(node, format)
     local stored, offset = node, 0
     if node.op == "sub" and node[2].op == "constant" then stored, offset = node[1], math.tointeger(node[2].value) end
     if stored.op == "field" and stored.index == "scale" and format.field.scale.type:find("^[iu]8$") then
-        local fits = offset and offset >= 0 and offset <= LARGEST_MULTIPLIER // 2
+        local lowest = format.field.scale.type == "i8" and -128 or 0
+        local fits = offset and offset - lowest <= LARGEST_MULTIPLIER and lowest + 255 - offset <= LARGEST_MULTIPLIER
         return fits and { field = stored.index, offset = offset } or nil, constant(1)
     end
     for side = 1, ({ mul = 2, div = 1 })[node.op] or 0 do

@@ -12,7 +12,7 @@ local weights = require "matmul.weights"
 
 local chain = {}
 
-chain.FEW_TOKENS = 2 -- that leave registers to spare
+chain.FEW_TOKENS = 2 -- that leave registers to spare, and take streams; as in driver/product.c
 
 --- The address of something in a token's record of a group of the current unit.
 local function token_address(k, token, group, offset)
@@ -84,6 +84,7 @@ end
 function chain.sum(k, group, index)
     local a = k.arithmetic
     if a.squares and k.tokens % 2 == 0 then return sum_squares(k, group, index) end
+    assert(not a.squares or k.tokens == 1, "expanded squares need even counts of tokens")
     local add_products = a.words and simd.add_word_products or simd.add_byte_products
     local sums = list.of(k.tokens, function(t)
         return list.of(k.halves, function() return start_of(k, t, group, index):as("i" .. a.lane_bits):var("sum") end)

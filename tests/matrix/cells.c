@@ -72,7 +72,7 @@ void ql_add_stores(ql_cells *list) {
         /* Nested scales: packed, in bytes and inline; along, down and flat; for the whole tensor.
          */
         "bits=4,block=5,zero=int,axis=0,scale=(bits=5,block=3)",
-        "bits=7,block=32,zero=int,scale=(bits=8,signed=false,block=2)",
+        "bits=7,block=32,zero=int,scale=(bits=8,signed=false,offset=200,block=2)",
         "bits=8,range=full,block=64,axis=0,scale=(bits=8,block=8,scale=bf16)",
         "bits=1,block=8,scale=(bits=5,signed=false,offset=3,block=48,scale=f16)",
         "element=table(-9:-5:-2:0:1:3:6:11),block=16,zero=bias,scale=(bits=4,block=8)",
