@@ -37,12 +37,16 @@ static int64_t blocks_in(const ql_nest *nest, const ql_loop *loop, int64_t exten
     return ql_ceil_div(nest->has_inline ? extent : ql_min(extent, loop->extent), loop->span);
 }
 
+static int64_t codes_in_tile(const ql_format *format) {
+    return QL_TILE_BYTES / (int64_t)ql_type_size(format->code_type);
+}
+
 static void choose_tiles(ql_nest *nest, const ql_widths *width, int64_t *col_unit) {
     const ql_format *format = nest->format;
     const ql_loop *col = &nest->loop[nest->col];
     const bool has_data = nest->data_side != QL_NO_SIDE;
     const int64_t least_rows = nest->across ? format->record_codes : 1;
-    const int64_t widest = QL_TILE_BYTES / (int64_t)ql_type_size(format->code_type) / least_rows;
+    const int64_t widest = codes_in_tile(format) / least_rows;
     const int64_t packer = !has_data ? 1 : nest->across ? width->across : width->along;
 
     nest->unrolled = nest->cut == QL_CUT_BETWEEN_BLOCKS && width->blocks && col->span > 1 &&
@@ -52,10 +56,13 @@ static void choose_tiles(ql_nest *nest, const ql_widths *width, int64_t *col_uni
     nest->slot_align = !nest->has_inline ? 1 : nest->across ? packer : packer / format->block;
 }
 
-static int64_t slab_target(const ql_tuning *tuning, qloom_op op) {
-    if (op == QLOOM_QUANTIZE) return ql_tuned(tuning->quantize_slab, 2 * SLAB_ELEMENTS);
-    if (op == QLOOM_DEQUANTIZE) return ql_tuned(tuning->dequantize_slab, SLAB_ELEMENTS);
-    return SLAB_ELEMENTS;
+/* Inline fields go in and out of the records with their codes, so then a slab is one tile. */
+static int64_t slab_target(const ql_nest *nest, const ql_tuning *tuning, qloom_op op) {
+    if (nest->cut == QL_CUT_ANYWHERE) return GRANULE_ELEMENTS;
+    int64_t target = SLAB_ELEMENTS;
+    if (op == QLOOM_QUANTIZE) target = ql_tuned(tuning->quantize_slab, 2 * SLAB_ELEMENTS);
+    if (op == QLOOM_DEQUANTIZE) target = ql_tuned(tuning->dequantize_slab, SLAB_ELEMENTS);
+    return nest->has_inline ? ql_min(target, codes_in_tile(nest->format)) : target;
 }
 
 static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, int64_t col_unit) {
@@ -71,7 +78,6 @@ static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, in
                 ql_max(limit, col->span == 1 ? QL_SLAB_BLOCKS : col->span * NARROWEST_SLAB_BLOCKS);
         limit = ql_min(limit, fit(QL_SLAB_BLOCKS / block_rows, nest->slot_align, 1) * col->span);
     }
-    /* Inline fields come out of the records with their codes, so a slab is one tile. */
     if (nest->has_inline && nest->cut != QL_CUT_ANYWHERE) limit = ql_min(limit, nest->tile_cols);
     return fit(limit, lcm(required, col_unit), required);
 }
@@ -93,8 +99,7 @@ static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elemen
 }
 
 QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets) {
-    const int64_t target =
-        nest->cut == QL_CUT_ANYWHERE ? GRANULE_ELEMENTS : slab_target(&codelets->tuning, job->op);
+    const int64_t target = slab_target(nest, &codelets->tuning, job->op);
     ql_loop *row = &nest->loop[nest->row];
     ql_loop *col = &nest->loop[nest->col];
     const bool whole_blocks = nest->cut == QL_CUT_BETWEEN_BLOCKS;
@@ -117,9 +122,9 @@ QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets
             repeats = ql_min(repeats, QL_SLAB_BLOCKS / (blocks_in(nest, row, row->slab) * pitch));
         row->slab *= ql_max(1, repeats);
     }
-    const int64_t tile_codes = QL_TILE_BYTES / (int64_t)ql_type_size(job->format->code_type);
     const int64_t least_rows = nest->across ? job->format->record_codes : 1;
-    nest->tile_rows = fit(tile_codes / ql_min(cols, nest->tile_cols), least_rows, least_rows);
+    nest->tile_rows =
+        fit(codes_in_tile(job->format) / ql_min(cols, nest->tile_cols), least_rows, least_rows);
 
     nest->slabs = 1;
     for (int i = 0; i < nest->rank; i++) {

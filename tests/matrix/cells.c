@@ -59,6 +59,8 @@ void ql_add_stores(ql_cells *list) {
         "bits=4,block=4,zero=int,pack_axis=flat,zero_offset=-1,zero_order=1:0",
         "bits=5,block=12,store=block",
         "element=nf4,levels=int8,block=32",
+        /* Wide codes with an inline scale, whose rows fill a tile before they fill a slab. */
+        "bits=16,block=96,scale=f16,store=(bytes=194;codes=16@0(96:16);scale=16@192)",
         /* Products that are one bit too long to fuse. */
         "bits=14,signed=false,block=32,scale=f16,zero=bias",
         "bits=13,offset=8000,block=32,scale=f16,zero=bias",
