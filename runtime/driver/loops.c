@@ -54,7 +54,8 @@ static bool strides_merge(const ql_nest *nest, const ql_loop *outer, const ql_lo
 static bool merge(const ql_nest *nest, const ql_job *job, const ql_loop *outer, ql_loop *inner,
                   bool innermost) {
     if (outer->extent == 1 && !outer->packs && !outer->mapped) return true;
-    if (inner->extent == 1 && !inner->packs && !inner->mapped) {
+    /* Blocks along the last axis stay there, so that a bundle can do without the lanes codelets. */
+    if (inner->extent == 1 && !inner->packs && !inner->mapped && (inner->span == 1 || !innermost)) {
         const bool dense = outer->stride[QL_IN] == inner->stride[QL_IN] &&
                            outer->stride[QL_OUT] == inner->stride[QL_OUT];
         if (dense || !innermost) *inner = *outer;

@@ -25,6 +25,10 @@ local function has_long_blocks(format)
     return not is_fixed or format.block * format.block_rows > LONGEST_RUN
 end
 
+local function has_blocks_in_columns(format)
+    return format.blocking ~= "run" or format.block == 1 or format.axis ~= -1 or is_indexed(format)
+end
+
 --- Where `when` holds, the runtime's `functions` are never called, nor the codelets that the pattern
 --- `codelets` finds in the constants. The `members`, of any struct, have the value given, or 0.
 local RULES = {
@@ -47,6 +51,7 @@ local RULES = {
         functions = "schedule_indexed run_indexed run_calibration", members = "mapped ragged_flat",
     },
     { when = no_format(has_long_blocks), functions = "schedule_in_parts run_part" },
+    { when = no_format(has_blocks_in_columns), codelets = "%.lanes = ql_[%w_]+,%s*" },
     {
         when = no_format(function(format) return format.pack_axis ~= -1 end),
         functions = "run_across", codelets = "%.across = ql_[%w_]-pack_[%w_]+,%s*",

@@ -14,6 +14,7 @@ static const char *const schemes[] = {
     "ggml.q4_0",
     "bits=8,block=32,zero=int",
     "bits=4,block=4,axis=0",
+    "bits=4,block=4,pack_axis=0",
     "bits=4,block=4,pack_axis=flat",
     "bits=4,block=4,axis=flat",
     "bits=4,block=map",
