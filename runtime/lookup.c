@@ -131,7 +131,7 @@ qloom_status ql_start_lookup(qloom_kernel *kernel, qloom_op op, const qloom_look
     *kernel = (qloom_kernel){{0}};
     if (!qloom_op_name(op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "there is no operation %d", (int)op);
-    if (op >= QLOOM_REPACK)
+    if (op >= QLOOM_REPACK && op <= QLOOM_MATMUL)
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "look up %s with qloom_matmul_lookup",
                        qloom_op_name(op));
     if (!options) return QLOOM_OK;

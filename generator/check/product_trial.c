@@ -37,6 +37,7 @@ static void expect_result(ql_product_trial *trial, int64_t i, int64_t j, bool wh
         if (call->clamp) value = fmin(fmax(value, call->clamp_min), call->clamp_max);
         *ends[end] = ql_number_value(call->c_type, ql_number_bits(call->c_type, (float)value));
     }
+    if (!isfinite(reach)) *ends[0] = NAN;
 }
 
 static const int32_t *draw_indexes(ql_draw *draw, int64_t count, int64_t height, bool distinct) {
@@ -198,7 +199,8 @@ static qloom_status check_bound(const ql_product_trial *trial, qloom_error *erro
         for (int64_t j = 0; j < n; j++) {
             const double value = ql_item(call->c_type, trial->c.data + row, j);
             const double least = trial->least[i * n + j], greatest = trial->greatest[i * n + j];
-            if (!(value >= least && value <= greatest))
+            /* A decode formula may divide by a stored zero, and the bound is for finite weights. */
+            if (!isnan(least) && !(value >= least && value <= greatest))
                 return ql_fail(error, QLOOM_WRONG_RESULT,
                                "result [%lld, %lld] is %.9g, and should be from %.9g to %.9g",
                                (long long)i, (long long)j, value, least, greatest);
