@@ -80,9 +80,16 @@ static inline bool ql_packed_end_cleanly(const ql_format *format, int64_t count)
     return true;
 }
 
-/* Then the data is laid out alike whatever the pack_axis. */
+static inline bool ql_has_inline_field(const ql_format *format) {
+    for (int f = 0; f < QLOOM_MAX_FIELDS; f++)
+        if (format->field[f].placement == QL_INLINE) return true;
+    return false;
+}
+
+/* Whether each code has a store unit to itself. Then the pack_axis makes no difference. */
 static inline bool ql_code_is_unit(const ql_format *format) {
-    return format->record_codes == 1 && format->record_bytes == format->unit_bytes;
+    return format->record_codes == 1 && format->record_bytes == format->unit_bytes &&
+           !ql_has_inline_field(format);
 }
 
 enum { QL_LONGEST_SEARCHED = 256 }; /* elements of a block */

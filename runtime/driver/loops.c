@@ -74,12 +74,6 @@ static bool merge(const ql_nest *nest, const ql_job *job, const ql_loop *outer, 
     return true;
 }
 
-static bool has_inline_field(const ql_format *format) {
-    for (int f = 0; f < QL_STORED_FIELDS; f++)
-        if (format->field[f].placement == QL_INLINE) return true;
-    return false;
-}
-
 /* The last loop packs when a code is a unit of its own, or the codes are one line. */
 static void pack_along_last_loop(ql_nest *nest, bool flat) {
     ql_loop *last = &nest->loop[nest->rank - 1];
@@ -116,8 +110,8 @@ QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, boo
     const bool has_data = nest->data_side != QL_NO_SIDE;
     const bool flat = has_data && geometry->pack_axis == QL_FLAT;
     const bool writes_elements = with_data && job->op != QLOOM_CALIBRATE;
-    nest->has_inline = has_data && has_inline_field(format);
-    const bool shares_units = !ql_code_is_unit(format) || nest->has_inline;
+    nest->has_inline = has_data && ql_has_inline_field(format);
+    const bool shares_units = !ql_code_is_unit(format);
 
     ql_loop inward[QL_MAX_LOOPS];
     int count = 0;

@@ -61,6 +61,8 @@ void ql_add_stores(ql_cells *list) {
         "element=nf4,levels=int8,block=32",
         /* Wide codes with an inline scale, whose rows fill a tile before they fill a slab. */
         "bits=16,block=96,scale=f16,store=(bytes=194;codes=16@0(96:16);scale=16@192)",
+        /* A code and its scale in one unit, down the columns. */
+        "bits=2,block=1,axis=0,scale=f16,store=(bytes=4;unit=u32;codes=2@0;scale=16@1)",
         /* Products that are one bit too long to fuse. */
         "bits=14,signed=false,block=32,scale=f16,zero=bias",
         "bits=13,offset=8000,block=32,scale=f16,zero=bias",
