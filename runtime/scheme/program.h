@@ -36,10 +36,10 @@ typedef enum ql_scope {
     X(SUB, sub, 2)                                                                                 \
     X(MUL, mul, 2)                                                                                 \
     X(DIV, div, 2)                                                                                 \
-    X(MIN, min, 2) /* b < a ? b : a */                                                             \
-    X(MAX, max, 2) /* b > a ? b : a */                                                             \
-    X(COPYSIGN, copysign, 2)                                                                       \
-    X(EVEN, even, 1) /* these five keep the sign of zero, as C's do */                             \
+    X(MIN, min, 2)           /* b < a ? b : a */                                                   \
+    X(MAX, max, 2)           /* b > a ? b : a */                                                   \
+    X(COPYSIGN, copysign, 2) /* NaN counts as positive */                                          \
+    X(EVEN, even, 1)         /* these five keep the sign of zero, as C's do */                     \
     X(AWAY, away, 1)                                                                               \
     X(TRUNC, trunc, 1)                                                                             \
     X(FLOOR, floor, 1)                                                                             \

@@ -219,8 +219,8 @@ START_TEST(length_limits) {
 END_TEST
 
 static const char *find_itself(void *context, const char *name) {
-    (void)context;
-    return name;
+    (void)context, (void)name;
+    return "loop";
 }
 
 START_TEST(presets_cannot_loop) {
