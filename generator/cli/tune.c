@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "disk.h"
 #include "files/disk_file.h"
@@ -51,18 +50,10 @@ static bool save(const ql_profile *profile, const char *path, qloom_error *error
 
 /* Minutes of timing should not end in a path that was mistyped. */
 static bool can_write(const char *path, qloom_error *error) {
-    ql_path inside;
-    ql_path probe;
-    if (!ql_format_path(&inside, error, "%s/.", path) ||
-        !ql_format_path(&probe, error, "%s.XXXXXX", path))
-        return false;
-    if (access(inside.text, F_OK) == 0)
-        return QL_FAILED(error, "%s is a directory; name a file for the profile", path);
-    const int descriptor = mkstemp(probe.text);
-    if (descriptor < 0) return ql_system_failed(error, "write", path);
-    close(descriptor);
-    unlink(probe.text);
-    return true;
+    ql_disk_file *probe = ql_disk_create(path, 0, error);
+    const bool can = probe != NULL;
+    ql_disk_close(probe);
+    return can;
 }
 
 static int tune_here(const ql_catalog *catalog, ql_tune_request request, const char *path) {

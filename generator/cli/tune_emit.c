@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cli/tune.h"
-#include "disk.h"
+#include "files/memory.h"
 #include "host.h"
 
 extern const ql_embedded ql_tuner_files[];
@@ -16,61 +16,42 @@ static void flatten(char *path, size_t length) {
 }
 
 /* `name` is as an #include has it. With every slash a dash, no compiler needs an include path. */
-static bool write_flat(const char *directory, const char *name, const char *text,
-                       qloom_error *error) {
-    ql_path path;
-    if (!ql_format_path(&path, error, "%s/%s", directory, name)) return false;
-    flatten(path.text + strlen(directory) + 1, strlen(name));
-    char *flat = strdup(text);
-    if (!flat) return QL_FAILED(error, "out of memory");
+static void add_flat(ql_output *output, const char *name, const char *text) {
+    /* The one macro that the runtime's own build defines for it. */
+    static const char version[] = "#define QLOOM_VERSION \"" QLOOM_VERSION "\"\n";
+    char *flat = ql_format_text("%s%s", strstr(text, "QLOOM_VERSION;") ? version : "", text);
     for (char *at = flat; (at = strstr(at, INCLUDE));) {
         at += strlen(INCLUDE);
         flatten(at, strcspn(at, "\""));
     }
-    const bool written = ql_replace_file(path.text, flat, strlen(flat), 0666, error);
-    free(flat);
-    return written;
-}
-
-/* The one macro that the runtime's own build defines for it. */
-static bool write_versioned(const char *directory, const char *name, const char *text,
-                            qloom_error *error) {
-    static const char definition[] = "#define QLOOM_VERSION \"" QLOOM_VERSION "\"\n";
-    const size_t size = sizeof definition + strlen(text);
-    char *whole = malloc(size);
-    if (!whole) return QL_FAILED(error, "out of memory");
-    snprintf(whole, size, "%s%s", strstr(text, "QLOOM_VERSION;") ? definition : "", text);
-    const bool written = write_flat(directory, name, whole, error);
-    free(whole);
-    return written;
+    const ql_output_file file = {ql_format_text("%s", name), flat, strlen(flat)};
+    flatten(file.name, strlen(name));
+    output->files = ql_grow(output->files, output->count, sizeof file);
+    output->files[output->count++] = file;
 }
 
 /* runtime/standalone/ replaces parts of the runtime, and the tuner needs the real ones. */
-static bool write_sources(const ql_embedded *files, const char *directory, qloom_error *error) {
+static void add_sources(ql_output *output, const ql_embedded *files) {
     for (const ql_embedded *file = files; file->path; file++) {
         const char *name = strchr(file->path, '/') + 1;
         const char *suffix = strrchr(name, '.');
         const bool is_c = suffix && (strcmp(suffix, ".c") == 0 || strcmp(suffix, ".h") == 0);
-        if (!is_c || strstr(file->path, "/standalone/")) continue;
-        if (!write_versioned(directory, name, file->text, error)) return false;
+        if (is_c && !strstr(file->path, "/standalone/")) add_flat(output, name, file->text);
     }
-    return true;
 }
 
-static bool write_kernels(const ql_tune_request *request, const char *directory,
-                          qloom_error *error) {
-    const ql_request kernels = ql_kernels_to_tune(request);
-    ql_output output;
-    bool written =
-        ql_generate(&kernels, &output, error) && ql_make_directories(directory, 0777, error);
-    for (size_t i = 0; written && i < output.count; i++) {
+static bool add_kernels(ql_output *output, const ql_tune_request *request, qloom_error *error) {
+    const ql_request wanted = ql_kernels_to_tune(request);
+    ql_output kernels;
+    if (!ql_generate(&wanted, &kernels, error)) return false;
+    for (size_t i = 0; i < kernels.count; i++) {
         /* Named alike for every ISA, so that emitting again leaves nothing stale to compile. */
         char name[32];
         snprintf(name, sizeof name, "kernels%zu.c", i);
-        written = write_flat(directory, name, output.files[i].text, error);
+        add_flat(output, name, kernels.files[i].text);
     }
-    ql_output_free(&output);
-    return written;
+    ql_output_free(&kernels);
+    return true;
 }
 
 static void print_string(FILE *stream, const char *text) {
@@ -108,25 +89,26 @@ static void print_order(FILE *stream, const ql_tune_request *request) {
             request->isa, request->ops, request->types, request->budget, request->count);
 }
 
-static bool write_order(const ql_tune_request *request, const char *directory, qloom_error *error) {
+static void add_order(ql_output *output, const ql_tune_request *request) {
     char *text = NULL;
     size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    if (!stream) return QL_FAILED(error, "out of memory");
+    FILE *stream = ql_need(open_memstream(&text, &size));
     print_order(stream, request);
-    const bool written = fclose(stream) == 0 ? write_flat(directory, "order.c", text, error)
-                                             : QL_FAILED(error, "out of memory");
+    if (fclose(stream) != 0) ql_out_of_memory();
+    add_flat(output, "order.c", text);
     free(text);
-    return written;
 }
 
 int ql_emit_tuner(const ql_tune_request *request, const char *directory) {
+    ql_output output = {0};
     qloom_error error;
-    if (!write_kernels(request, directory, &error) ||
-        !write_sources(ql_generator_files, directory, &error) ||
-        !write_sources(ql_tuner_files, directory, &error) ||
-        !write_order(request, directory, &error))
-        return ql_complain("%s", error.message);
+    add_sources(&output, ql_generator_files);
+    add_sources(&output, ql_tuner_files);
+    add_order(&output, request);
+    const bool written =
+        add_kernels(&output, request, &error) && ql_output_write(&output, directory, &error);
+    ql_output_free(&output);
+    if (!written) return ql_complain("%s", error.message);
     fprintf(stderr,
             "wrote %s; build it with the target's compiler, and run it there:\n"
             "  cc -O2 -std=gnu11 -ffp-contract=off %s/*.c -lm -o tune\n"

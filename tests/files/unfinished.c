@@ -59,6 +59,9 @@ START_TEST(a_full_disk_leaves_no_new_directory) {
     ql_expect(run_with_room(1000, (const char *[]){QL_COMMAND, "gen", "bits=4", "--op=pack", "-o",
                                                    "new", NULL}),
               1, "File too large");
+    ql_expect(run_with_room(1000, (const char *[]){QL_COMMAND, "tune", "bits=4", "--op=quantize",
+                                                   "--emit", "-o", "new", NULL}),
+              1, "File too large");
     ck_assert_uint_eq(ql_count_paths("new"), 0);
 }
 

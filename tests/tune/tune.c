@@ -250,7 +250,7 @@ START_TEST(tune_refuses_bad_usage_before_it_starts) {
     ql_expect(QL_QLOOM("tune", ODD, "-o", "p", "--op=pack"), 2, "can be tuned");
     ql_expect(QL_QLOOM("tune", ODD, "-o", "p", "--budget=0"), 2, "budget");
     ql_expect(QL_QLOOM("tune", ODD, "-o", "p", "--isa=vax"), 1, "no templates for the ISA 'vax'");
-    ql_expect(QL_QLOOM("tune", ODD, "-o", "absent/p"), 1, "cannot write absent/p");
+    ql_expect(QL_QLOOM("tune", ODD, "-o", "absent/p"), 1, "absent/p: cannot create it");
     ql_expect(QL_QLOOM("tune", ODD, "-o", "."), 1, "is a directory");
     ck_assert_uint_eq(ql_count_paths("p*"), 0);
 }
