@@ -239,6 +239,7 @@ bool ql_repack_as(qloom_matmul_kernel *kernel, const qloom_scheme *weights, cons
     const ql_table *table = load_stand_in(weights, isa, error);
     if (!table || ql_open_matmul(kernel, &opened, error) != QLOOM_OK) return false;
     opened.product.codelets = ql_products_in(table, opened.weights);
+    ql_choose_arithmetic(&opened.product, opened.product.operand, 0);
     char text[QLOOM_MAX_SCHEME_TEXT];
     qloom_scheme_text(weights, text, sizeof text);
     ql_name_layouts(&opened, text, "");
