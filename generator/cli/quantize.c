@@ -126,8 +126,11 @@ static bool finish_plan(ql_rewrite *rewrite, const rulebook *book) {
     if (!quantized || output->file.container != QL_GGUF) return true;
 
     const ql_file_scheme *chief = ql_model_scheme(output, book->rules->scheme, quantized, NULL);
-    ql_gguf_declare_type(&output->file,
-                         chief && chief->ggml ? chief->ggml : quantized->scheme->ggml);
+    const ql_dtype *declared = chief && chief->ggml ? chief->ggml : quantized->scheme->ggml;
+    if (declared->file_type == QL_NO_ID)
+        ql_warn("%s is ggml's format for activations; llama.cpp cannot run such weights",
+                declared->name);
+    ql_gguf_declare_type(&output->file, declared);
     return true;
 }
 

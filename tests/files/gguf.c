@@ -149,6 +149,7 @@ static const struct {
     const char *scheme, *type, *fallback, *warning;
 } fallbacks[] = {
     {"ggml.q4_k", "Q4_K", "Q5_0", "[4, 576] are not whole Q4_K blocks of 256; using Q5_0"},
+    {"ggml.q8_1", "Q8_1", "Q8_1", "llama.cpp cannot run such weights"},
     {"ggml.tq1_0", "TQ1_0", "Q4_0", "[4, 576] are not whole TQ1_0 blocks of 256; using Q4_0"},
 };
 
