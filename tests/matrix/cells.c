@@ -36,23 +36,23 @@ void ql_add_stores(ql_cells *list) {
     static const char *const schemes[] = {
         /* High nibble first; words with shuffled nibbles; gaps between codes. */
         "element=nf4,block=64,axis=flat,store=(bytes=1;codes=4@0.4(2:-4))",
-        "bits=4,signed=false,block=16,zero=int,axis=0,pack_axis=-1,"
-        "store=(bytes=4;unit=u32;codes=4@0(4:4,2:16))",
+        ("bits=4,signed=false,block=16,zero=int,axis=0,pack_axis=-1,"
+         "store=(bytes=4;unit=u32;codes=4@0(4:4,2:16))"),
         "bits=3,block=10,scale=f16,store=(bytes=4;unit=u32;codes=3@0(10:3))",
         /* Two slices and a scale at the end; runs of codes; several blocks to a record. */
         "bits=6,block=32,scale=bf16,store=(bytes=26;codes=4@0(2:4,16:8)+2@16(4:2,8:8);scale=16@24)",
         "bits=4,block=16,store=(bytes=12;codes=4@8(8:4)|4@0(2:4,4:8);scale=32@4)",
         "element=e2m1,block=16,scale=e4m3,store=(bytes=36;codes=4@4(4:64,2:4,8:8);scale=8@0(4:8))",
         /* Inline fields on a strided axis, an inline zero point, and one field of two inline. */
-        "bits=8,signed=false,block=8,zero=bias,scale=f16,axis=0,"
-        "store=(bytes=12;codes=8@4(8:8);scale=16@0;bias=16@2)",
-        "bits=4,signed=false,block=32,zero=int(u8),scale=e8m0,"
-        "store=(bytes=18;codes=4@2(32:4);scale=8@0;zero=8@1)",
+        ("bits=8,signed=false,block=8,zero=bias,scale=f16,axis=0,"
+         "store=(bytes=12;codes=8@4(8:8);scale=16@0;bias=16@2)"),
+        ("bits=4,signed=false,block=32,zero=int(u8),scale=e8m0,"
+         "store=(bytes=18;codes=4@2(32:4);scale=8@0;zero=8@1)"),
         "bits=2,block=64,zero=float,store=(bytes=20;codes=2@4(4:2,16:8);scale=32@0)",
         /* Base 3: consecutive codes in a byte; short bytes in words, down a strided axis. */
         "element=table(-1:0:2),block=10,store=(bytes=2;base=3;codes=8@0(2:8,5:0))",
-        "bits=2,signed=false,range=0:2,offset=1,block=21,scale=f16,axis=0,"
-        "store=(bytes=8;unit=u32;base=3;codes=8@0(5:0,3:8)|8@3(2:0,3:8);scale=16@6)",
+        ("bits=2,signed=false,range=0:2,offset=1,block=21,scale=f16,axis=0,"
+         "store=(bytes=8;unit=u32;base=3;codes=8@0(5:0,3:8)|8@3(2:0,3:8);scale=16@6)"),
         /* Zero points with an offset, and out of order: along their blocks' axis, and flat. */
         "bits=3,block=8,zero=int,zero_offset=3",
         "bits=2,block=16,zero=int,store=u32,zero_order=1:3:5:7:9:11:13:15:14:12:10:8:6:4:2:0",
@@ -83,21 +83,21 @@ void ql_add_stores(ql_cells *list) {
         "bits=3,block=1,zero=bias,scale=(bits=7,signed=false,offset=9,block=256,scale=bf16)",
         "bits=8,block=8,axis=1,scale=(bits=4,block=4,store=native),zero=bias(element=e4m3,block=4)",
         "bits=1,block=24,axis=flat,scale=(bits=3,signed=false,block=7,scale=f16)",
-        "bits=4,block=4,axis=0,scale=(bits=3,block=2,scale=f16),"
-        "store=(bytes=14;codes=4@6(16:4);scale=2@0(4:2)+1@1.3(4:1);scale_scale=16@2(2:16))",
+        ("bits=4,block=4,axis=0,scale=(bits=3,block=2,scale=f16),"
+         "store=(bytes=14;codes=4@6(16:4);scale=2@0(4:2)+1@1.3(4:1);scale_scale=16@2(2:16))"),
         "bits=4,block=32,axis=0,search=3,scale=(bits=6,signed=false),zero=bias(bits=4)",
         /* Sums: in an array, and in records that run down the columns. */
         "bits=5,block=token,sum=bf16",
-        "signed=false,block=6,axis=0,sum=f16,"
-        "store=(bytes=22;codes=8@0(12:8);sum=16@12(2:16);code_sums=16@16(3:16))",
+        ("signed=false,block=6,axis=0,sum=f16,"
+         "store=(bytes=22;codes=8@0(12:8);sum=16@12(2:16);code_sums=16@16(3:16))"),
         /* Searches. */
         "bits=4,block=7,zero=int,scale=f16,search=4",
         "bits=3,block=20,axis=0,zero=float,pack_axis=flat,search=2",
         "element=e2m1,block=32,scale=e8m0,search=3",
         "element=table,bits=3,block=256,zero=bias,search=2",
         "bits=1,block=16,scale=e4m3,search=1",
-        "block=12,recipe=(mean = sum(x) / 12; t = trial(3) * f64(0.25); top = max(abs(x - mean));"
-        " scale = best(sum(f32(abs(x - top * t))), top + t) / sum(w))",
+        ("block=12,recipe=(mean = sum(x) / 12; t = trial(3) * f64(0.25); top = max(abs(x - mean));"
+         " scale = best(sum(f32(abs(x - top * t))), top + t) / sum(w))"),
     };
     for (size_t i = 0; i < QL_COUNT_OF(in_one_type); i++)
         ql_add_cell(list, in_one_type[i], (qloom_type)(i % (QLOOM_BF16 + 1)));
