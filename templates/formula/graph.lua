@@ -114,6 +114,17 @@ function graph.statistics(roots)
     return { nodes = nodes, stage = stage, slot = assign_slots(nodes, size_of, graph.GRADIENT_SLOT, "statistics") }
 end
 
+--- Everything that the operations on floats compute.
+---@param program table
+---@return Node[]
+function graph.recipe_roots(program)
+    local roots = list.map(list.keys(program.field), function(name) return program.field[name] end)
+    for _, name in ipairs { "code", "fake_quant", "input_grad", "min_grad", "max_grad" } do
+        roots[#roots + 1] = program[name]
+    end
+    return roots
+end
+
 --- The nodes that matter when the fields in the mask are given.
 ---@param roots Node[]
 ---@param given integer

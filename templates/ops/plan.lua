@@ -29,15 +29,6 @@ local transform = require "ops.transform"
 
 local GIVEN_WAYS = 32
 
---- Everything that the operations on floats compute.
-local function recipe_roots(program)
-    local roots = list.map(list.keys(program.field), function(name) return program.field[name] end)
-    for _, name in ipairs { "code", "fake_quant", "input_grad", "min_grad", "max_grad" } do
-        roots[#roots + 1] = program[name]
-    end
-    return roots
-end
-
 local function kind_of(statistic)
     return graph.searches[statistic.op] and "searched" or statistic.op
 end
@@ -132,7 +123,7 @@ return function(unit, scheme, variant, ops)
         book = scheme.levels and #scheme.levels > 0 and codebook.size(scheme)
             and unit:codebook(scheme.levels, codebook.size(scheme)) or nil,
     }
-    local roots = recipe_roots(program)
+    local roots = graph.recipe_roots(program)
     local stats = graph.statistics(roots)
 
     --- `others` are more roots that read the same coefficients.

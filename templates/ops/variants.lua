@@ -21,7 +21,8 @@ return function(unit, scheme, variant, setting)
     local coefficients = graph.coefficients { root }
     local plan = { tuning = tuning }
     plan[sweep.name] = transform.codelets(unit, sweep.name, scheme, tuned, root, coefficients)
-    plan[sweep.name .. "_records"] = sweep.records(unit, scheme, tuned, coefficients)
+    local stats = graph.statistics(graph.recipe_roots(variant.program))
+    plan[sweep.name .. "_records"] = sweep.records(unit, scheme, tuned, coefficients, stats)
     return {
         scheme = { key = scheme.key, name = setting.member }, variant = variant, op_mask = 0,
         codelets = unit:struct("codelets", "ql_codelets", plan),

@@ -118,6 +118,11 @@ START_TEST(streaming_stores_write_the_same_at_any_alignment) {
 }
 END_TEST
 
+START_TEST(every_preset_has_variants) {
+    ql_expect(QL_QLOOM("tune", "*", "--op=quantize,dequantize", "--emit", "-o", "every"), 0, "");
+}
+END_TEST
+
 static const qloom_op tuned_ops[] = {QLOOM_QUANTIZE, QLOOM_DEQUANTIZE, QLOOM_MATMUL};
 
 START_TEST(the_check_of_a_variant_notices_one_wrong_bit) {
@@ -263,6 +268,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, kernels_from_an_extreme_profile_pass_the_checker, 0, 2);
     tcase_add_loop_test(tests, streaming_stores_write_the_same_at_any_alignment, 0, QLOOM_BF16 + 2);
     tcase_add_loop_test(tests, the_check_of_a_variant_notices_one_wrong_bit, 0, 3);
+    tcase_add_test(tests, every_preset_has_variants);
     tcase_add_test(tests, weights_that_are_stored_transposed_can_be_tuned);
     tcase_add_test(tests, kernels_that_share_codelets_are_timed_once);
     tcase_add_test(tests, no_kernel_is_begun_after_the_budget);
