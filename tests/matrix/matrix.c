@@ -197,14 +197,15 @@ static void merge_types(ql_cells *list) {
     list->count = kept;
 }
 
-enum { PRESETS, STORES, PRODUCT, PAIRS, LISTS };
+/* The last list takes minutes even in part, so only the full run has it. */
+enum { PRESETS, STORES, PAIRS, PRODUCT, LISTS };
 
 START_TEST(matmul) {
     ql_cells list = {0};
     if (_i == PRESETS) ql_add_presets(&list);
     if (_i == STORES) ql_add_stores(&list);
-    if (_i == PRODUCT) ql_add_product(&list, ql_test_is_full(), settings.seed);
     if (_i == PAIRS) ql_add_pairs(&list, settings.seed);
+    if (_i == PRODUCT) ql_add_product(&list, true, settings.seed);
     merge_types(&list);
     check_cells(&list, QLOOM_F32, QL_MATMUL_OPS | 1 << QLOOM_DEQUANTIZE);
 }
@@ -266,6 +267,6 @@ Suite *ql_test_suite(void) {
     add_part(suite, stores, FLOAT_TYPES);
     add_part(suite, product, FLOAT_TYPES);
     add_part(suite, pairs, FLOAT_TYPES);
-    add_part(suite, matmul, LISTS);
+    add_part(suite, matmul, ql_test_is_full() ? LISTS : PRODUCT);
     return suite;
 }
