@@ -1,9 +1,10 @@
-/* What one AVX2 core can do at most: read from DRAM, and multiply and add. */
+/* What one x86 core can do at most: read from DRAM, and multiply and add. */
 #include <immintrin.h>
 
 #include "matmul/matmul.h"
 
 #define AVX2 __attribute__((target("avx2,fma")))
+#define AVX512 __attribute__((target("avx512f,avx512vnni")))
 
 enum { STREAMS = 4, CACHE_LINE = 64, PREFETCH_BYTES = 1024 };
 enum { CHAINS = 12, STEPS = 1 << 16 }; /* enough chains to hide every latency */
@@ -40,36 +41,27 @@ AVX2 static void read_memory(void *context) {
     sums[i] = step(sums[i], x);                                                                    \
     OPAQUE(sums[i]);
 
-/* Applies `step` to every chain, over and over. */
-AVX2 __attribute__((always_inline)) static inline void repeat(__m256i (*step)(__m256i, __m256i)) {
-    __m256i x = _mm256_setzero_si256();
-    __m256i sums[CHAINS];
-    EACH_CHAIN(START_CHAIN)
-    for (int i = 0; i < STEPS; i++) {
-        EACH_CHAIN(STEP_CHAIN)
-    }
-}
-
-AVX2 static inline __m256i step_f32(__m256i sum, __m256i x) {
-    return (__m256i)_mm256_fmadd_ps((__m256)x, (__m256)x, (__m256)sum);
-}
-
-AVX2 static inline __m256i step_int32(__m256i sum, __m256i x) {
-    return _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, x), x));
-}
-
-AVX2 static inline __m256i step_int16(__m256i sum, __m256i x) {
-    return _mm256_add_epi16(sum, _mm256_maddubs_epi16(x, x));
-}
-
-#define PEAK(name)                                                                                 \
-    AVX2 static void peak_##name(void *context) {                                                  \
+/* Defines peak_NAME, which gives every chain's `sum` its next value, over and over. */
+#define PEAK(name, TARGET, vector, next)                                                           \
+    TARGET static inline vector step_##name(vector sum, vector x) {                                \
+        return next;                                                                               \
+    }                                                                                              \
+    TARGET static void peak_##name(void *context) {                                                \
+        vector (*const step)(vector, vector) = step_##name;                                        \
+        vector x = {0};                                                                            \
+        vector sums[CHAINS];                                                                       \
         (void)context;                                                                             \
-        repeat(step_##name);                                                                       \
+        EACH_CHAIN(START_CHAIN)                                                                    \
+        for (int i = 0; i < STEPS; i++) {                                                          \
+            EACH_CHAIN(STEP_CHAIN)                                                                 \
+        }                                                                                          \
     }
-PEAK(f32)
-PEAK(int32)
-PEAK(int16)
+
+PEAK(f32, AVX2, __m256, _mm256_fmadd_ps(x, x, sum))
+PEAK(int32, AVX2, __m256i, _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(x, x), x)))
+PEAK(int16, AVX2, __m256i, _mm256_add_epi16(sum, _mm256_maddubs_epi16(x, x)))
+PEAK(wide_f32, AVX512, __m512, _mm512_fmadd_ps(x, x, sum))
+PEAK(wide_dot, AVX512, __m512i, _mm512_dpbusd_epi32(sum, x, x))
 
 static void enter_peak(ql_heat *heat, void (*run)(void *), int lanes, const char *name) {
     ql_enter(&heat->race, (ql_timed){.run = run}, 2.0 * lanes * CHAINS * STEPS, "GOP/s", "limit %s",
@@ -80,6 +72,7 @@ void ql_enter_limits(ql_heat *heat) {
     const ql_problem *problem = &heat->problem;
     if (problem->threads > 1 || !__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return;
+    const bool is_wide = __builtin_cpu_supports("avx512vnni");
     if (problem->cold_bytes) {
         region *r = ql_need(&heat->buffers, sizeof *r);
         *r = (region){ql_need(&heat->buffers, problem->cold_bytes + PREFETCH_BYTES),
@@ -88,8 +81,10 @@ void ql_enter_limits(ql_heat *heat) {
                  "limit dram");
     } else if (problem->path == QL_PATH_FLOAT) {
         enter_peak(heat, peak_f32, 8, "fma");
+        if (is_wide) enter_peak(heat, peak_wide_f32, 16, "fma, 512 bits");
     } else {
         enter_peak(heat, peak_int32, 32, "maddubs, int32 sums");
         enter_peak(heat, peak_int16, 32, "maddubs, int16 sums");
+        if (is_wide) enter_peak(heat, peak_wide_dot, 64, "dpbusd, 512 bits");
     }
 }
