@@ -89,11 +89,19 @@ typedef struct ql_panel_field {
     int offset;  /* in each unit, if a unit has one value; else 0, and it follows the units */
 } ql_panel_field;
 
+/* How weights come from memory, unless the kernel is tuned. */
+typedef struct ql_fetching {
+    int streams;     /* far-apart panels that few tokens meet side by side */
+    int ahead;       /* bytes between the codes in hand and those prefetched, in each stream */
+    int ahead_alone; /* the same for more tokens, which meet one panel at a time */
+} ql_fetching;
+
 typedef struct ql_panels {
     uint64_t layout;
     int rows;
     int unit, unit_bytes; /* columns that a multiplier takes at once, and their size */
     int tile;             /* columns that a spreader does; a multiple of `unit` */
+    ql_fetching fetching;
     int field_count;
     ql_panel_field field[QL_PANEL_FIELDS];
 

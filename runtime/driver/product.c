@@ -9,9 +9,7 @@ enum {
     /* Tokens that stay in the L2 cache while the weights stream past. */
     TOKEN_KIB_IN_CACHE = 384,
     /* With so few tokens memory is the limit, which takes several far-apart streams to reach. */
-    FEW_TOKENS = 2, /* as in matmul/chain.lua */
-    STREAMS = 4,
-    AHEAD = 1024
+    FEW_TOKENS = 2 /* as in matmul/chain.lua */
 };
 
 typedef struct multiplication {
@@ -126,8 +124,8 @@ static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t f
                       .first = (size_t)first,
                       .units = (size_t)units,
                       .panels = 1,
-                      .ahead = m->in_parts ? (ptrdiff_t)m->map.size
-                                           : ql_tuned(m->tuning->matmul_ahead, AHEAD),
+                      .ahead =
+                          m->in_parts ? (ptrdiff_t)m->map.size : m->panels->fetching.ahead_alone,
                       .book = m->book};
     strip.panel_size = (ptrdiff_t)m->map.size;
     point_at_fields(m, &strip, base + m->map.codes_size);
@@ -191,6 +189,7 @@ static void prefetch(const char *base, int64_t offset) {
 static void multiply_streams(const multiplication *m, int64_t first, int64_t apart, int64_t count) {
     const size_t totals = m->tokens * (size_t)m->panels->rows;
     ql_strip strip = repacked_strip(m, first, 0, m->map.units);
+    strip.ahead = ql_tuned(m->tuning->matmul_ahead, m->panels->fetching.ahead);
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
     strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
@@ -230,7 +229,7 @@ static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end)
     begin = multiply_records(m, begin, end);
     if (m->job->product->repacked && !m->expands && m->tokens <= FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
-        const int64_t streams = ql_tuned(m->tuning->matmul_streams, STREAMS);
+        const int64_t streams = ql_tuned(m->tuning->matmul_streams, m->panels->fetching.streams);
         int64_t apart = (end - begin) / streams;
         if (apart > 1 && apart % 2 == 0) apart--; /* to keep the streams staggered */
         for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, streams);

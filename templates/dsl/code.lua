@@ -1,4 +1,6 @@
 -- The body of the C function that is being written. Running a template appends to it.
+local simd = require "dsl.simd"
+
 local code = {}
 
 local body
@@ -61,6 +63,12 @@ end
 ---@return string
 function code.row(array, row)
     return code.row_of(array .. "_rows", array == "out" and "out_stride" or "in_stride", row)
+end
+
+---@param address string
+---@param ahead string bytes beyond it, which need not exist
+function code.prefetch(address, ahead)
+    code.line("PREFETCH(%d, %s, %s);", simd.prefetch_level, address, ahead)
 end
 
 ---@param text string

@@ -29,7 +29,7 @@ prelude.macros = [[
 #define SCALAR LOAD
 #define PUT(T, address, x) STORE(T, address, (T)(x))
 #define COPY __builtin_memcpy
-#define PREFETCH(address, ahead) __builtin_prefetch((const void *)((uintptr_t)(address) + (ahead)))
+#define PREFETCH(level, at, ahead) __builtin_prefetch((const void *)((uintptr_t)(at) + (ahead)), 0, 4 - (level))
 #define ROW(rows, stride, row) ((rows) + (ptrdiff_t)(row) * (stride))
 #define SLOT(slot, size, block) ((char *)blocks->slot + (size) * (block))
 

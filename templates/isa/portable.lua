@@ -11,6 +11,11 @@ local isa = {
     integer_tokens = { 1 },
     most_word_tokens = 4,
     float_tokens = { 4 },
+    -- The registers that an integer product may fill with sums, if that is more than its chains take.
+    sum_registers = 0,
+    -- The cache that prefetches fill, 1 or 2; and how weights best come from memory, a ql_fetching.
+    prefetch_level = 1,
+    fetching = { streams = 4, ahead = 1024, ahead_alone = 1024 },
     -- Where bytes multiply: { lane_bits of the sums, largest_weight, signed_weights }.
     byte_dot = nil,
     shifts_bytes = false,

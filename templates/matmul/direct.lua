@@ -5,6 +5,7 @@ local code = require "dsl.code"
 local integer = require "matmul.integer"
 local list = require "dsl.list"
 local record = require "layout.record"
+local running = require "matmul.running"
 local simd = require "dsl.simd"
 local spread = require "matmul.spread"
 
@@ -18,7 +19,7 @@ local function write(k, r)
         code.define("const char *const", "data", code.item("first_codes", r.bytes, "tile"))
         code.define("const ptrdiff_t", "stride", "panel_stride")
         for line = 0, simd.lanes * r.bytes - 1, 64 do
-            code.line("PREFETCH(first_codes, (size_t)ahead + tile * %d + %d);", simd.lanes * r.bytes, line)
+            code.prefetch("first_codes", ("(size_t)ahead + tile * %d + %d"):format(simd.lanes * r.bytes, line))
         end
         code.line("_Alignas(64) char spread[%d];", units * p.unit_bytes)
         code.block("", function()
@@ -30,7 +31,8 @@ local function write(k, r)
                 code.define("const char *const", "codes", code.plus("spread", unit * p.unit_bytes))
                 local token_unit = arithmetic.token_unit(p, k.arithmetic)
                 code.define("const size_t", "at", "(tile * %d + %d) * %d", units, unit, token_unit)
-                integer.multiply_unit(setmetatable({ tokens = 1, halves = 1 }, { __index = k }))
+                local one = setmetatable({ tokens = 1, halves = 1 }, { __index = k })
+                integer.multiply_unit(one, running.new(one, "f32", "totals"))
             end)
         end
     end)

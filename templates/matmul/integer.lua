@@ -9,20 +9,12 @@ local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local panel = require "matmul.panel"
+local running = require "matmul.running"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
 local weights = require "matmul.weights"
 
 local integer = {}
-
---- Where a token's sums for half of the rows are, in an array [token][row] of four-byte items.
-local function item_of(k, array, t, h)
-    return code.plus(array, 4 * (t * k.panel.rows + h * simd.lanes))
-end
-
-local function load_item(k, kind, array, t, h)
-    return value.load(simd.register(kind), item_of(k, array, t, h))
-end
 
 local function each_sum(k, visit)
     for h = 0, k.halves - 1 do
@@ -47,7 +39,7 @@ end
 
 --- The group's integer sums. All but the last chain's wait in memory, to leave the registers free.
 local function sum_group(k, group)
-    local dot
+    local waiting, dot = running.new(k, "i32", "waiting")
     for index = 0, chains_in_group(k) - 1 do
         local own, earlier = chain.sum(k, group, index), dot
         function dot(t, h)
@@ -56,9 +48,9 @@ local function sum_group(k, group)
             return earlier and sum + earlier(t, h) or sum
         end
         if index < chains_in_group(k) - 1 and not has_streams(k) then
-            each_sum(k, function(t, h) dot(t, h):store(item_of(k, "waiting", t, h)) end)
+            each_sum(k, function(t, h) waiting:set(t, h, dot(t, h)) end)
             code.line("KEEP_ORDER();")
-            function dot(t, h) return load_item(k, "i32", "waiting", t, h) end
+            function dot(t, h) return waiting:get(t, h) end
         end
     end
     return dot
@@ -66,7 +58,8 @@ end
 
 --- Adds the unit at `codes`, times the tokens' at `at`, to `totals`.
 ---@param k Product
-function integer.multiply_unit(k)
+---@param totals Running
+function integer.multiply_unit(k, totals)
     for group = 0, k.panel.unit // k.panel.group - 1 do
         local dot = sum_group(k, group)
         for h = 0, k.halves - 1 do
@@ -75,10 +68,10 @@ function integer.multiply_unit(k)
             local intercept = k.form.intercept
                 and weights.use_field(k, "intercept", block:value(k.form.intercept), group, h)
             for t = 0, k.tokens - 1 do
-                local total = load_item(k, "f32", "totals", t, h)
+                local total = totals:get(t, h)
                 if intercept then total = simd.multiply_add(intercept, chain.token_float(k, t, group, "sum"), total) end
-                simd.multiply_add(dot(t, h):convert("f32"), slope * chain.token_float(k, t, group, "scale"), total)
-                    :store(item_of(k, "totals", t, h))
+                local scale = slope * chain.token_float(k, t, group, "scale")
+                totals:set(t, h, simd.multiply_add(dot(t, h):convert("f32"), scale, total))
             end
         end
     end
@@ -90,25 +83,28 @@ local function write_groups(k)
         code.line("_Alignas(64) char waiting[%d];", 4 * k.tokens * p.rows)
         code.line("ESCAPE(waiting);")
     end
+    local totals = running.new(k, "f32", "totals")
+    totals:hold("first_totals")
     panel.each_unit(p, arithmetic.token_unit(p, k.arithmetic), has_streams(k), function()
         define_own(k, "totals", "first_totals")
         if has_streams(k) then panel.prefetch_fields(p) end
-        integer.multiply_unit(k)
+        integer.multiply_unit(k, totals)
     end)
+    totals:release("first_totals")
 end
 
 -- A span at a time --------------------------------------------------------------------------------
 
-local function add_to_span(k, group)
+local function add_to_span(k, group, sums)
     for index = 0, chains_in_group(k) - 1 do
         local sum = chain.sum(k, group, index)
         for h = 0, k.halves - 1 do
             local multiplier = weights.use_field(k, "multiplier", weights.multiplier(k, group, h), group, h)
             for t = 0, k.tokens - 1 do
-                local own, before = sum(t, h), load_item(k, "i32", "sums", t, h)
+                local own, before = sum(t, h), sums:get(t, h)
                 local after = own.type.bits == 16 and simd.add_word_products(before, own, multiplier)
                     or before + own * multiplier
-                after:store(item_of(k, "sums", t, h))
+                sums:set(t, h, after)
             end
         end
     end
@@ -139,10 +135,11 @@ local function add_intercepts(k, shared, totals)
     end, "begin")
 end
 
-local function finish_span(k)
+local function finish_span(k, sums)
+    local kept = running.new(k, "f32", "totals")
     local shared, totals = list.of(k.halves, function(h) return weights.block(k, 0, h, "begin") end), {}
     for t = 0, k.tokens - 1 do
-        totals[t + 1] = list.of(k.halves, function(h) return load_item(k, "f32", "totals", t, h):var("total") end)
+        totals[t + 1] = list.of(k.halves, function(h) return kept:get(t, h):var("total") end)
     end
     local slopes = list.of(k.halves, function(h)
         return weights.use_field(k, "slope", shared[h + 1]:value(k.form.slope), 0, h, "begin")
@@ -150,13 +147,13 @@ local function finish_span(k)
     code.block("", function()
         code.define("const size_t", "at", "begin * %d", arithmetic.token_unit(k.panel, k.arithmetic))
         each_sum(k, function(t, h)
-            local total, sum = totals[t + 1][h + 1], load_item(k, "i32", "sums", t, h)
+            local total, sum = totals[t + 1][h + 1], sums:get(t, h)
             total:set(simd.multiply_add(sum:convert("f32"), slopes[h + 1] * chain.token_float(k, t, 0, "scale"), total))
-            value.splat(sum.type, 0):store(item_of(k, "sums", t, h))
+            sums:set(t, h, value.splat(sum.type, 0))
         end)
     end)
     if k.form.intercept then add_intercepts(k, shared, totals) end
-    each_sum(k, function(t, h) totals[t + 1][h + 1]:store(item_of(k, "totals", t, h)) end)
+    each_sum(k, function(t, h) kept:set(t, h, totals[t + 1][h + 1]) end)
 end
 
 local function write_spans(k)
@@ -166,18 +163,20 @@ local function write_spans(k)
     local function is_long(field) return not is_short(field) end
     code.line("_Alignas(64) char first_sums[%d * %s] = {0};", 4 * k.tokens * p.rows, streams and "QL_MOST_STREAMS" or 1)
     code.line("ESCAPE(first_sums);")
+    local sums = running.new(k, "i32", "sums")
+    sums:hold()
     code.loop("begin", "units", length, function()
         code.define("const size_t", "end", "units - begin < %d ? units : begin + %d", length, length)
         panel.each_unit(p, arithmetic.token_unit(p, k.arithmetic), streams, function()
             define_own(k, "sums", "first_sums")
             if streams then panel.prefetch_fields(p, is_short) end
-            for group = 0, p.unit // p.group - 1 do add_to_span(k, group) end
+            for group = 0, p.unit // p.group - 1 do add_to_span(k, group, sums) end
         end, "begin", "end")
         panel.each_panel(streams, function()
             define_own(k, "sums", "first_sums")
             define_own(k, "totals", "first_totals")
             if streams then panel.prefetch_fields(p, is_long, "begin") end
-            finish_span(k)
+            finish_span(k, sums)
         end)
     end)
 end

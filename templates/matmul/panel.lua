@@ -157,7 +157,7 @@ function panel.each_unit(p, token_unit, streams, write, begin, limit)
         panel.each_panel(streams, function()
             panel.enter_unit(p, token_unit)
             for line = 0, p.is_expanded and -1 or p.unit_bytes - 1, 64 do
-                code.line("PREFETCH(%s, ahead);", code.plus("codes", line))
+                code.prefetch(code.plus("codes", line), "ahead")
             end
             write()
         end)
@@ -222,7 +222,7 @@ end
 function panel.prefetch_fields(p, only, unit)
     for _, field in ipairs(p.fields) do
         if field.columns > 0 and not field.offset and (not only or only(field)) then
-            code.line("PREFETCH(%s, panel_size);", (panel.field_address(p, field.name, 0, unit)))
+            code.prefetch((panel.field_address(p, field.name, 0, unit)), "panel_size")
         end
     end
 end

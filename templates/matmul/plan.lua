@@ -62,7 +62,7 @@ return function(unit, scheme, variant, parse, is_lean)
     local p = panel.new(scheme, variant, fields_read(variant))
     local plan = {
         rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
-        field_count = #p.fields,
+        fetching = simd.fetching, field_count = #p.fields,
         field = list.map(p.fields, function(field)
             return { unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0 }
         end),

@@ -114,8 +114,8 @@ local function write(p, r)
                 r.codes // p.unit * p.unit_bytes, simd.bytes)
             -- Every other line: the product that follows asks for the rest.
             for line = 0, simd.lanes * r.bytes - 1, 128 do
-                code.line("PREFETCH(rows, (size_t)ahead + (half * tiles + tile) * %d + %d);",
-                    simd.lanes * r.bytes, line)
+                local ahead = ("(size_t)ahead + (half * tiles + tile) * %d + %d"):format(simd.lanes * r.bytes, line)
+                code.prefetch("rows", ahead)
             end
             spread.tile_of_rows(p, r, function(field, position, tile_bytes)
                 local first = code.item(("field%d"):format(position - 1), tile_bytes, "tile")

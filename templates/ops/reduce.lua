@@ -92,7 +92,7 @@ local function reduce_run(r, length)
     local chains = list.of(count, function() return start_chain(r, "any_order") end)
     local function take(chain, offset, elements)
         -- Some of the next slab, so that memory is as busy now as while this one is encoded.
-        if chain % CHAINS == 0 then code.line("PREFETCH(%s, ahead);", code.item("in", storage.size(r.type), offset)) end
+        if chain % CHAINS == 0 then code.prefetch(code.item("in", storage.size(r.type), offset), "ahead") end
         accumulate(r, "any_order", chains[chain % count + 1], terms_at(r, coefficients, offset, elements))
     end
 

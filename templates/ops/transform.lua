@@ -89,7 +89,7 @@ local function step(t, column, coefficients_of)
 
     if not t.reads_codes then
         for line = 0, transform.width() * storage.size(t.from) - 1, CACHE_LINE do
-            code.line("PREFETCH(%s, ahead);", code.plus(address("in", t.from, 0), line))
+            code.prefetch(code.plus(address("in", t.from, 0), line), "ahead")
         end
     end
     local lowerings = list.of(REGISTERS_A_STEP, function(register)

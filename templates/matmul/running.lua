@@ -1,0 +1,69 @@
+-- Sums that outlast a chain: an array [token][row] of four-byte items. The first tokens' stay in
+-- registers for as long as a loop runs, if the chains leave any free.
+local chain = require "matmul.chain"
+local code = require "dsl.code"
+local list = require "dsl.list"
+local simd = require "dsl.simd"
+local value = require "dsl.value"
+
+local UNPACKING_REGISTERS = 2
+
+---@class Running
+---@field product Product
+---@field type Type
+---@field array string
+---@field held Value[][] by token and half
+local Running = {}
+Running.__index = Running
+
+local running = {}
+
+--- `array` is the name that it has wherever it is used.
+---@param k Product
+---@param kind string
+---@param array string
+---@return Running
+function running.new(k, kind, array)
+    return setmetatable({ product = k, type = simd.register(kind), array = array, held = {} }, Running)
+end
+
+local function address(self, array, t, h)
+    return code.plus(array, 4 * (t * self.product.panel.rows + h * simd.lanes))
+end
+
+---@param t integer
+---@param h integer
+---@return Value
+function Running:get(t, h)
+    return self.held[t + 1] and self.held[t + 1][h + 1] or value.load(self.type, address(self, self.array, t, h))
+end
+
+---@param t integer
+---@param h integer
+---@param v Value
+function Running:set(t, h, v)
+    if self.held[t + 1] then self.held[t + 1][h + 1]:set(v) else v:store(address(self, self.array, t, h)) end
+end
+
+--- Takes what fits into registers: from the array of that name, or as zeros.
+---@param from? string
+function Running:hold(from)
+    local k = self.product
+    local free = simd.sum_registers - k.tokens * k.halves - (k.panel.is_expanded and 0 or UNPACKING_REGISTERS)
+    local tokens = k.tokens > chain.FEW_TOKENS and math.min(k.tokens, free // k.halves) or 0
+    self.held = list.of(math.max(tokens, 0), function(t)
+        return list.of(k.halves, function(h)
+            return (from and value.load(self.type, address(self, from, t, h)) or value.splat(self.type, 0)):var("held")
+        end)
+    end)
+end
+
+---@param to string an array
+function Running:release(to)
+    for t, own in ipairs(self.held) do
+        for h, sum in ipairs(own) do sum:store(address(self, to, t - 1, h - 1)) end
+    end
+    self.held = {}
+end
+
+return running
