@@ -40,7 +40,7 @@ for _, name in ipairs { "min", "max" } do
 end
 
 function isa.any(mask)
-    return call(nil, "movemask_ps", mask:as("f32"))
+    return mask.type.bits < 32 and call(nil, "movemask_epi8", mask) or call(nil, "movemask_ps", mask:as("f32"))
 end
 
 function isa.sqrt(v)
@@ -112,7 +112,7 @@ function isa.narrow_ordinary(floats, mode, kind, lo, hi)
     if floats[1].type.bytes ~= simd.bytes then return nil end
     local ints, words = list.map(floats, function(v) return simd.to_int(v, mode):let("whole") end), simd.register("i16")
     local first, second = pack(ints[1], ints[2], words), pack(ints[3], ints[4], words)
-    local unusual = simd.collect_bits(simd.min(first, second):eq(-32768):as("u8"), 7)
+    local unusual = simd.any(simd.min(first, second):eq(-32768))
     return finish_packing(pack(first, second, types.recut(words, kind)), lo, hi), unusual
 end
 

@@ -36,7 +36,7 @@ function isa.select(mask, a, b)
 end
 
 function isa.any(mask)
-    return top_bits(mask, 32)
+    return top_bits(mask, mask.type.bits)
 end
 
 function isa.round(v, mode)

@@ -143,13 +143,16 @@ local function keep_lanes(r, order, chain, count)
     end)
 end
 
---- Short rows stay in registers. The first of them stands in for those past the end.
+--- Short rows stay in registers. The last of them stands in for those past the end.
 local function fold_short_rows(r, length)
+    code.line("ptrdiff_t walked = (ptrdiff_t)row * in_stride;")
     local folded = fold_transposed(r, function(i)
         local results = start_chain(r, "any_order")
+        if i > 0 then code.line("walked += %d < filled ? in_stride : 0;", i) end
         code.block("", function()
-            code.define("const size_t", "i", i == 0 and "0" or "%d < filled ? %d : 0", i, i)
-            point_at_row("row + i")
+            code.define("const size_t", "i", i == 0 and "0" or "%d < filled ? %d : filled - 1", i, i)
+            code.define("const char *const", "in", "in_rows + walked")
+            code.define("const char *const", "grad", "grad_rows + walked")
             for a, reduced in ipairs(reduce_run(r, length)) do results[a]:set(reduced) end
         end)
         return results
