@@ -6,7 +6,7 @@ local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
 
-local UNPACKING_REGISTERS = 2
+local REGISTERS_TO_UNPACK_A_PLANE = 2
 
 ---@class Running
 ---@field product Product
@@ -49,7 +49,7 @@ end
 ---@param from? string
 function Running:hold(from)
     local k = self.product
-    local free = simd.sum_registers - k.tokens * k.halves - (k.panel.is_expanded and 0 or UNPACKING_REGISTERS)
+    local free = simd.sum_registers - k.tokens * k.halves - #k.panel.planes * REGISTERS_TO_UNPACK_A_PLANE
     local tokens = k.tokens > chain.FEW_TOKENS and math.min(k.tokens, free // k.halves) or 0
     self.held = list.of(math.max(tokens, 0), function(t)
         return list.of(k.halves, function(h)
