@@ -2,7 +2,7 @@
 #ifndef QL_TUNING_H
 #define QL_TUNING_H
 
-/* Zero stands for the default, which is beside the code that reads the member. */
+/* Zero stands for the default, which is the ISA's or beside the code that reads the member. */
 typedef struct ql_tuning {
     int quantize_slab, dequantize_slab; /* elements */
     int quantize_ahead;                 /* tiles between the one in hand and the one prefetched */
