@@ -21,6 +21,14 @@ def midpoints(kind, block):
     return jitter(x * torch.tensor([1, 0.3, 7, 2**-9]).repeat(64)[:, None])
 
 
+def decode(data, state):
+    """Rows of two keep bitsandbytes from its AVX-512 decoder, which disagrees with its own plain
+    one: it misplaces the scales of blocks that cross rows, and drops the sign of -0."""
+    shape = state.shape
+    state.shape = torch.Size([shape.numel() // 2, 2])
+    return dequantize_4bit(data, state).reshape(shape)
+
+
 @each_float
 @each_kind
 @pytest.mark.parametrize("block", [64, 256])
@@ -35,7 +43,7 @@ def test_same_bytes_and_values(kind, block, dtype):
     q = quantize(x, f"bnb.{kind},block={block}")
     same_bits(q.scale, state.absmax)
     same_numbers(q.data, data)
-    same_bits(q.dequantize(dtype), dequantize_4bit(data, state))
+    same_bits(q.dequantize(dtype), decode(data, state))
 
 
 @each_kind
