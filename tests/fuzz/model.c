@@ -37,6 +37,11 @@ static bool plan_copy(const ql_model *from, ql_model *to, qloom_error *error) {
     return ql_model_create(to, error);
 }
 
+/* A .npy file stores no name, and the input may be of a kind that does. */
+static const ql_tensor *find_copy(const ql_tensor_file *file, const char *name) {
+    return file->container == QL_NPY ? file->tensors[0] : ql_file_find(file, name);
+}
+
 static void require_copy(const ql_model *from, const ql_model *to) {
     const ql_converter converter = {.check_finite = true, .slab_bytes = 16};
     ql_conversion outcome;
@@ -54,7 +59,7 @@ static void require_copy(const ql_model *from, const ql_model *to) {
             const ql_tensor *planned = to->weights[i].part[part];
             if (planned)
                 require_same(from->weights[i].part[part], planned,
-                             ql_file_find(&copy.file, planned->name));
+                             find_copy(&copy.file, planned->name));
         }
     ql_model_close(&copy);
 }

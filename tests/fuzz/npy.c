@@ -1,6 +1,5 @@
 #include "fuzz.h"
 
-/* The tensor is named after the file, so the copy has the same stem. */
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     save_file("array.input", data, size);
     try_model("array.input", "array.npy");
