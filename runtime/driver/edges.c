@@ -1,5 +1,6 @@
-/* Codelets have no tails. A ragged edge is copied into a padded buffer, goes through the same
- * vector code there, and only its own bytes are copied out. */
+/* Codelets have no tails. A last step overlaps the one before, where it can. Otherwise a ragged
+ * edge is copied into a padded buffer, goes through the same vector code there, and only its own
+ * bytes are copied out. */
 #include <string.h>
 
 #include "driver/worker.h"
@@ -57,6 +58,23 @@ static void run_row_ends(ql_worker *worker, ql_codelet *codelet, ql_tile tile, q
     }
 }
 
+/* Columns can be done twice, unless their results have replaced them. */
+static bool can_overlap(const ql_worker *worker) {
+    const qloom_call *call = &worker->job->call;
+    return call->out != call->in && call->out != call->grad;
+}
+
+/* Runs the last `width` columns. `size` is a column's bytes, and `span` as below. */
+static void run_last_step(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
+                          size_t width, size_t span) {
+    const size_t skipped = tile.cols - width;
+    move_tile(&tile, (ptrdiff_t)(skipped * size.in), (ptrdiff_t)(skipped * size.out),
+              span ? skipped / span : 0);
+    tile.cols = width;
+    tile.streams = false;
+    codelet(&worker->blocks, &tile);
+}
+
 /* `span` is the columns to a slot, or 0 if a row is in one block. */
 QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
                                size_t width, size_t span) {
@@ -64,6 +82,12 @@ QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile t
     const size_t whole = tile.cols -= rest;
     if (whole) codelet(&worker->blocks, &tile);
     if (!rest) return;
+    const bool is_reduction = size.out == 0; /* which would count the columns twice */
+    if (whole && !is_reduction && (!span || rest % span == 0) && can_overlap(worker)) {
+        tile.cols += rest;
+        run_last_step(worker, codelet, tile, size, width, span);
+        return;
+    }
     move_tile(&tile, (ptrdiff_t)(whole * size.in), (ptrdiff_t)(whole * size.out),
               span ? whole / span : 0);
     tile.cols = rest;
@@ -144,6 +168,13 @@ static void run_across(ql_worker *worker, ql_codelet *codelet, const ql_tile *ti
     whole.rows -= tile->rows % record;
     whole.cols -= tile->cols % width;
     if (whole.rows && whole.cols) codelet(&worker->blocks, &whole);
+    if (whole.rows && whole.cols && whole.cols < tile->cols && can_overlap(worker)) {
+        const ql_format *format = worker->job->format;
+        const ql_items size =
+            sides(worker, ql_type_size(format->code_type), (size_t)format->unit_bytes);
+        whole.cols = tile->cols;
+        run_last_step(worker, codelet, whole, size, width, worker->nest->has_inline ? 1 : 0);
+    }
     for (size_t row = 0; row < tile->rows; row += record)
         for (size_t col = row < whole.rows ? whole.cols : 0; col < tile->cols; col += width)
             run_ragged_record(worker, codelet, *tile, row, col);
