@@ -13,9 +13,10 @@ local isa = {
     float_tokens = { 4 },
     -- The registers that an integer product may fill with sums, if that is more than its chains take.
     sum_registers = 0,
-    -- The cache that prefetches fill, 1 or 2; and how weights best come from memory, a ql_fetching.
+    -- The cache that prefetches fill, 1 or 2; and how weights best come from memory, as in ql_fetching.
+    -- `ahead_of_narrow` is for codes with planes of one or two bits, which take longer to unpack.
     prefetch_level = 1,
-    fetching = { streams = 4, ahead = 1024, ahead_alone = 1024 },
+    fetching = { streams = 4, ahead = 1024, ahead_of_narrow = 1024, ahead_alone = 1024 },
     -- Where bytes multiply: { lane_bits of the sums, largest_weight, signed_weights }.
     byte_dot = nil,
     shifts_bytes = false,

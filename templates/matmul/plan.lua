@@ -39,6 +39,12 @@ local function plan_integers(unit, scheme, format, p, form, is_lean)
     return ways
 end
 
+local function plan_fetching(p)
+    local best = simd.fetching
+    local ahead = p.planes[#p.planes].width < 4 and best.ahead_of_narrow or best.ahead
+    return { streams = best.streams, ahead = ahead, ahead_alone = best.ahead_alone }
+end
+
 local function has_type(scheme, type)
     return not list.all(scheme.variants, function(variant) return variant.type ~= type end)
 end
@@ -62,7 +68,7 @@ return function(unit, scheme, variant, parse, is_lean)
     local p = panel.new(scheme, variant, fields_read(variant))
     local plan = {
         rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
-        fetching = simd.fetching, field_count = #p.fields,
+        fetching = plan_fetching(p), field_count = #p.fields,
         field = list.map(p.fields, function(field)
             return { unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0 }
         end),
