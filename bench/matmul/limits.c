@@ -3,8 +3,8 @@
 
 #include "matmul/matmul.h"
 
-#define AVX2 __attribute__((target("avx2,fma")))
-#define AVX512 __attribute__((target("avx512f,avx512vnni")))
+#define AVX2 "avx2,fma"
+#define AVX512 "avx512f,avx512vnni"
 
 enum { STREAMS = 4, CACHE_LINE = 64, PREFETCH_BYTES = 1024 };
 enum { CHAINS = 12, STEPS = 1 << 16 }; /* enough chains to hide every latency */
@@ -21,7 +21,7 @@ typedef struct region {
 } region;
 
 /* One stream does not keep enough misses in flight. */
-AVX2 static void read_memory(void *context) {
+__attribute__((target(AVX2))) static void read_memory(void *context) {
     const region *r = context;
     const size_t stream_bytes = r->size / STREAMS;
     __m256i seen = _mm256_setzero_si256();
@@ -42,11 +42,11 @@ AVX2 static void read_memory(void *context) {
     OPAQUE(sums[i]);
 
 /* Defines peak_NAME, which gives every chain's `sum` its next value, over and over. */
-#define PEAK(name, TARGET, vector, next)                                                           \
-    TARGET static inline vector step_##name(vector sum, vector x) {                                \
+#define PEAK(name, isa, vector, next)                                                              \
+    __attribute__((target(isa))) static inline vector step_##name(vector sum, vector x) {          \
         return next;                                                                               \
     }                                                                                              \
-    TARGET static void peak_##name(void *context) {                                                \
+    __attribute__((target(isa))) static void peak_##name(void *context) {                          \
         vector (*const step)(vector, vector) = step_##name;                                        \
         vector x = {0};                                                                            \
         vector sums[CHAINS];                                                                       \
