@@ -11,7 +11,7 @@ libdl = get_option('packs') ? cc.find_library('dl', required: false) : declare_d
 
 public_include = include_directories('include')
 runtime_include = include_directories('include', 'runtime')
-generator_include = include_directories('include', 'runtime', 'generator')
+generator_include = include_directories('include', 'runtime', '.')
 
 # Every formula rounds once per operation. Generated code sees to that by itself.
 common_args = [
@@ -26,6 +26,9 @@ subdir('tools')
 subdir('runtime')
 subdir('generator')
 subdir('generated')
+subdir('models')
+subdir('measure')
+subdir('cli')
 
 # ---- The runtime: compiled once, then archived and linked ----
 

@@ -3,8 +3,8 @@
 #define QL_BENCH_H
 
 #include "cli/cli.h"
-#include "timing/buffers.h"
-#include "timing/timing.h"
+#include "measure/timing/buffers.h"
+#include "measure/timing/timing.h"
 
 #define QL_COUNT(array) (sizeof(array) / sizeof *(array))
 

@@ -4,7 +4,7 @@
 
 #include "bench.h"
 #include "matrix/cells.h"
-#include "timing/workload.h"
+#include "measure/timing/workload.h"
 
 /* Blocks run along the long side, which all of them divide. The floats fit the second cache. */
 enum { LONG_SIDE = 384, SHORT_SIDE = 160 };

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "bench.h"
-#include "on_demand.h"
+#include "generator/on_demand.h"
 
 enum { DEFAULT_ROUNDS = 7, MAX_ROUNDS = 1000 };
 

@@ -1,7 +1,7 @@
 benchmark_sources = files(
-  '../generator/cli/options.c',
-  '../generator/cli/report.c',
-  '../generator/cli/threads.c',
+  '../cli/options.c',
+  '../cli/report.c',
+  '../cli/threads.c',
   '../tests/matrix/cells.c',
   'cliff.c',
   'ggml.c',

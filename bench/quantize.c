@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "ggml.h"
+#include "measure/timing/workload.h"
 #include "scheme/scheme.h"
-#include "timing/workload.h"
 
 enum { ROW = 4096, CACHE_ELEMENTS = 64 << 10, DRAM_ELEMENTS = 64 << 20 };
 

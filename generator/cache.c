@@ -1,4 +1,4 @@
-#include "cache.h"
+#include "generator/cache.h"
 
 #include <dirent.h>
 #include <inttypes.h>
@@ -7,7 +7,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "hash.h"
+#include "base/hash.h"
 
 #define WORKSHOP_PREFIX "qloom-workshop-"
 

@@ -3,7 +3,7 @@
 #ifndef QL_CACHE_H
 #define QL_CACHE_H
 
-#include "disk.h"
+#include "generator/disk.h"
 
 typedef struct ql_cache_entry {
     ql_path directory, path;

@@ -1,13 +1,13 @@
-#include "catalog.h"
+#include "generator/catalog.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "disk.h"
-#include "entry.h"
-#include "expand.h"
-#include "hash.h"
+#include "base/hash.h"
+#include "generator/disk.h"
+#include "generator/entry.h"
+#include "generator/expand.h"
 #include "scheme/settings.h"
 
 enum { SLOTS = 2 * QL_MAX_CATALOG_ENTRIES };

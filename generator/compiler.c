@@ -1,4 +1,4 @@
-#include "compiler.h"
+#include "generator/compiler.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "hash.h"
+#include "base/hash.h"
 
 extern char **environ;
 

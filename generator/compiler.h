@@ -2,8 +2,8 @@
 #ifndef QL_COMPILER_H
 #define QL_COMPILER_H
 
-#include "disk.h"
-#include "generate.h"
+#include "generator/disk.h"
+#include "generator/generate.h"
 
 enum { QL_MAX_FLAGS = 64 };
 

@@ -1,4 +1,4 @@
-#include "disk.h"
+#include "generator/disk.h"
 
 #include <dirent.h>
 #include <errno.h>

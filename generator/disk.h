@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "driver/format.h"
+#include "base/fail.h"
 
 /* Writes the message, and is false. */
 #define QL_FAILED(error, ...) (ql_fail(error, QLOOM_BAD_ARGUMENT, __VA_ARGS__), false)

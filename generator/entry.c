@@ -1,4 +1,4 @@
-#include "entry.h"
+#include "generator/entry.h"
 
 #include <string.h>
 

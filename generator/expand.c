@@ -1,4 +1,4 @@
-#include "expand.h"
+#include "generator/expand.h"
 
 enum { MAX_NESTING = 8 };
 

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "disk.h"
-#include "host.h"
-#include "tune/profile.h"
+#include "generator/disk.h"
+#include "generator/host.h"
+#include "generator/profile.h"
 
 #define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "catalog.h"
+#include "generator/catalog.h"
 
 /* Sets of operations and of float types: bit n stands for qloom_op n, or qloom_type n. */
 enum {

@@ -1,5 +1,5 @@
 /* Runs require("main").generate(request), and collects the files that it returns. */
-#include "host.h"
+#include "generator/host.h"
 
 #include <lauxlib.h>
 #include <locale.h>
@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "disk.h"
+#include "generator/disk.h"
 
 /* Collect when the heap has grown to this percentage: a run is short, and most of it stays live. */
 enum { COLLECTOR_PAUSE = 400 };

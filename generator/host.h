@@ -4,8 +4,8 @@
 
 #include <lua.h>
 
-#include "embedded.h"
-#include "generate.h"
+#include "base/embedded.h"
+#include "generator/generate.h"
 
 /* The templates, and the sources that they paste into self-contained output. The digest also covers
  * the code that decides what the templates are told. */
@@ -18,7 +18,7 @@ bool ql_run_templates(const ql_embedded *files, const ql_request *request, ql_ou
 
 const ql_embedded *ql_find_embedded(const ql_embedded *files, const char *path);
 
-/* Opens the module "driver": the sizes in driver/codelet.h, and the API's numbers by name. */
+/* Opens the module "driver": the sizes in abi/codelet.h, and the API's numbers by name. */
 int ql_open_driver(lua_State *lua);
 
 /* Pushes the request as a table. May raise a Lua error. */

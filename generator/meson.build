@@ -14,12 +14,14 @@ emitter_sources = files(
   'expand.c',
   'generate.c',
   'host.c',
+  'knobs.c',
   'output.c',
+  'profile.c',
   'request.c',
 )
 emitter_sources += custom_target('generator_files',
   command: embed_command + ['ql_generator_files', 'templates', 'include', 'runtime',
-                            '--', 'generator/request.c', 'generator/tune/knobs.c'],
+                            '--', 'generator/request.c', 'generator/knobs.c'],
   depfile: 'generator_files.d',
   output: 'generator_files.c',
 )
@@ -30,10 +32,3 @@ generator_sources = files(
   'compiler.c',
   'on_demand.c',
 )
-
-subdir('check')
-subdir('files')
-subdir('timing')
-subdir('explore')
-subdir('tune')
-subdir('cli')

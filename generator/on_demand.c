@@ -1,15 +1,15 @@
-#include "on_demand.h"
+#include "generator/on_demand.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cache.h"
-#include "compiler.h"
-#include "cpu.h"
-#include "hash.h"
-#include "host.h"
-#include "matmul/matmul.h"
+#include "api/matmul/matmul.h"
+#include "base/cpu.h"
+#include "base/hash.h"
+#include "generator/cache.h"
+#include "generator/compiler.h"
+#include "generator/host.h"
 
 /* A shard repays the cost of its headers from two schemes on; past a few dozen it only grows. */
 enum { LEAST_PER_SHARD = 2, MOST_PER_SHARD = 48, MAX_SHARDS = 128 };

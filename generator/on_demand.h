@@ -5,7 +5,7 @@
 #ifndef QL_ON_DEMAND_H
 #define QL_ON_DEMAND_H
 
-#include "generate.h"
+#include "generator/generate.h"
 #include "qloom_matmul.h"
 
 typedef enum ql_ensured {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "disk.h"
-#include "generate.h"
+#include "generator/disk.h"
+#include "generator/generate.h"
 
 static bool is_up_to_date(const char *path, const ql_output_file *file) {
     size_t size;

@@ -2,11 +2,11 @@
  * enumerator becomes its lower-case name, and what is absent is nil. */
 #include <lauxlib.h>
 
-#include "driver/codelet.h"
-#include "driver/product.h"
-#include "host.h"
+#include "abi/codelet.h"
+#include "abi/product.h"
+#include "generator/host.h"
+#include "generator/profile.h"
 #include "scheme/program.h"
-#include "tune/profile.h"
 
 /* Each sets one member of the table on top of the stack from the struct's member of that name. */
 #define INTEGER(from, member) set_integer(lua, #member, (from)->member)

@@ -1,19 +1,12 @@
 # What it takes to parse a scheme. The generator is built from these before any kernel exists.
-core_sources = [
-  preset_table,
-  files('cpu.c', 'names.c'),
-]
+core_sources = [preset_table]
+runtime_sources = []
 
-runtime_sources = files(
-  'call.c',
-  'loader.c',
-  'lookup.c',
-  'observer.c',
-  'registry.c',
-  'self_test.c',
-)
-
+# In layers: each includes only from those before it.
+subdir('base')
+subdir('format')
 subdir('scheme')
 subdir('interpreter')
-subdir('driver')
-subdir('matmul')
+subdir('tensor')
+subdir('product')
+subdir('api')

@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "catalog.h"
 #include "depfile.h"
-#include "disk.h"
-#include "generate.h"
-#include "tune/profile.h"
+#include "generator/catalog.h"
+#include "generator/disk.h"
+#include "generator/generate.h"
+#include "generator/profile.h"
 
 static bool write_depfile(const char *path, const char *target, const char *catalog,
                           const char *profile, qloom_error *error) {

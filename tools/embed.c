@@ -1,4 +1,4 @@
-/* Turns files into a C table (see runtime/embedded.h), and lists them in a depfile.
+/* Turns files into a C table (see runtime/base/embedded.h), and lists them in a depfile.
  *
  *     embed OUTPUT DEPFILE ROOT SYMBOL PATH... [-- PATH...]
  *
@@ -12,8 +12,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/hash.h"
 #include "depfile.h"
-#include "hash.h"
 
 enum { MAX_PATH_LENGTH = 4096, BYTES_PER_LINE = 16 };
 
@@ -100,7 +100,7 @@ int main(int argc, char **argv) {
     embedder out = {open_file(argv[1], "w"), open_file(argv[2], "w"), argv[3], QL_HASH_START,
                     false};
     ql_depfile_path(out.depfile, argv[1], ": ");
-    fprintf(out.table, "#include \"embedded.h\"\n\nconst ql_embedded %s[] = {\n", symbol);
+    fprintf(out.table, "#include \"base/embedded.h\"\n\nconst ql_embedded %s[] = {\n", symbol);
     for (int i = 5; i < argc; i++) {
         if (strcmp(argv[i], "--") == 0)
             out.digest_only = true;

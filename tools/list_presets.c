@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "embedded.h"
-#include "entry.h"
+#include "base/embedded.h"
+#include "generator/entry.h"
 
 /* As a C string, with each run of blanks as one space. */
 static void print_string(ql_span text) {

@@ -3,7 +3,7 @@
 #define QL_BENCH_MATMUL_H
 
 #include "ggml.h"
-#include "timing/product.h"
+#include "measure/timing/product.h"
 
 typedef enum ql_path { QL_PATH_REPACKED, QL_PATH_STORED, QL_PATH_FLOAT } ql_path;
 

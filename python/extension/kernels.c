@@ -1,7 +1,7 @@
 /* Looking kernels up, and compiling the missing ones. */
 #include "module.h"
 
-#include "on_demand.h"
+#include "generator/on_demand.h"
 
 static const char kernel_kind[] = "qloom_kernel";
 

@@ -1,7 +1,7 @@
 /* Schemes, catalogs, and what a scheme stores for a shape. */
 #include "module.h"
 
-#include "catalog.h"
+#include "generator/catalog.h"
 #include "scheme/program.h"
 
 static const char scheme_kind[] = "qloom_scheme";

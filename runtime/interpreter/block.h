@@ -2,7 +2,7 @@
 #ifndef QL_INTERPRETER_BLOCK_H
 #define QL_INTERPRETER_BLOCK_H
 
-#include "driver/format.h"
+#include "format/format.h"
 
 typedef struct ql_point {
     int64_t on[QLOOM_MAX_RANK];

@@ -26,11 +26,11 @@ static float apot_level(const ql_scheme *scheme, int code) {
     return sum;
 }
 
-static float entry(const ql_codebook *book, int code) {
+static float entry(const ql_ranked_levels *book, int code) {
     return code < QL_LISTED_LEVELS ? book->listed[code] : apot_level(book->scheme, code);
 }
 
-void ql_open_codebook(ql_codebook *book, const ql_scheme *scheme, const void *table) {
+void ql_open_codebook(ql_ranked_levels *book, const ql_scheme *scheme, const void *table) {
     int given = scheme->format.table_size;
     book->scheme = scheme;
     book->count = 0;
@@ -53,7 +53,7 @@ static ql_small_float minifloat_of(const ql_scheme *scheme) {
     return (ql_small_float){scheme->exponent_bits, scheme->mantissa_bits};
 }
 
-float ql_codebook_level(const ql_codebook *book, int code) {
+float ql_codebook_level(const ql_ranked_levels *book, int code) {
     const ql_scheme *scheme = book->scheme;
     switch (scheme->element) {
     case QL_ELEMENT_INT: return (float)(code - scheme->offset);
@@ -66,7 +66,7 @@ float ql_codebook_level(const ql_codebook *book, int code) {
 
 /* In sorted order, only the midpoint between the last level below the value and the next one is in
  * doubt, so a scan for those two stands in for the sort. */
-static int between_midpoints(const ql_codebook *book, float value) {
+static int between_midpoints(const ql_ranked_levels *book, float value) {
     int left = -1, right = -1;
     float below = -INFINITY, above = INFINITY;
     for (int code = 0; code < book->count; code++) {
@@ -83,13 +83,13 @@ static int between_midpoints(const ql_codebook *book, float value) {
     return right >= 0 && (below + above) / 2 < value ? right : left;
 }
 
-int ql_codebook_encode(const ql_codebook *book, float value) {
+int ql_codebook_encode(const ql_ranked_levels *book, float value) {
     if (book->scheme->element == QL_ELEMENT_MINIFLOAT)
         return (int)ql_small_float_bits(minifloat_of(book->scheme), value);
     return between_midpoints(book, isnan(value) ? 0 : value);
 }
 
-int ql_codebook_nearest(const ql_codebook *book, float value, float scale) {
+int ql_codebook_nearest(const ql_ranked_levels *book, float value, float scale) {
     float least = book->lowest * scale, greatest = book->highest * scale;
     if (!(scale > 0 && isfinite(least) && isfinite(greatest))) return between_midpoints(book, 0);
     if (isnan(value)) value = 0;

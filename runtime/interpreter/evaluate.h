@@ -9,7 +9,7 @@
 typedef struct ql_evaluator {
     const ql_storage *storage;
     ql_program program;
-    ql_codebook codebook;
+    ql_ranked_levels codebook;
 
     const ql_block *block;
     const ql_point *element; /* NULL in the padding of a short block */

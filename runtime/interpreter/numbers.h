@@ -3,7 +3,7 @@
 #ifndef QL_INTERPRETER_NUMBERS_H
 #define QL_INTERPRETER_NUMBERS_H
 
-#include "driver/format.h"
+#include "format/format.h"
 
 /* A float of at most 16 bits: sign, exponent, mantissa. */
 typedef struct ql_small_float {

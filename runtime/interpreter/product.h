@@ -3,7 +3,7 @@
 #ifndef QL_INTERPRETER_PRODUCT_H
 #define QL_INTERPRETER_PRODUCT_H
 
-#include "driver/product.h"
+#include "abi/product.h"
 #include "scheme/scheme.h"
 
 void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,

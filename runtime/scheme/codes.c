@@ -75,17 +75,17 @@ static int as_stored(ql_compiler *compiler, qloom_field field, int value) {
     return to_integer(&compiler->graph, value, low, high);
 }
 
-bool ql_has_parameter(const ql_compiler *compiler, ql_output output) {
+bool ql_has_parameter(const ql_compiler *compiler, ql_finishing output) {
     return compiler->format.field[ql_field_of(output)].placement != QL_ABSENT;
 }
 
-int ql_stored(ql_compiler *compiler, ql_output output) {
+int ql_stored(ql_compiler *compiler, ql_finishing output) {
     const int value = ql_output_value(compiler, output);
     if (!ql_has_parameter(compiler, output)) return value;
     return as_stored(compiler, ql_field_of(output), value);
 }
 
-int ql_inner_offset(ql_compiler *compiler, ql_output output) {
+int ql_inner_offset(ql_compiler *compiler, ql_finishing output) {
     const int offset = output <= QL_OUT_ZERO ? compiler->scheme->nested[output].offset : 0;
     return offset ? ql_literal(&compiler->graph, offset) : QL_NO_NODE;
 }

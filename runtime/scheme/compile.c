@@ -11,7 +11,7 @@ static void start(ql_compiler *compiler, const ql_scheme *scheme, const ql_setti
     if (scheme->zero == QL_ZERO_NONE) compiler->output[QL_OUT_ZERO] = zero;
 }
 
-static int read_field(ql_compiler *compiler, ql_output output) {
+static int read_field(ql_compiler *compiler, ql_finishing output) {
     if (!ql_has_parameter(compiler, output)) return compiler->output[output];
     const qloom_field field = ql_field_of(output);
     const int code = ql_leaf(&compiler->graph, QL_OP_FIELD, ql_field_type(compiler, field), field);
@@ -19,7 +19,7 @@ static int read_field(ql_compiler *compiler, ql_output output) {
     return offset == QL_NO_NODE ? code : ql_binary(&compiler->graph, QL_OP_SUB, code, offset);
 }
 
-static int write_field(ql_compiler *compiler, ql_output output) {
+static int write_field(ql_compiler *compiler, ql_finishing output) {
     const int level = ql_stored(compiler, output), offset = ql_inner_offset(compiler, output);
     return offset == QL_NO_NODE ? level : ql_binary(&compiler->graph, QL_OP_ADD, level, offset);
 }
@@ -27,7 +27,7 @@ static int write_field(ql_compiler *compiler, ql_output output) {
 static int read_decode(ql_compiler *compiler) {
     ql_decoding decoding = {
         .level = ql_level(compiler, ql_leaf(&compiler->graph, QL_OP_CODE, QL_VALUE_F32, 0))};
-    for (ql_output output = 0; output < QL_OUT_SUM; output++)
+    for (ql_finishing output = 0; output < QL_OUT_SUM; output++)
         decoding.parameter[output] = read_field(compiler, output);
     return ql_decode(compiler, decoding);
 }
@@ -44,7 +44,7 @@ static bool compile(ql_compiler *compiler, ql_program *program) {
     program->decode = read_decode(compiler);
     read_recipe(compiler);
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) program->field[field] = QL_NO_NODE;
-    for (ql_output output = 0; output < QL_OUT_Q; output++)
+    for (ql_finishing output = 0; output < QL_OUT_Q; output++)
         if (ql_has_parameter(compiler, output))
             program->field[ql_field_of(output)] = write_field(compiler, output);
     program->code = ql_output_value(compiler, QL_OUT_Q);

@@ -8,7 +8,7 @@
 #include "scheme/settings.h"
 
 /* What a recipe may assign. Those before QL_OUT_Q are fields. */
-typedef enum ql_output {
+typedef enum ql_finishing {
     QL_OUT_SCALE,
     QL_OUT_ZERO,
     QL_OUT_SCALE_SCALE,
@@ -20,9 +20,9 @@ typedef enum ql_output {
     QL_OUT_DMIN,
     QL_OUT_DMAX,
     QL_OUTPUT_COUNT
-} ql_output;
+} ql_finishing;
 
-static inline qloom_field ql_field_of(ql_output output) {
+static inline qloom_field ql_field_of(ql_finishing output) {
     return (qloom_field)(output <= QL_OUT_ZERO
                              ? (int)output
                              : (int)output - QL_OUT_SCALE_SCALE + QLOOM_SCALE_SCALE);
@@ -70,7 +70,7 @@ typedef struct ql_compiler {
 
 /* ---- statement.c ---- */
 
-/* By ql_output, then NULL. */
+/* By ql_finishing, then NULL. */
 extern const char *const ql_output_names[];
 int ql_find_output(ql_span name); /* or -1 */
 
@@ -80,7 +80,7 @@ int ql_unknown(ql_compiler *compiler, const char *kind, const ql_guess *guess, c
 
 /* The value of an output or a variable, from the default recipe if need be; or QL_NO_NODE. */
 int ql_recall(ql_compiler *compiler, ql_span name);
-int ql_output_value(ql_compiler *compiler, ql_output output);
+int ql_output_value(ql_compiler *compiler, ql_finishing output);
 
 void ql_read_statement(ql_compiler *compiler, ql_span text, bool is_default);
 
@@ -135,9 +135,9 @@ int ql_in_range(ql_compiler *compiler, int code);
 bool ql_is_code(const ql_compiler *compiler, int value);
 
 int ql_field_type(const ql_compiler *compiler, qloom_field field); /* a ql_value_type */
-bool ql_has_parameter(const ql_compiler *compiler, ql_output output);
-int ql_stored(ql_compiler *compiler, ql_output output); /* of a nested parameter, the level */
-int ql_inner_offset(ql_compiler *compiler, ql_output output);
+bool ql_has_parameter(const ql_compiler *compiler, ql_finishing output);
+int ql_stored(ql_compiler *compiler, ql_finishing output); /* of a nested parameter, the level */
+int ql_inner_offset(ql_compiler *compiler, ql_finishing output);
 int ql_scale_cap(ql_compiler *compiler);
 double ql_zero_cap(const ql_compiler *compiler);
 double ql_value_cap(const ql_compiler *compiler);

@@ -69,7 +69,7 @@ static int nearest(ql_compiler *compiler, const int *arguments) {
 }
 
 static int stored(ql_compiler *compiler, int value) {
-    for (ql_output output = 0; output < QL_OUT_Q; output++)
+    for (ql_finishing output = 0; output < QL_OUT_Q; output++)
         if (value == compiler->output[output]) return ql_stored(compiler, output);
     return ql_mistake(compiler, "write stored(scale), stored(zero) or stored(bias)");
 }
@@ -80,7 +80,7 @@ static int decode(ql_compiler *compiler, int level) {
         return ql_mistake(compiler, "the limit is %d calls of decode(); keep one in a variable",
                           QL_MAX_DECODE_CALLS);
     ql_decoding decoding = {.level = level};
-    for (ql_output output = 0; output < QL_OUT_SUM; output++)
+    for (ql_finishing output = 0; output < QL_OUT_SUM; output++)
         decoding.parameter[output] = output == QL_OUT_ZERO || ql_has_parameter(compiler, output)
                                          ? ql_stored(compiler, output)
                                          : QL_NO_NODE;

@@ -2,7 +2,7 @@
 #ifndef QL_SCHEME_H
 #define QL_SCHEME_H
 
-#include "driver/format.h"
+#include "format/format.h"
 
 typedef enum ql_element {
     QL_ELEMENT_INT,       /* level = code - offset */

@@ -70,7 +70,7 @@ static void assign_variable(ql_compiler *compiler, ql_span name, int value) {
     label(compiler, value, name);
 }
 
-static int no_such(ql_compiler *compiler, ql_output output) {
+static int no_such(ql_compiler *compiler, ql_finishing output) {
     return ql_mistake(compiler, "the scheme has no %s; that comes with %s", ql_output_names[output],
                       output == QL_OUT_SUM           ? "sum=TYPE"
                       : output == QL_OUT_SCALE_SCALE ? "scale=(...)"
@@ -78,7 +78,7 @@ static int no_such(ql_compiler *compiler, ql_output output) {
 }
 
 /* The caller may give a parameter in the formula's place. */
-static int as_parameter(ql_compiler *compiler, ql_output output, int value) {
+static int as_parameter(ql_compiler *compiler, ql_finishing output, int value) {
     ql_graph *graph = &compiler->graph;
     const qloom_field field = ql_field_of(output);
     if (graph->node[value].scope == QL_SCOPE_ELEMENT)
@@ -103,7 +103,7 @@ static int as_code(ql_compiler *compiler, int value) {
     return code;
 }
 
-static int as_output(ql_compiler *compiler, ql_output output, int value) {
+static int as_output(ql_compiler *compiler, ql_finishing output, int value) {
     if (output == QL_OUT_ZERO && compiler->scheme->zero == QL_ZERO_NONE)
         return ql_mistake(compiler, "the scheme has zero=none; use zero=int, float or bias");
     if (output < QL_OUT_Q && !ql_has_parameter(compiler, output)) return no_such(compiler, output);
@@ -126,7 +126,7 @@ static void assign(ql_compiler *compiler, ql_span name, int value) {
         assign_variable(compiler, name, value);
         return;
     }
-    value = as_output(compiler, (ql_output)output, ql_need_number(compiler, value));
+    value = as_output(compiler, (ql_finishing)output, ql_need_number(compiler, value));
     compiler->output[output] = value;
     label(compiler, value, name);
 }
@@ -159,7 +159,7 @@ static void read_default(ql_compiler *compiler, ql_span name) {
     if (text) ql_read_statement(compiler, ql_span_of(text), true);
 }
 
-int ql_output_value(ql_compiler *compiler, ql_output output) {
+int ql_output_value(ql_compiler *compiler, ql_finishing output) {
     if (compiler->output[output] != QL_NO_NODE) return compiler->output[output];
     if (output < QL_OUT_Q && !ql_has_parameter(compiler, output)) return no_such(compiler, output);
     read_default(compiler, ql_span_of(ql_output_names[output]));
@@ -168,7 +168,7 @@ int ql_output_value(ql_compiler *compiler, ql_output output) {
 
 int ql_recall(ql_compiler *compiler, ql_span name) {
     const int output = ql_find_output(name);
-    if (output >= 0) return ql_output_value(compiler, (ql_output)output);
+    if (output >= 0) return ql_output_value(compiler, (ql_finishing)output);
     if (compiler->source.is_default && find_variable(compiler, name) == QL_NO_NODE)
         read_default(compiler, name);
     return find_variable(compiler, name);

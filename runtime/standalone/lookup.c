@@ -1,7 +1,7 @@
 /* From a scheme that was compiled in to a kernel. */
 #include <string.h>
 
-#include "driver/codelet.h"
+#include "abi/codelet.h"
 #include "standalone/standalone.h"
 
 /* What qloom_kernel holds here. With no parsed scheme to bind, it carries its format. */

@@ -5,7 +5,7 @@
 #ifndef QL_STANDALONE_H
 #define QL_STANDALONE_H
 
-#include "matmul/matmul.h"
+#include "api/matmul/matmul.h"
 
 /* A scheme's kernels for one ISA and float type. */
 typedef struct ql_variant {

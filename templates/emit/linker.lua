@@ -9,7 +9,7 @@ local linker = {}
 local PUBLIC, OVERRIDES = "^include/", "^runtime/standalone/"
 
 --- What generated code would include, were it a file of the runtime.
-local GENERATED_INCLUDES = { "standalone/standalone.h", "driver/panel.h", "cpu.h" }
+local GENERATED_INCLUDES = { "standalone/standalone.h", "product/panels.h", "base/cpu.h" }
 
 -- ---- Reading ----
 

@@ -39,7 +39,7 @@ local shapes = {
     ql_spreader = copies("const ql_spreading *spreading", "spreading",
         { "const char *const", "rows" }, { "const ptrdiff_t", "stride ahead" }, { "const size_t", "tiles" },
         { "char *const", "first_codes=codes " .. numbered("field", 4) }),
-    ql_finisher = copies("const ql_output *output", "output",
+    ql_finisher = copies("const ql_panel_totals *output", "output",
         { "const float *const", "totals" }, { "char *const *const", "rows" }, { "const char *const", "bias" },
         { "const size_t", "tokens offset" }, { "const bool", "accumulate clamp" }, { "const float", "low high" }),
 }

@@ -43,7 +43,7 @@ function arithmetic.on_words(p, form)
     return { words = true, item_size = 2, lane_bits = 32, chain = p.group, centre = form.centre - flip, flip = flip }
 end
 
---- Where things are in a token's record of a group, as runtime/driver/tokens.c writes it.
+--- Where things are in a token's record of a group, as runtime/product/tokens.c writes it.
 ---@param p Panel
 ---@param a Arithmetic
 ---@return {scale: integer, sum: integer, starts: integer, size: integer}

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "disk.h"
-#include "on_demand.h"
+#include "generator/disk.h"
+#include "generator/on_demand.h"
 
 static size_t report(const ql_batch *batch, size_t index, const qloom_error *error) {
     const ql_check_request *request = &batch->request;

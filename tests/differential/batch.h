@@ -2,8 +2,8 @@
 #ifndef QL_BATCH_H
 #define QL_BATCH_H
 
-#include "check/check.h"
 #include "dice.h"
+#include "measure/check/check.h"
 
 enum { QL_BATCH_SCHEMES = 96 };
 

@@ -2,8 +2,8 @@
 #ifndef QL_DICE_H
 #define QL_DICE_H
 
-#include "check/random.h"
-#include "hash.h"
+#include "base/hash.h"
+#include "measure/check/random.h"
 
 typedef struct ql_dice {
     const uint8_t *bytes;

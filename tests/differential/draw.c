@@ -2,8 +2,8 @@
 #include "draw.h"
 
 #include "batch.h"
-#include "check/shapes.h"
-#include "on_demand.h"
+#include "generator/on_demand.h"
+#include "measure/check/shapes.h"
 
 enum { TRIES = 8, UNTIL_VALID = INT32_MAX, THINNING = 5 };
 

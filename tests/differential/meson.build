@@ -8,3 +8,7 @@ if cc.get_id() == 'clang'
     link_args: '-fsanitize=fuzzer',
   )
 endif
+
+suites += {
+  'sharing': drawing + files('sharing.c'),
+}

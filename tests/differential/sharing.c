@@ -2,8 +2,8 @@
  * a scheme gets another's code, but only when the two are built together. */
 #include "../support/suite.h"
 #include "batch.h"
-#include "host.h"
-#include "on_demand.h"
+#include "generator/host.h"
+#include "generator/on_demand.h"
 
 /* Stands in for main.lua, and writes every codelet afresh. Variables' names do not count. */
 static const char audit[] =

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "driver/format.h"
+#include "format/format.h"
 #include "qloom_matmul.h"
 
 enum { M = 8, N = 40, K = 256, MOST_BYTES = 1 << 18, ALIGNMENT = 64 };

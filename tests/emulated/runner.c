@@ -11,12 +11,12 @@
 #include <stdlib.h>
 
 #include "../matrix/cells.h"
-#include "check/check.h"
-#include "check/shapes.h"
-#include "check/trial.h"
-#include "cpu.h"
-#include "generate.h"
-#include "hash.h"
+#include "base/cpu.h"
+#include "base/hash.h"
+#include "generator/generate.h"
+#include "measure/check/check.h"
+#include "measure/check/shapes.h"
+#include "measure/check/trial.h"
 #include "repacked.h"
 
 /* ---- Through the linker's --wrap, a pack compiled with SIMDe loads on any CPU ---- */

@@ -6,8 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "files/memory.h"
 #include "fixture.h"
+#include "models/memory.h"
 
 #define RUN_QUANTIZE(...) QL_QLOOM("quantize", "in", "-o", "q", "-s", __VA_ARGS__)
 #define QUANTIZE(status, ...) messages_of(RUN_QUANTIZE(__VA_ARGS__), status)

@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "files/memory.h"
-#include "files/span.h"
 #include "fixture.h"
+#include "models/containers/span.h"
+#include "models/memory.h"
 
 #define ENTRY(name, dtype, shape, offsets)                                                         \
     "'" name "':{'dtype':'" dtype "','shape':[" shape "],'data_offsets':[" offsets "]}"

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "files/containers.h"
-#include "files/memory.h"
-#include "files/span.h"
+#include "models/containers/containers.h"
+#include "models/containers/span.h"
+#include "models/memory.h"
 
 static ql_model models[2];
 

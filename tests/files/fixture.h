@@ -3,7 +3,7 @@
 #define QL_TEST_FILES_FIXTURE_H
 
 #include "../support/process.h"
-#include "files/model.h"
+#include "models/model.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 #define SHAPE(...)                                                                                 \

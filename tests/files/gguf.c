@@ -1,11 +1,11 @@
 /* GGUF, from a file made byte by byte, through the real command. */
-#include "files/gguf.h"
+#include "models/containers/gguf.h"
 
 #include <stdlib.h>
 
-#include "files/containers.h"
-#include "files/memory.h"
 #include "fixture.h"
+#include "models/containers/containers.h"
+#include "models/memory.h"
 
 /* What the tests vary. All zeros is a sound file. */
 typedef struct variant {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "files/containers.h"
-#include "files/memory.h"
 #include "fixture.h"
+#include "models/containers/containers.h"
+#include "models/memory.h"
 
 #ifndef __has_feature
 #define __has_feature(name) 0 /* NOLINT(bugprone-reserved-identifier) */

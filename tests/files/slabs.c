@@ -1,6 +1,6 @@
 /* A tensor that is cut into slabs must come out as it would from one call. */
-#include "files/convert.h"
 #include "fixture.h"
+#include "models/convert.h"
 
 static const struct {
     const char *scheme;

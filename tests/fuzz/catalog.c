@@ -1,7 +1,7 @@
 #include <string.h>
 
-#include "catalog.h"
 #include "fuzz.h"
+#include "generator/catalog.h"
 
 /* An entry's name is what `-s` takes to mean it. */
 static void require_named(const ql_catalog *catalog, const ql_catalog_entry *entry) {

@@ -1,12 +1,12 @@
-#include "files/model.h"
+#include "models/model.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "files/convert.h"
-#include "files/memory.h"
-#include "files/span.h"
 #include "fuzz.h"
+#include "models/containers/span.h"
+#include "models/convert.h"
+#include "models/memory.h"
 
 /* Returns the bytes, to free. */
 static void *read_tensor(const ql_tensor *tensor) {

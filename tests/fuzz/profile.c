@@ -1,4 +1,4 @@
-#include "tune/profile.h"
+#include "generator/profile.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,8 +2,8 @@
  * else goes in as it is: damaged lengths, and indexes of the two shards below. */
 #include <string.h>
 
-#include "files/containers.h"
 #include "fuzz.h"
+#include "models/containers/containers.h"
 
 static void save_framed(const char *name, const char *text, size_t size) {
     const size_t length = (size_t)((const char *)memchr(text, '\n', size) + 1 - text);

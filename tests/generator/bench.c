@@ -2,8 +2,8 @@
 #include <math.h>
 
 #include "../support/process.h"
-#include "timing/product.h"
-#include "timing/timing.h"
+#include "measure/timing/product.h"
+#include "measure/timing/timing.h"
 
 #define BENCH(...) QL_QLOOM("bench", "--isa", "interpreter", __VA_ARGS__)
 

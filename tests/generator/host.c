@@ -1,11 +1,11 @@
 /* The Lua host, driven by small templates of the tests' own. */
-#include "host.h"
+#include "generator/host.h"
 
 #include <inttypes.h>
 #include <sys/stat.h>
 
 #include "../support/process.h"
-#include "registry.h"
+#include "api/registry.h"
 
 static qloom_error error;
 static ql_output output;
@@ -124,10 +124,10 @@ static const struct {
     const char *path;
     bool outdates_packs;
 } edits[] = {
-    {"runtime/driver/codelet.h", true},
-    {"runtime/driver/product.c", true},
+    {"runtime/abi/codelet.h", true},
+    {"runtime/product/product.c", true},
     {"include/qloom.h", true},
-    {"runtime/observer.c", false},
+    {"runtime/api/observer.c", false},
 };
 
 /* Generates a pack's table as a qloom would that had another last byte in one file. */

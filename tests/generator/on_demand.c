@@ -1,5 +1,5 @@
 /* On-demand compilation and its cache. A loaded pack stays loaded, so each use is a process. */
-#include "on_demand.h"
+#include "generator/on_demand.h"
 
 #include <glob.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "../support/process.h"
-#include "disk.h"
+#include "generator/disk.h"
 
 #define UNBUILT "bits=5,block=24"
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "../support/process.h"
-#include "disk.h"
-#include "on_demand.h"
+#include "generator/disk.h"
+#include "generator/on_demand.h"
 #include "qloom_matmul.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))

@@ -3,10 +3,10 @@
 
 #include "../support/engines.h"
 #include "../support/suite.h"
-#include "check/check.h"
-#include "check/guard.h"
-#include "check/random.h"
-#include "generate.h"
+#include "generator/generate.h"
+#include "measure/check/check.h"
+#include "measure/check/guard.h"
+#include "measure/check/random.h"
 
 /* Runs both schemes on the interpreter. */
 static qloom_status diff(const char *right, const char *wrong, qloom_type type, unsigned ops,

@@ -5,7 +5,7 @@
 
 #include "../support/engines.h"
 #include "../support/suite.h"
-#include "check/random.h"
+#include "measure/check/random.h"
 
 static const char INT8[] = "bits=8,block=32";
 

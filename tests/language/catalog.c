@@ -1,5 +1,5 @@
 /* Catalog files, definitions and {a,b} expansion. */
-#include "catalog.h"
+#include "generator/catalog.h"
 
 #include <stdlib.h>
 #include <unistd.h>

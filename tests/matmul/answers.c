@@ -4,7 +4,7 @@
 
 #include "../runtime/common.h"
 #include "../support/engines.h"
-#include "check/values.h"
+#include "measure/check/values.h"
 #include "rig.h"
 
 #define Q8 "bits=8,range=full,block=32"

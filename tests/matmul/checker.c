@@ -3,9 +3,9 @@
 
 #include "../support/engines.h"
 #include "../support/suite.h"
-#include "check/check.h"
-#include "check/random.h"
-#include "generate.h"
+#include "generator/generate.h"
+#include "measure/check/check.h"
+#include "measure/check/random.h"
 
 static qloom_error error;
 

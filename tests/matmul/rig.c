@@ -2,7 +2,7 @@
 
 #include "../runtime/common.h"
 #include "../support/engines.h"
-#include "on_demand.h"
+#include "generator/on_demand.h"
 
 float *ql_rig_floats(ql_rig *rig, int64_t count, float value) {
     float *floats = ql_pool_take(&rig->pool, (size_t)count * sizeof *floats);

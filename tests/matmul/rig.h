@@ -3,7 +3,7 @@
 #ifndef QL_TEST_MATMUL_RIG_H
 #define QL_TEST_MATMUL_RIG_H
 
-#include "check/guard.h"
+#include "measure/check/guard.h"
 #include "qloom_matmul.h"
 
 typedef struct ql_rig {

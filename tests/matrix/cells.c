@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check/random.h"
+#include "measure/check/random.h"
 
 ql_cell *ql_add_cell(ql_cells *list, const char *scheme, qloom_type type) {
     bool is_full = (list->count & (list->count - 1)) == 0; /* it doubles at each power of two */

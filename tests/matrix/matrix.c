@@ -13,9 +13,9 @@
 #include "../support/engines.h"
 #include "../support/suite.h"
 #include "cells.h"
-#include "check/check.h"
-#include "check/random.h"
-#include "on_demand.h"
+#include "generator/on_demand.h"
+#include "measure/check/check.h"
+#include "measure/check/random.h"
 #include "scheme/program.h"
 
 enum { MOST_ISAS = 8, SCHEMES_IN_A_PACK = 512, FLOAT_TYPES = 3 };

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cells.h"
-#include "check/random.h"
+#include "measure/check/random.h"
 
 enum { FACTORS = 11, MOST_VALUES = 32, TYPE = FACTORS - 1 };
 

@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "api/kernel.h"
+#include "api/registry.h"
+#include "base/cpu.h"
 #include "common.h"
-#include "cpu.h"
-#include "kernel.h"
-#include "registry.h"
 
 /* No catalog has these. */
 #define PLAIN "bits=7,block=77"

@@ -1,4 +1,4 @@
 /* A kernel pack with no kernels, which is stale until a test fills in its driver. */
-#include "driver/table.h"
+#include "abi/table.h"
 
 ql_table qloom_pack = {.isa = "portable"};

@@ -5,8 +5,8 @@
 #include <xmmintrin.h>
 #endif
 
+#include "api/kernel.h"
 #include "common.h"
-#include "kernel.h"
 
 static const char *const schemes[] = {
     "bits=8",

@@ -5,8 +5,8 @@
 
 #include "../support/engines.h"
 #include "../support/process.h"
-#include "check/random.h"
-#include "on_demand.h"
+#include "generator/on_demand.h"
+#include "measure/check/random.h"
 
 enum { WORKERS = 4, GROUPS = 7, ARENA_BYTES = 1 << 24 };
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check/guard.h"
 #include "engines.h"
 #include "interpreter/numbers.h"
+#include "measure/check/guard.h"
 #include "suite.h"
 
 typedef struct run {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "on_demand.h"
+#include "generator/on_demand.h"
 
 const char *ql_engine_name(int engine) {
     if (engine == 0) return "interpreter";

@@ -1,5 +1,5 @@
 /* A profile's text, sound and damaged. */
-#include "tune/profile.h"
+#include "generator/profile.h"
 
 #include <stdlib.h>
 #include <string.h>

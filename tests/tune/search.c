@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "../support/suite.h"
-#include "tune/search.h"
+#include "measure/tune/search.h"
 
 enum { MOST_CHECKED = 64 };
 

@@ -1,14 +1,14 @@
 /* Tuning real kernels. Whatever the clock says, only what is true of any profile is asserted. */
-#include "tune/tune.h"
+#include "measure/tune/tune.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "../support/process.h"
-#include "check/check.h"
-#include "compiler.h"
-#include "on_demand.h"
-#include "tune/track.h"
+#include "generator/compiler.h"
+#include "generator/on_demand.h"
+#include "measure/check/check.h"
+#include "measure/tune/track.h"
 
 /* In no catalog, so that a lookup finds what a test has loaded. */
 #define ODD "bits=5,block=96,scale=bf16,zero=int"

@@ -1,0 +1,141 @@
+/* qloom tune: times the variants of kernels, and writes a profile. */
+#include "cli/tune.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "generator/disk.h"
+#include "measure/timing/timing.h"
+#include "models/containers/disk_file.h"
+
+enum { DEFAULT_BUDGET = 540, LONGEST_BUDGET = 1000000 };
+
+ql_request ql_kernels_to_tune(const ql_tune_request *request) {
+    const bool multiplies = request->ops >> QLOOM_MATMUL & 1;
+    const unsigned making_inputs = 1 << QLOOM_QUANTIZE | (multiplies ? 1 << QLOOM_DEQUANTIZE : 0);
+    return (ql_request){.schemes = request->schemes,
+                        .count = request->count,
+                        .isa = request->isa,
+                        .ops = request->ops | making_inputs,
+                        .types = request->types | (multiplies ? 1U << QLOOM_F32 : 0),
+                        .variant_ops = request->ops & QL_TENSOR_OPS,
+                        .mode = QL_MODE_LIBRARY,
+                        .shards = 1};
+}
+
+/* Without a compiler, the kernels that are built in still have the driver's knobs. */
+static int compile(const ql_catalog *catalog, const ql_tune_request *request) {
+    const ql_request kernels = ql_kernels_to_tune(request);
+    qloom_error error;
+    fputs("compiling the variants\n", stderr);
+    ql_ensured result =
+        ql_ensure_catalog(catalog, kernels.ops, kernels.types, &request->isa, 1, &error);
+    if (result == QL_ENSURED) result = ql_ensure_variants(&kernels, &error);
+    if (result == QL_ENSURE_FAILED) return ql_complain("%s", error.message);
+    if (result == QL_NO_COMPILER) ql_warn("tuning only what needs no compiling: %s", error.message);
+    return QL_EXIT_OK;
+}
+
+static bool save(const ql_profile *profile, const char *path, qloom_error *error) {
+    char *text = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream) return QL_FAILED(error, "out of memory");
+    ql_profile_write(profile, stream);
+    const bool saved = fclose(stream) == 0 ? ql_disk_save(path, text, size, error)
+                                           : QL_FAILED(error, "out of memory");
+    free(text);
+    return saved;
+}
+
+/* Minutes of timing should not end in a path that was mistyped. */
+static bool can_write(const char *path, qloom_error *error) {
+    ql_disk_file *probe = ql_disk_create(path, 0, error);
+    const bool can = probe != NULL;
+    ql_disk_close(probe);
+    return can;
+}
+
+static int tune_here(const ql_catalog *catalog, ql_tune_request request, const char *path) {
+    const double start = ql_now();
+    qloom_error error;
+    if (!ql_check_isa(request.isa, &error) || !can_write(path, &error))
+        return ql_complain("%s", error.message);
+    const int status = compile(catalog, &request);
+    if (status != QL_EXIT_OK) return status;
+    request.budget -= ql_now() - start;
+
+    ql_profile profile = {0};
+    const bool done =
+        ql_tune(&request, &profile, &error) == QLOOM_OK && save(&profile, path, &error);
+    ql_profile_free(&profile);
+    if (!done) return ql_complain("%s", error.message);
+    fprintf(stderr, "wrote %s\n", path);
+    return QL_EXIT_OK;
+}
+
+static int tune_catalog(const ql_arguments *arguments, const ql_catalog *catalog,
+                        ql_tune_request request) {
+    const char *output = ql_value(arguments, "output", "");
+    ql_named_scheme *schemes = ql_name_schemes(catalog);
+    if (!schemes) return ql_complain("out of memory");
+    request.schemes = schemes;
+    request.count = catalog->count;
+    const int status = ql_flag(arguments, "emit") ? ql_emit_tuner(&request, output)
+                                                  : tune_here(catalog, request, output);
+    free(schemes);
+    return status;
+}
+
+static int read_request(const ql_arguments *arguments, ql_tune_request *request) {
+    int64_t budget = DEFAULT_BUDGET;
+    if (!*ql_value(arguments, "output", ""))
+        return ql_bad_usage(arguments, "name the profile, or the directory for --emit, with -o");
+    if (!ql_integer(arguments, "budget", 1, LONGEST_BUDGET, &budget)) return QL_EXIT_USAGE;
+    request->budget = (double)budget;
+
+    const int status = ql_select_kernels(arguments, &request->ops, &request->types);
+    if (status != QL_EXIT_OK) return status;
+    if (ql_flag(arguments, "op") && request->ops & ~(unsigned)QL_TUNED_OPS)
+        return ql_bad_usage(arguments, "only quantize, dequantize and matmul can be tuned");
+    request->ops &= QL_TUNED_OPS;
+    if (!ql_flag(arguments, "type")) request->types = 1 << QLOOM_F32;
+    request->isa = ql_meant_isa(ql_value(arguments, "isa", "native"));
+    return request->isa ? QL_EXIT_OK : QL_EXIT_FAILURE;
+}
+
+static int run_tune(const ql_arguments *arguments) {
+    ql_tune_request request = {.now = ql_now, .stopwatch = ql_thread_time, .progress = stderr};
+    ql_catalog catalog = {0};
+    int status = read_request(arguments, &request);
+    if (status == QL_EXIT_OK) status = ql_select_schemes(arguments, &catalog);
+    if (status == QL_EXIT_OK) status = tune_catalog(arguments, &catalog, request);
+    ql_catalog_free(&catalog);
+    return status;
+}
+
+static const ql_option options[] = {
+    {"output", 'o', "PATH", "write the profile, or with --emit a directory, there"},
+    QL_OPTION_CATALOG,
+    QL_OPTION_ISA,
+    {"op", 0, "OP,...", "only some of matmul, quantize and dequantize"},
+    {"type", 0, "TYPE,...", "the float types of tensors: f32 (the default), f16, bf16"},
+    {"budget", 0, "SECONDS", "begin no kernel after this long (default: 540)"},
+    {"emit", 0, NULL, "write a C program that tunes on another machine"},
+    {0},
+};
+
+const ql_command ql_tune_command = {
+    .name = "tune",
+    .synopsis = "[OPTION...] SCHEME... -o PROFILE",
+    .summary = "find the fastest variants of kernels on this CPU",
+    .description =
+        "Checks and times each kernel's variants, and writes a profile of those that\n"
+        "beat the default beyond the noise. Run it on a machine that is otherwise idle.\n"
+        "`qloom gen --profile` and Meson's -Dprofile= build from the profile.\n\n"
+        "  qloom tune ggml.q4_0 ggml.q8_0 -o my.profile\n"
+        "  qloom tune --catalog my.catalog --isa neon --emit -o tuner\n",
+    .options = options,
+    .max_operands = QL_ANY_NUMBER,
+    .run = run_tune,
+};

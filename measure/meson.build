@@ -1,0 +1,4 @@
+subdir('check')
+subdir('timing')
+subdir('explore')
+subdir('tune')

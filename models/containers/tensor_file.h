@@ -1,0 +1,52 @@
+/* A file of named tensors, whichever container holds them. Only its header is kept in memory. */
+#ifndef QL_TENSOR_FILE_H
+#define QL_TENSOR_FILE_H
+
+#include <jansson.h>
+
+#include "models/containers/disk_file.h"
+#include "models/containers/dtype.h"
+
+typedef enum ql_container { QL_SAFETENSORS, QL_NPY, QL_GGUF } ql_container;
+
+typedef struct ql_tensor {
+    char *name;
+    const ql_dtype *dtype;
+    qloom_shape shape; /* outermost first */
+    int64_t elements, bytes;
+    const ql_disk_file *home;
+    int64_t offset;
+    bool big_endian, column_major; /* as stored; ql_read_span undoes both */
+} ql_tensor;
+
+typedef struct ql_tensor_file {
+    char *path;
+    ql_container container;
+    ql_tensor **tensors;
+    size_t count;
+    json_t *positions; /* name: index in `tensors` */
+    json_t *metadata;  /* key: text */
+    json_t *gguf_keys; /* key: its type and value as GGUF stores them */
+    ql_disk_file *disk;
+    bool starts_at_cache_line; /* when safetensors is written, its first tensor does */
+} ql_tensor_file;
+
+/* Reads the header of a safetensors file, an index of shards, a .npy or a GGUF, told apart by
+ * content. The file must be closed whether or not this succeeds. */
+bool ql_file_open(ql_tensor_file *file, const char *path, qloom_error *error);
+
+/* To write a file: start it, add tensors and metadata, create it, write the tensors in any
+ * order, and commit it. The extension picks the container: .npy, .gguf, or else safetensors. */
+void ql_file_start(ql_tensor_file *file, const char *path);
+ql_tensor *ql_file_add(ql_tensor_file *file, const char *name, const ql_dtype *dtype,
+                       const qloom_shape *shape, qloom_error *error);
+bool ql_file_create(ql_tensor_file *file, qloom_error *error);
+bool ql_file_commit(const ql_tensor_file *file, qloom_error *error);
+
+/* An output that was not committed leaves no trace. */
+void ql_file_close(ql_tensor_file *file);
+
+/* Or NULL. */
+const ql_tensor *ql_file_find(const ql_tensor_file *file, const char *name);
+
+#endif

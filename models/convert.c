@@ -1,0 +1,247 @@
+#include "models/convert.h"
+
+#include <stdlib.h>
+
+#include "base/counts.h"
+#include "models/containers/span.h"
+#include "models/memory.h"
+#include "scheme/scheme.h"
+
+static void announce(const ql_converter *converter, int64_t done, int64_t total) {
+    if (converter->progress) converter->progress(converter->context, (double)done / (double)total);
+}
+
+/* ---- Copying ---- */
+
+static bool copy_tensor(const ql_converter *converter, const ql_tensor *from, const ql_tensor *to,
+                        bool *nonfinite, qloom_error *error) {
+    const ql_dtype *dtype = from->dtype;
+    const int64_t step =
+        ql_min(ql_round_up(converter->slab_bytes, ql_least_span(from)), from->bytes);
+    void *memory = ql_allocate((size_t)step);
+    bool ok = true;
+    for (int64_t first = 0; ok && first < from->bytes; first += step) {
+        const int64_t bytes = ql_min(step, from->bytes - first);
+        announce(converter, first, from->bytes);
+        ok = ql_read_span(&(ql_tensor_span){from, first, bytes, false}, memory, converter->parallel,
+                          error) &&
+             ql_write_span(&(ql_tensor_span){to, first, bytes, false}, memory, converter->parallel,
+                           error);
+        if (ok && converter->check_finite && ql_is_float(dtype))
+            *nonfinite |= ql_find_nonfinite(memory, (qloom_type)dtype->type,
+                                            bytes / dtype->item_bytes, converter->parallel) >= 0;
+    }
+    free(memory);
+    return ok;
+}
+
+/* ---- Quantizing and dequantizing, in slabs: runs of indices on the first axis ---- */
+
+typedef struct slab {
+    const ql_converter *converter;
+    const ql_weight *quantized;
+    const ql_tensor *plain;
+    const ql_disk_file *input;
+    qloom_op op;
+    qloom_kernel kernel;
+
+    qloom_shape shape;
+    ql_tensor_span plain_span, part_span[QL_PARTS];
+    void *floats, *part[QL_PARTS];
+    float *importance;
+} slab;
+
+static int64_t least_common_multiple(int64_t a, int64_t b) {
+    int64_t multiple = a;
+    while (multiple % b != 0) multiple += a;
+    return multiple;
+}
+
+/* The fewest rows that share no block and no byte with the next; 0 if only the whole will do. */
+static int64_t independent_rows(const ql_weight *weight, bool has_importance) {
+    const ql_format *format = &ql_scheme_of(&weight->scheme->scheme)->format;
+    ql_geometry geometry;
+    if (ql_resolve(format, &weight->shape, 0, &geometry, NULL) != QLOOM_OK) return 0;
+    if (geometry.rank < 2 || geometry.pack_axis == QL_FLAT || geometry.elements == 0) return 0;
+    if (has_importance && geometry.block_axis == 0) return 0;
+    const int shared_by = geometry.block_axis == 0 ? format->field[QLOOM_SCALE_SCALE].shared_by : 0;
+    const int64_t rows = least_common_multiple(geometry.span[0] * (shared_by ? shared_by : 1),
+                                               geometry.pack_axis == 0 ? format->record_codes : 1);
+    if (rows >= weight->shape.extent[0]) return 0;
+
+    /* A parameter that the whole tensor shares, as a nested scale may be, does not grow. */
+    qloom_shape shape = weight->shape;
+    qloom_array once[QL_PARTS], twice[QL_PARTS];
+    shape.extent[0] = rows;
+    if (!ql_weight_arrays(weight, &shape, once, NULL)) return 0;
+    shape.extent[0] = 2 * rows;
+    if (!ql_weight_arrays(weight, &shape, twice, NULL)) return 0;
+    for (int part = 0; part < QL_PARTS; part++)
+        if (twice[part].bytes != 2 * once[part].bytes) return 0;
+    return rows;
+}
+
+/* Out of `total`. */
+static int64_t rows_in_a_slab(const slab *job, int64_t total) {
+    const int64_t unit = independent_rows(job->quantized, job->importance != NULL);
+    if (unit == 0) return total;
+    const int64_t unit_bytes = job->plain->bytes / total * unit;
+    const int64_t fitting = job->converter->slab_bytes / unit_bytes;
+    const int64_t fewest = ql_ceil_div(ql_least_span(job->plain), unit_bytes);
+    return ql_max(fitting, fewest) * unit;
+}
+
+static bool blame(const slab *job, const qloom_error *cause, qloom_error *error) {
+    return QL_TENSOR_FAULT(error, job->input->path, job->plain->name, "%s", cause->message);
+}
+
+/* Moves the spans on to the next slab. The first is the largest, and sizes the buffers. */
+static bool advance(slab *job, int64_t rows, int64_t total, qloom_error *error) {
+    job->shape.extent[0] = rows;
+    qloom_array arrays[QL_PARTS];
+    qloom_error cause;
+    if (!ql_weight_arrays(job->quantized, &job->shape, arrays, &cause))
+        return blame(job, &cause, error);
+
+    ql_tensor_span *span = &job->plain_span;
+    span->first += span->bytes;
+    span->bytes = job->plain->bytes / total * rows;
+    if (!job->floats) job->floats = ql_allocate((size_t)span->bytes / (span->f64_as_f32 ? 2 : 1));
+    for (int part = 0; part < QL_PARTS; part++) {
+        if (!arrays[part].present) continue;
+        span = &job->part_span[part];
+        *span = (ql_tensor_span){job->quantized->part[part], span->first + span->bytes,
+                                 (int64_t)arrays[part].bytes, false};
+        if (!job->part[part]) job->part[part] = ql_allocate(arrays[part].bytes);
+    }
+    return true;
+}
+
+static bool run_kernel(const slab *job, const void *in, void *out, qloom_error *error) {
+    qloom_call call = {.size = sizeof call, .shape = job->shape, .in = in, .out = out};
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++) call.field[field] = job->part[field];
+    call.field[QLOOM_IMPORTANCE] = job->importance;
+    qloom_plan plan = {.size = sizeof plan};
+    qloom_error cause;
+    if (qloom_get_plan(&job->kernel, &call, &plan, &cause) != QLOOM_OK)
+        return blame(job, &cause, error);
+    call.scratch = ql_allocate(plan.scratch_size);
+    call.scratch_size = plan.scratch_size;
+    const qloom_status status = qloom_run(&job->kernel, &call, job->converter->parallel, &cause);
+    free(call.scratch);
+    return status == QLOOM_OK || blame(job, &cause, error);
+}
+
+static bool check_finite(const slab *job, qloom_error *error) {
+    const ql_tensor *tensor = job->plain;
+    const ql_tensor_span *span = &job->plain_span;
+    int64_t index =
+        ql_find_nonfinite(job->floats, ql_working_type(tensor->dtype),
+                          span->bytes / tensor->dtype->item_bytes, job->converter->parallel);
+    if (index < 0) return true;
+    index += span->first / tensor->dtype->item_bytes;
+    qloom_shape position = tensor->shape;
+    for (int axis = position.rank - 1; axis >= 0; axis--) {
+        position.extent[axis] = index % tensor->shape.extent[axis];
+        index /= tensor->shape.extent[axis];
+    }
+    return QL_TENSOR_FAULT(error, job->input->path, tensor->name,
+                           "holds NaN or Inf%s at %s; leave it out with --exclude, or quantize it "
+                           "anyway with --allow-nonfinite",
+                           span->f64_as_f32 ? ", or a value too large for f32," : "",
+                           ql_shape_label(&position).text);
+}
+
+static bool quantize_slab(const slab *job, qloom_error *error) {
+    const qloom_parallel *parallel = job->converter->parallel;
+    bool ok = ql_read_span(&job->plain_span, job->floats, parallel, error) &&
+              (!job->converter->check_finite || check_finite(job, error)) &&
+              run_kernel(job, job->floats, job->part[QL_DATA], error);
+    for (int part = 0; ok && part < QL_PARTS; part++)
+        ok = !job->part[part] ||
+             ql_write_span(&job->part_span[part], job->part[part], parallel, error);
+    return ok;
+}
+
+static bool dequantize_slab(const slab *job, qloom_error *error) {
+    const qloom_parallel *parallel = job->converter->parallel;
+    for (int part = 0; part < QL_PARTS; part++)
+        if (job->part[part] &&
+            !ql_read_span(&job->part_span[part], job->part[part], parallel, error))
+            return false;
+    return run_kernel(job, job->part[QL_DATA], job->floats, error) &&
+           ql_write_span(&job->plain_span, job->floats, parallel, error);
+}
+
+static bool run_slabs(slab *job, qloom_error *error) {
+    if (job->plain->elements == 0) return true;
+    const int64_t total = job->shape.rank > 0 ? job->shape.extent[0] : 1;
+    const int64_t step = rows_in_a_slab(job, total);
+    bool ok = true;
+    for (int64_t row = 0; ok && row < total; row += step) {
+        announce(job->converter, row, total);
+        ok = advance(job, ql_min(step, total - row), total, error) &&
+             (job->op == QLOOM_QUANTIZE ? quantize_slab : dequantize_slab)(job, error);
+    }
+    free(job->floats);
+    for (int part = 0; part < QL_PARTS; part++) free(job->part[part]);
+    return ok;
+}
+
+bool ql_find_importance(const ql_tensor_file *file, const ql_weight *weight,
+                        const ql_tensor **vector, qloom_error *error) {
+    qloom_array arrays[QL_PARTS];
+    *vector = file->container == QL_NPY ? file->tensors[0] : ql_file_find(file, weight->name);
+    if (!ql_weight_arrays(weight, &weight->shape, arrays, error)) return false;
+    const qloom_shape *wanted = &arrays[QLOOM_IMPORTANCE].shape;
+    if (wanted->rank == 0) *vector = NULL;
+    if (!*vector || ((*vector)->dtype->type == QLOOM_F32 && (*vector)->shape.rank == 1 &&
+                     (*vector)->elements == wanted->extent[0]))
+        return true;
+    return QL_TENSOR_FAULT(error, file->path, (*vector)->name,
+                           "must be F32 %s, a weight for each index along the blocks' axis of '%s'",
+                           ql_shape_label(wanted).text, ql_printable(weight->name).text);
+}
+
+static bool read_importance(slab *job, qloom_error *error) {
+    const ql_tensor *vector = NULL;
+    if (job->converter->importance &&
+        !ql_find_importance(job->converter->importance, job->quantized, &vector, error))
+        return false;
+    if (!vector) return true;
+    job->importance = ql_allocate((size_t)vector->bytes);
+    return ql_read_span(&(ql_tensor_span){vector, 0, vector->bytes, false}, job->importance, NULL,
+                        error);
+}
+
+static bool transform(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
+                      ql_conversion *outcome, qloom_error *error) {
+    const ql_tensor *plain = (to->scheme ? from : to)->part[QL_DATA];
+    slab job = {.converter = converter,
+                .quantized = to->scheme ? to : from,
+                .plain = plain,
+                .input = from->part[QL_DATA]->home,
+                .op = to->scheme ? QLOOM_QUANTIZE : QLOOM_DEQUANTIZE,
+                .shape = plain->shape,
+                .plain_span = {.tensor = plain, .f64_as_f32 = plain->dtype->type == QLOOM_F64}};
+    const qloom_lookup_options options = {.size = sizeof options, .isa = converter->isa};
+    qloom_error cause;
+    if (qloom_lookup(&job.kernel, &job.quantized->scheme->scheme, job.op,
+                     ql_working_type(plain->dtype), &options, &cause) != QLOOM_OK)
+        return blame(&job, &cause, error);
+    outcome->isa = qloom_kernel_isa(&job.kernel);
+    const bool ok = read_importance(&job, error) && run_slabs(&job, error);
+    free(job.importance);
+    return ok;
+}
+
+bool ql_convert_weight(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
+                       ql_conversion *outcome, qloom_error *error) {
+    *outcome = (ql_conversion){0};
+    if (!from->scheme != !to->scheme) return transform(converter, from, to, outcome, error);
+    for (int part = 0; part < QL_PARTS; part++)
+        if (from->part[part] && !copy_tensor(converter, from->part[part], to->part[part],
+                                             &outcome->copied_nonfinite, error))
+            return false;
+    return true;
+}

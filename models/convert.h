@@ -1,0 +1,31 @@
+/* Carries one weight from a file to another: quantizing it, dequantizing it, or as it is. */
+#ifndef QL_CONVERT_H
+#define QL_CONVERT_H
+
+#include "models/model.h"
+
+typedef struct ql_converter {
+    const qloom_parallel *parallel;
+    const char *isa;   /* as in qloom_lookup_options */
+    bool check_finite; /* refuse to quantize NaN and infinity, and notice them when copying */
+    const ql_tensor_file *importance; /* vectors named as the weights, for searches; or NULL */
+    int64_t slab_bytes; /* floats to hold at once, where the scheme lets a tensor be cut */
+    void (*progress)(void *context, double fraction); /* before each slab; may be NULL */
+    void *context;
+} ql_converter;
+
+typedef struct ql_conversion {
+    const char *isa; /* of the kernel that served; NULL for a copy */
+    bool copied_nonfinite;
+} ql_conversion;
+
+/* The vector that weighs a weight's search, or NULL if the file has none for it. Fails if it has
+ * one that does not fit. A .npy file's vector is every weight's. */
+bool ql_find_importance(const ql_tensor_file *file, const ql_weight *weight,
+                        const ql_tensor **vector, qloom_error *error);
+
+/* What happens follows from which of the two weights have a scheme. */
+bool ql_convert_weight(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
+                       ql_conversion *outcome, qloom_error *error);
+
+#endif

@@ -1,0 +1,72 @@
+/* A tensor file seen as weights, each either plain or quantized. This is where the quantized file
+ * format of docs/files.md lives, and where GGUF's types become schemes. */
+#ifndef QL_MODEL_H
+#define QL_MODEL_H
+
+#include "models/containers/tensor_file.h"
+
+enum { QL_FORMAT_VERSION = 1, QL_MAX_FILE_SCHEMES = 256 };
+
+/* A weight's arrays are numbered by qloom_field, with its data last. */
+enum { QL_DATA = QLOOM_MAX_FIELDS, QL_PARTS };
+
+typedef struct ql_file_scheme {
+    qloom_scheme scheme;
+    char *text;           /* canonical */
+    const ql_dtype *ggml; /* in a GGUF file: the type that this scheme is, or NULL */
+} ql_file_scheme;
+
+typedef struct ql_weight {
+    const char *name; /* borrowed */
+    qloom_shape shape;
+    const ql_dtype *dtype;           /* if quantized: of the floats that it came from */
+    const ql_file_scheme *scheme;    /* NULL if plain */
+    const ql_tensor *part[QL_PARTS]; /* NULL where nothing is stored */
+} ql_weight;
+
+typedef struct ql_model {
+    ql_tensor_file file; /* its metadata is the user's alone, until the model is created */
+    bool is_versioned;   /* it says, or will say, that it is a quantized file */
+    ql_weight *weights;
+    size_t count;
+    ql_file_scheme *schemes[QL_MAX_FILE_SCHEMES];
+    size_t scheme_count;
+    json_t *scheme_positions; /* text: index in `schemes` */
+    json_t *table;            /* as read; name: shape, type and scheme of a quantized weight */
+} ql_model;
+
+/* These mirror the ql_file functions. A model must be closed even if it failed to open. */
+bool ql_model_open(ql_model *model, const char *path, qloom_error *error);
+void ql_model_start(ql_model *model, const char *path);
+bool ql_model_create(ql_model *model, qloom_error *error);
+void ql_model_close(ql_model *model);
+
+/* Adds the tensors that will hold another model's weight in that dtype and scheme (or NULL). */
+bool ql_model_add(ql_model *model, const ql_weight *source, const ql_dtype *dtype,
+                  const ql_file_scheme *scheme, qloom_error *error);
+
+/* Parses a scheme for a weight, once for each text, and fixes its `input` to the weight's type if
+ * decoding needs that. The model owns the result; NULL on failure. */
+const ql_file_scheme *ql_model_scheme(ql_model *model, const char *text, const ql_weight *weight,
+                                      qloom_error *error);
+
+/* The arrays that a quantized weight of `shape` is stored as; the rest are not `present`. */
+bool ql_weight_arrays(const ql_weight *weight, const qloom_shape *shape,
+                      qloom_array arrays[QL_PARTS], qloom_error *error);
+
+/* Returns a string to free. */
+char *ql_canonical_text(const qloom_scheme *scheme);
+
+/* "data", or the field's name. */
+const char *ql_part_name(int part);
+
+int64_t ql_stored_bytes(const ql_weight *weight);
+
+/* ---- Shared with model_read.c ---- */
+
+#define QL_VERSION_KEY "qloom.version"
+#define QL_TABLE_KEY "qloom.tensors"
+
+void ql_model_append(ql_model *model, const ql_weight *weight);
+
+#endif

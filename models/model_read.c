@@ -1,0 +1,134 @@
+/* Finds the weights in a file, and holds its tensors to what its metadata claims. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "models/containers/containers.h"
+#include "models/memory.h"
+#include "models/model.h"
+
+static bool check_version(const char *version, const char *path, qloom_error *error) {
+    if (!version)
+        return QL_FILE_FAULT(error, path,
+                             "its metadata has " QL_TABLE_KEY " but no " QL_VERSION_KEY);
+    char *end;
+    const long number = strtol(version, &end, 10);
+    if (number == QL_FORMAT_VERSION && *end == '\0') return true;
+    return QL_FILE_FAULT(error, path, "has format version %s, but this qloom reads version %d%s",
+                         ql_printable(version).text, QL_FORMAT_VERSION,
+                         number > QL_FORMAT_VERSION ? "; upgrade qloom" : "");
+}
+
+/* Moves our own keys out of the metadata. */
+static bool read_table(ql_model *model, qloom_error *error) {
+    json_t *metadata = model->file.metadata;
+    const char *version = json_string_value(json_object_get(metadata, QL_VERSION_KEY));
+    const char *text = json_string_value(json_object_get(metadata, QL_TABLE_KEY));
+    if (!version && !text) return true;
+    if (!check_version(version, model->file.path, error)) return false;
+    json_decref(model->table);
+    model->table = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
+    if (!json_is_object(model->table))
+        return QL_FILE_FAULT(error, model->file.path,
+                             "damaged: its metadata has no JSON object as " QL_TABLE_KEY);
+    json_object_del(metadata, QL_VERSION_KEY);
+    json_object_del(metadata, QL_TABLE_KEY);
+    model->is_versioned = true;
+    return true;
+}
+
+static bool is_shaped(const ql_tensor *tensor, const qloom_shape *shape) {
+    return tensor->shape.rank == shape->rank &&
+           memcmp(tensor->shape.extent, shape->extent, (size_t)shape->rank * sizeof(int64_t)) == 0;
+}
+
+static bool find_part(const ql_model *model, ql_weight *weight, int part, const qloom_array *array,
+                      qloom_error *error) {
+    char *name = ql_format_text("%s.%s", weight->name, ql_part_name(part));
+    const ql_tensor *tensor = weight->part[part] = ql_file_find(&model->file, name);
+    const ql_dtype *dtype = ql_dtype_of(array->type);
+    const bool ok = tensor && tensor->dtype == dtype && is_shaped(tensor, &array->shape);
+    if (!ok)
+        ql_describe_fault(error, model->file.path, name,
+                          "the metadata calls for %s %s, but it is %s %s", dtype->name,
+                          ql_shape_label(&array->shape).text,
+                          tensor ? tensor->dtype->name : "not in",
+                          tensor ? ql_shape_label(&tensor->shape).text : "the file");
+    free(name);
+    return ok;
+}
+
+static bool bind_scheme(ql_model *model, ql_weight *weight, const char *text,
+                        qloom_array arrays[QL_PARTS], qloom_error *error) {
+    weight->scheme = ql_model_scheme(model, text, weight, error);
+    if (!weight->scheme) return false;
+    qloom_error cause;
+    return ql_weight_arrays(weight, &weight->shape, arrays, &cause) ||
+           QL_TENSOR_FAULT(error, model->file.path, weight->name, "%s", cause.message);
+}
+
+static bool read_quantized(ql_model *model, const char *name, json_t *entry, json_t *claimed,
+                           qloom_error *error) {
+    const char *path = model->file.path, *type, *text;
+    ql_weight weight = {.name = name};
+    if (json_unpack(entry, "{s:s, s:s}", "type", &type, "scheme", &text) != 0)
+        return QL_TENSOR_FAULT(error, path, name, "its metadata needs a type and a scheme");
+    const char *fault = ql_shape_from_json(json_object_get(entry, "shape"), &weight.shape);
+    weight.dtype = ql_float_dtype(type);
+    if (!weight.dtype) fault = "its type is not f32, f16, bf16 or f64";
+    if (fault) return QL_TENSOR_FAULT(error, path, name, "%s", fault);
+
+    qloom_array arrays[QL_PARTS];
+    if (!bind_scheme(model, &weight, text, arrays, error)) return false;
+    for (int part = 0; part < QL_PARTS; part++) {
+        if (!arrays[part].present) continue;
+        if (!find_part(model, &weight, part, &arrays[part], error)) return false;
+        json_object_set_new(claimed, weight.part[part]->name, json_true());
+    }
+    ql_model_append(model, &weight);
+    return true;
+}
+
+static bool bind_ggml_type(ql_model *model, ql_weight *weight, qloom_error *error) {
+    const ql_tensor *tensor = weight->part[QL_DATA];
+    const char *preset = tensor->dtype->preset;
+    weight->dtype = ql_dtype_of(QLOOM_F32);
+    qloom_array arrays[QL_PARTS];
+    if (preset && bind_scheme(model, weight, preset, arrays, NULL) &&
+        (int64_t)arrays[QL_DATA].bytes == tensor->bytes)
+        return true;
+    return QL_TENSOR_FAULT(error, model->file.path, tensor->name,
+                           "qloom has no preset for its ggml type %s; start from a copy of the "
+                           "model in another type",
+                           tensor->dtype->name);
+}
+
+static bool read_whole(ql_model *model, const ql_tensor *tensor, qloom_error *error) {
+    ql_weight weight = {tensor->name, tensor->shape, tensor->dtype, NULL, {[QL_DATA] = tensor}};
+    const bool is_ggml_block = model->file.container == QL_GGUF && tensor->dtype->item_elements > 1;
+    if (is_ggml_block && !bind_ggml_type(model, &weight, error)) return false;
+    ql_model_append(model, &weight);
+    return true;
+}
+
+static bool read_weights(ql_model *model, json_t *claimed, qloom_error *error) {
+    const char *name;
+    json_t *entry;
+    json_object_foreach(model->table, name, entry) {
+        if (!read_quantized(model, name, entry, claimed, error)) return false;
+    }
+    for (size_t i = 0; i < model->file.count; i++) {
+        const ql_tensor *tensor = model->file.tensors[i];
+        if (!json_object_get(claimed, tensor->name) && !read_whole(model, tensor, error))
+            return false;
+    }
+    return true;
+}
+
+bool ql_model_open(ql_model *model, const char *path, qloom_error *error) {
+    *model = (ql_model){.scheme_positions = json_object(), .table = json_object()};
+    if (!ql_file_open(&model->file, path, error) || !read_table(model, error)) return false;
+    json_t *claimed = json_object(); /* the tensors that are parts of a weight */
+    const bool ok = read_weights(model, claimed, error);
+    json_decref(claimed);
+    return ok;
+}

@@ -1,0 +1,125 @@
+/* What the product's driver and its codelets agree on.
+ *
+ * A panel is two vectors' worth of rows: units of columns, each with its codes and its own
+ * fields, and then the other fields. A laid-out token is a record for each group of columns: the
+ * codes as bytes or words, the scale, the scaled sum, and each chain's start value. */
+#ifndef QL_PANEL_H
+#define QL_PANEL_H
+
+#include "abi/codelet.h"
+
+enum { QL_FLOAT_TYPES = QLOOM_BF16 + 1, QL_CACHE_LINE = 64 };
+
+/* What activations are when they meet the weights. */
+typedef enum ql_operand {
+    QL_OPERAND_BYTES, /* code - offset - zero is within +-127 */
+    QL_OPERAND_WORDS, /* it is within +-255 */
+    QL_OPERAND_FLOATS
+} ql_operand;
+
+enum {
+    QL_PANEL_FIELDS = 4,
+    QL_MOST_PANEL_ROWS = 32,
+    QL_MOST_TILE_COLUMNS = 512,
+    QL_MOST_TOKENS = 8,  /* that a codelet takes at once */
+    QL_MOST_STREAMS = 8, /* panels that one does */
+    QL_ARITHMETICS = 4
+};
+
+/* Units [first, first + units) of some panels. `codes` and the tokens point at the first of them,
+ * and the fields at the panel's first block. */
+typedef struct ql_strip {
+    const char *codes, *field[QL_PANEL_FIELDS];
+    size_t first, units;
+    size_t panels; /* more than one only for one or two tokens */
+    ptrdiff_t panel_stride, panel_size;
+    ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
+    const char *token[QL_MOST_TOKENS];
+    float *totals;  /* [panel][token][row], added to */
+    char *expanded; /* where `expand` writes */
+    const ql_codebook *book;
+} ql_strip;
+
+typedef void ql_multiplier(const ql_strip *strip);
+
+/* Whole tiles of stored rows, to become part of a panel. */
+typedef struct ql_spreading {
+    const char *rows;
+    ptrdiff_t stride, ahead;
+    size_t tiles;
+    char *codes, *field[QL_PANEL_FIELDS];
+} ql_spreading;
+
+typedef void ql_spreader(const ql_spreading *spreading);
+
+/* A panel's totals, on their way to C. */
+typedef struct ql_panel_totals {
+    const float *totals;
+    size_t tokens;
+    char *const *rows;
+    size_t offset; /* in bytes, into each row */
+    const void *bias;
+    bool accumulate, clamp;
+    float low, high;
+} ql_panel_totals;
+
+typedef void ql_finisher(const ql_panel_totals *output);
+
+/* Converts a multiple of a panel's rows of floats to f32. */
+typedef void ql_widener(const char *in, char *out, size_t count);
+
+/* For many tokens, a strip is expanded into operands that need no more work. */
+typedef struct ql_expanded {
+    ql_multiplier *expand; /* may be NULL */
+    int tokens;            /* that it multiplies on the way; `by_tokens` take the others */
+    ql_multiplier *by_tokens[QL_MOST_TOKENS + 1];
+    int unit, unit_bytes;
+} ql_expanded;
+
+typedef struct ql_arithmetic {
+    ql_operand operand;
+    int span; /* if not 0, strips and the activations' blocks must be whole spans */
+    ql_expanded expanded;
+    ql_multiplier *by_tokens[QL_MOST_TOKENS + 1]; /* NULL where there is none for that many */
+    /* One token times half a panel's stored rows, which `codes` and `panel_stride` describe, in
+     * whole tiles. It writes the totals. May be NULL. */
+    ql_multiplier *on_records;
+    /* A chain of `chain` columns is summed in lanes of `lane_bits`. It starts at -centre times the
+     * activations that the lane will meet, which is what makes the weights' codes signed. */
+    int chain, lane_bits, centre;
+} ql_arithmetic;
+
+typedef struct ql_panel_field {
+    qloom_field field;
+    int size;
+    int columns; /* of the panel that share a value; 0 if all do */
+    int offset;  /* in each unit, if a unit has one value; else 0, and it follows the units */
+} ql_panel_field;
+
+/* How weights come from memory, unless the kernel is tuned. */
+typedef struct ql_fetching {
+    int streams;     /* far-apart panels that few tokens meet side by side */
+    int ahead;       /* bytes between the codes in hand and those prefetched, in each stream */
+    int ahead_alone; /* the same for more tokens, which meet one panel at a time */
+} ql_fetching;
+
+typedef struct ql_panels {
+    uint64_t layout;
+    int rows;
+    int unit, unit_bytes; /* columns that a multiplier takes at once, and their size */
+    int tile;             /* columns that a spreader does; a multiple of `unit` */
+    ql_fetching fetching;
+    int field_count;
+    ql_panel_field field[QL_PANEL_FIELDS];
+
+    ql_spreader *spread_records;              /* NULL if the records are too awkward */
+    ql_spreader *spread_codes;                /* from unpacked codes */
+    ql_arithmetic arithmetic[QL_ARITHMETICS]; /* the fastest first, and that of floats last */
+    ql_finisher *finish[QL_FLOAT_TYPES];
+    ql_widener *widen[QL_FLOAT_TYPES];
+
+    const ql_format *activation_format;
+    const ql_codelets *quantizer[QL_FLOAT_TYPES];
+} ql_panels;
+
+#endif

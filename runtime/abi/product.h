@@ -1,0 +1,96 @@
+/* Matrix products on generated codelets. Every argument here has been checked.
+ *
+ * Weights are multiplied from panels: a few rows, transposed so that a vector holds four columns
+ * of each. Repacking makes the panels once; otherwise they are made in the cache, as needed. */
+#ifndef QL_PRODUCT_H
+#define QL_PRODUCT_H
+
+#include "abi/panel.h"
+#include "format/grouping.h"
+#include "qloom_matmul.h"
+
+/* Changes whenever panels or laid-out activations do. */
+enum { QL_LAYOUT_VERSION = 1 };
+
+typedef struct ql_product {
+    const ql_codelets *codelets; /* of the weights' entry for f32, with QLOOM_MATMUL */
+    const ql_format *format;
+    int arithmetic; /* which of the codelets' */
+    ql_operand operand;
+    bool repacked;
+    bool transposed; /* the stored tensor is [K, N] */
+} ql_product;
+
+/* Sets the fastest arithmetic and its operand, `least` or wider, for activations in blocks of
+ * that many columns, or 0 if a row is one block. */
+QL_INTERNAL void ql_choose_arithmetic(ql_product *product, ql_operand least, int64_t block);
+
+/* The default activations' quantizer, "bits=8,block=" default_activation_block, for a float type.
+ * Only where an integer operand can be chosen. NULL if stand-alone output left the type out. */
+QL_INTERNAL const ql_codelets *ql_default_quantizer(const ql_product *product, qloom_type type,
+                                                    const ql_format **format);
+
+/* Equal where the bytes are interchangeable. They say nothing of either scheme's recipe. */
+QL_INTERNAL uint64_t ql_panel_layout(const ql_product *product);
+QL_INTERNAL uint64_t ql_token_layout(const ql_product *product);
+
+QL_INTERNAL int64_t ql_panel_rows(const ql_product *product);
+
+/* ---- Sizes, for n and k below 2^40; UINT64_MAX if too large ---- */
+
+QL_INTERNAL uint64_t ql_panels_size(const ql_product *product, int64_t n, int64_t k);
+QL_INTERNAL uint64_t ql_token_size(const ql_product *product, int64_t k);
+QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k); /* a worker's */
+
+/* ---- Weights ---- */
+
+/* Stored weights whose stride is filled in. `geometry` is that of the stored tensor. */
+typedef struct ql_stored {
+    qloom_weights weights;
+    ql_geometry geometry;
+} ql_stored;
+
+/* `begin` is a multiple of ql_panel_rows, and so is `end` unless it is n. */
+QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stored, int64_t begin,
+                                int64_t end, void *panels);
+
+/* ---- Activations ---- */
+
+/* One quantized row of A: element i is (codes[i] - zeros[i / block]) * scales[i / block]. */
+typedef struct ql_token {
+    const void *codes;
+    bool is_signed;
+    int64_t block;      /* at least k if the row is one block */
+    const void *scales; /* floats */
+    const void *zeros;  /* int32; NULL if all are 0 */
+} ql_token;
+
+/* Each writes ql_token_size bytes. */
+QL_INTERNAL void ql_lay_out_codes(const ql_product *product, const ql_token *token, int64_t k,
+                                  void *out);
+QL_INTERNAL void ql_lay_out_floats(const ql_product *product, const void *floats, qloom_type type,
+                                   int64_t k, void *out);
+
+/* ---- Products ---- */
+
+typedef struct ql_multiplication {
+    const ql_product *product;
+    const qloom_matmul_call *call; /* for m, the row indexes, and all about C */
+    const ql_stored *stored;       /* or, if repacked, */
+    const void *panels;
+    int64_t n, k;
+    const void *tokens; /* row 0 of A, laid out */
+    size_t token_stride;
+    int64_t c_stride; /* filled in */
+} ql_multiplication;
+
+/* One tile of C. `n_begin` and `n_end` are as for ql_repack_rows. */
+QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int64_t m_end,
+                             int64_t n_begin, int64_t n_end, void *scratch);
+
+/* sums[j] += weights[i] * rows[i][j], for i below `count` in order; all are floats, and `rows` is
+ * dense. The codelets are those of an entry for f32 with QLOOM_DEQUANTIZE. */
+QL_INTERNAL void ql_add_weighted_rows(const ql_codelets *codelets, const void *weights,
+                                      const float *rows, size_t count, size_t cols, void *sums);
+
+#endif

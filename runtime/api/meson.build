@@ -1,0 +1,10 @@
+runtime_sources += files(
+  'call.c',
+  'loader.c',
+  'lookup.c',
+  'observer.c',
+  'registry.c',
+  'self_test.c',
+)
+
+subdir('matmul')

@@ -1,0 +1,177 @@
+/* Checks the floating-point mode, and a kernel against the interpreter. */
+#include <float.h>
+#include <string.h>
+
+#include "api/kernel.h"
+
+/* Asks the arithmetic itself: fenv.h has no word for flushing to zero. */
+static qloom_status check_float_mode(qloom_error *error) {
+    const volatile float one = 1;
+    const volatile float least_normal = FLT_MIN;
+    const volatile float rounded_down = one + FLT_EPSILON / 4;
+    const volatile float rounded_up = one + FLT_EPSILON * 3 / 4;
+    if (rounded_down != 1 || rounded_up == 1)
+        return ql_fail(error, QLOOM_WRONG_RESULT,
+                       "this thread's rounding mode is not to nearest; call "
+                       "fesetround(FE_TONEAREST)");
+    const volatile float subnormal = least_normal / 2;
+    if (subnormal * 2 != least_normal)
+        return ql_fail(error, QLOOM_WRONG_RESULT,
+                       "this thread flushes subnormal numbers to zero, as programs linked with "
+                       "-ffast-math do; turn that mode off");
+    return QLOOM_OK;
+}
+
+enum { TRIAL_BYTES = 48 * 1024, TRIAL_GROUPS = 3 };
+
+/* One call, and the memory for its buffers. What they leave over is scratch. */
+typedef struct trial {
+    ql_format format;
+    qloom_sizes sizes;
+    qloom_call call;
+    size_t out_bytes;
+    uint32_t random;
+    size_t used;
+    unsigned char memory[TRIAL_BYTES];
+} trial;
+
+static uint32_t next_random(trial *test) {
+    test->random = test->random * 1664525U + 1013904223U;
+    return test->random >> 7;
+}
+
+/* NULL if there is no room, which the call then refuses. */
+static unsigned char *take(trial *test, size_t bytes) {
+    if (bytes == 0 || bytes > TRIAL_BYTES - test->used) return NULL;
+    test->used += bytes;
+    return test->memory + test->used - bytes;
+}
+
+/* Either sign, and magnitudes from 1/8 to 2. */
+static void *take_floats(trial *test, qloom_type type, size_t count) {
+    const size_t size = ql_type_size(type);
+    unsigned char *floats = take(test, count * size);
+    for (size_t i = 0; floats && i < count; i++) {
+        const uint32_t draw = next_random(test);
+        const uint32_t wide = (0x3E000000 + draw) | next_random(test) >> 24 << 31;
+        const uint32_t half = (wide >> 16 & 0x8000) | (0x3000 + (draw >> 13));
+        const uint16_t narrow = (uint16_t)(type == QLOOM_F16 ? half : wide >> 16);
+        memcpy(floats + i * size, type == QLOOM_F32 ? (const void *)&wide : &narrow, size);
+    }
+    return floats;
+}
+
+static void *take_group_index(trial *test, size_t count) {
+    unsigned char *indexes = take(test, count * sizeof(int32_t));
+    for (size_t i = 0; indexes && i < count; i++) {
+        const int32_t group = (int32_t)(i % TRIAL_GROUPS);
+        memcpy(indexes + i * sizeof group, &group, sizeof group);
+    }
+    return indexes;
+}
+
+static void take_fields(trial *test) {
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++) {
+        const size_t bytes = test->sizes.field[field].bytes;
+        if (field == QLOOM_TABLE)
+            test->call.field[field] = take_floats(test, QLOOM_F32, bytes / sizeof(float));
+        else if (field == QLOOM_GROUP_INDEX)
+            test->call.field[field] = take_group_index(test, bytes / sizeof(int32_t));
+        else
+            test->call.field[field] = take(test, bytes);
+    }
+}
+
+/* Quantizes with the interpreter, which gives every other operation something to read. */
+static qloom_status prepare(trial *test, const ql_kernel *kernel, qloom_error *error) {
+    qloom_call *call = &test->call;
+    QL_TRY(ql_get_sizes(&test->format, &call->shape, call->groups, &test->sizes, error));
+    const size_t count = (size_t)(call->shape.extent[0] * call->shape.extent[1]);
+    take_fields(test);
+    call->in = take_floats(test, kernel->type, count);
+    call->grad = take_floats(test, kernel->type, count);
+    call->out = take(test, test->sizes.data.bytes);
+    const ql_kernel quantize = {kernel->scheme, NULL, QL_INTERPRETER, QLOOM_QUANTIZE, kernel->type};
+    QL_TRY(ql_run_call(&quantize, &test->format, call, NULL, error));
+
+    /* Pack takes the floats' bytes for codes. */
+    if (kernel->op == QLOOM_DEQUANTIZE || kernel->op == QLOOM_UNPACK) call->in = call->out;
+    const size_t float_bytes = count * ql_type_size(kernel->type);
+    test->out_bytes = float_bytes > test->sizes.data.bytes ? float_bytes : test->sizes.data.bytes;
+    call->out = take(test, test->out_bytes);
+    call->scratch_size = TRIAL_BYTES - test->used;
+    call->scratch = test->memory + test->used;
+    return QLOOM_OK;
+}
+
+/* NaNs may differ in sign and payload, so they are all made the same. */
+static void level_nans(unsigned char *floats, size_t bytes, qloom_type type) {
+    const size_t size = ql_type_size(type);
+    const uint32_t infinity = type == QLOOM_F16 ? 0x7C000000 : 0x7F800000;
+    for (size_t at = 0; at + size <= bytes; at += size) {
+        uint32_t wide = 0;
+        uint16_t narrow = 0;
+        memcpy(type == QLOOM_F32 ? (void *)&wide : &narrow, floats + at, size);
+        if (((wide | (uint32_t)narrow << 16) & INT32_MAX) > infinity)
+            memset(floats + at, 0xFF, size);
+    }
+}
+
+/* Runs the call, and hashes all of its buffers (FNV-1a), which spares a second set. */
+static qloom_status digest(trial *test, const ql_kernel *kernel, uint64_t *hash,
+                           qloom_error *error) {
+    const qloom_op op = kernel->op;
+    const bool derives = op == QLOOM_CALIBRATE || op == QLOOM_QUANTIZE || op == QLOOM_FAKE_QUANT;
+    for (int field = QLOOM_SCALE; field <= QLOOM_SUM; field++) {
+        if (test->format.field[field].placement == QL_ABSENT) continue;
+        const qloom_array *array = &test->sizes.field[field];
+        if (test->call.field[field] && (derives || (op == QLOOM_UNPACK && array->is_inline)))
+            memset(test->call.field[field], 0xA5, array->bytes);
+    }
+    if (test->call.out) memset(test->call.out, 0xA5, test->out_bytes);
+    QL_TRY(ql_run_call(kernel, &test->format, &test->call, NULL, error));
+
+    if (op == QLOOM_DEQUANTIZE || op == QLOOM_FAKE_QUANT || op == QLOOM_FAKE_QUANT_GRAD)
+        level_nans(test->call.out, test->out_bytes, kernel->type);
+    *hash = 0xCBF29CE484222325U;
+    for (size_t i = 0; i < test->used; i++) *hash = (*hash ^ test->memory[i]) * 0x100000001B3U;
+    return QLOOM_OK;
+}
+
+/* No kernel depends on axes or refusals, so a trial picks its own to suit a small matrix. */
+static qloom_status compare(const ql_kernel *kernel, const ql_kernel *reference, int axis,
+                            qloom_shape shape, qloom_error *error) {
+    trial test = {.sizes = {.size = sizeof test.sizes},
+                  .call = {.size = sizeof test.call, .shape = shape, .groups = TRIAL_GROUPS}};
+    ql_bind(kernel->scheme, kernel->type, &test.format);
+    test.format.axis = test.format.last_axis = test.format.pack_axis = axis;
+    test.format.refuse_tail = false;
+    test.format.min_rank = 0;
+    QL_TRY(prepare(&test, reference, error));
+
+    uint64_t expected = 0;
+    uint64_t actual = 0;
+    QL_TRY(digest(&test, reference, &expected, error));
+    QL_TRY(digest(&test, kernel, &actual, error));
+    if (actual == expected) return QLOOM_OK;
+    return ql_fail(error, QLOOM_WRONG_RESULT,
+                   "the %s %s kernel for %s differs from the interpreter along axis %d; run "
+                   "`qloom check` on the scheme, and cap the ISA meanwhile",
+                   kernel->isa, qloom_op_name(kernel->op), qloom_type_name(kernel->type), axis);
+}
+
+qloom_status ql_compare_to_interpreter(const ql_kernel *kernel, const ql_scheme *scheme,
+                                       qloom_error *error) {
+    const ql_kernel reference = {scheme, NULL, QL_INTERPRETER, kernel->op, kernel->type};
+    /* Contiguous, then strided; both end in a partial vector. */
+    QL_TRY(compare(kernel, &reference, 1, (qloom_shape){2, {2, 291}}, error));
+    return compare(kernel, &reference, 0, (qloom_shape){2, {67, 9}}, error);
+}
+
+qloom_status qloom_self_test(const qloom_kernel *kernel, qloom_error *error) {
+    ql_kernel opened;
+    ql_format format;
+    QL_TRY(ql_open_kernel(kernel, &opened, &format, error));
+    QL_TRY(check_float_mode(error));
+    return opened.codelets ? ql_compare_to_interpreter(&opened, opened.scheme, error) : QLOOM_OK;
+}

@@ -1,0 +1,189 @@
+/* CPU detection. It happens on first use, so the library has no constructor. */
+#include "base/cpu.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+#if defined(__x86_64__) || defined(__i386__)
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#elif defined(__aarch64__) && defined(_WIN32)
+#include <windows.h>
+#endif
+
+enum {
+    DETECTED = 1 << 0,  /* tells a CPU with no features from one not yet asked */
+    YMM_STATE = 1 << 1, /* the operating system saves these registers */
+    ZMM_STATE = 1 << 2,
+    AVX = 1 << 3,
+    AVX2 = 1 << 4,
+    FMA = 1 << 5,
+    F16C = 1 << 6,
+    AVX_VNNI = 1 << 7,
+    AVX512_F = 1 << 8,
+    AVX512_BW = 1 << 9,
+    AVX512_VL = 1 << 10,
+    AVX512_DQ = 1 << 11,
+    AVX512_VNNI = 1 << 12,
+    NEON = 1 << 13,
+    DOTPROD = 1 << 14,
+    I8MM = 1 << 15
+};
+
+const ql_isa ql_isas[] = {
+    /* Not a child of avxvnni: Ice Lake and Zen 4 have AVX-512 VNNI without AVX-VNNI. */
+    {"avx512", "avx2", ZMM_STATE | AVX512_F | AVX512_BW | AVX512_VL | AVX512_DQ | AVX512_VNNI},
+    {"avxvnni", "avx2", AVX_VNNI},
+    {"avx2", "portable", YMM_STATE | AVX | AVX2 | FMA | F16C},
+    {"neon-i8mm", "neon-dotprod", I8MM},
+    {"neon-dotprod", "neon", DOTPROD},
+    {"neon", "portable", NEON},
+    {"portable", NULL, 0},
+    {NULL, NULL, 0},
+};
+
+#if defined(__APPLE__)
+static unsigned if_sysctl(const char *name, unsigned feature) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 && value ? feature : 0;
+}
+#endif
+
+#if defined(__x86_64__) || defined(__i386__)
+
+enum { EAX, EBX, ECX, EDX };
+
+typedef struct cpuid_bit {
+    unsigned leaf, subleaf, word, bit;
+} cpuid_bit;
+
+static bool is_set(cpuid_bit place) {
+    unsigned word[4] = {0};
+    return __get_cpuid_count(place.leaf, place.subleaf, &word[EAX], &word[EBX], &word[ECX],
+                             &word[EDX]) &&
+           (word[place.word] >> place.bit & 1);
+}
+
+static unsigned saved_registers(void) {
+    enum { XCR0_YMM = 0x06, XCR0_ZMM = 0xE6 };
+    const cpuid_bit has_xgetbv = {1, 0, ECX, 27};
+    if (!is_set(has_xgetbv)) return 0;
+    unsigned xcr0 = 0;
+    __asm__ volatile("xgetbv" : "=a"(xcr0) : "c"(0) : "edx");
+    unsigned saved = (xcr0 & XCR0_YMM) == XCR0_YMM ? YMM_STATE : 0;
+    if ((xcr0 & XCR0_ZMM) == XCR0_ZMM) saved |= ZMM_STATE;
+#if defined(__APPLE__)
+    /* macOS turns the AVX-512 state on only when a thread first uses it. */
+    saved |= if_sysctl("hw.optional.avx512f", ZMM_STATE);
+#endif
+    return saved;
+}
+
+static unsigned detect(void) {
+    static const struct {
+        unsigned feature;
+        cpuid_bit place;
+    } bits[] = {
+        {FMA, {1, 0, ECX, 12}},       {AVX, {1, 0, ECX, 28}},       {F16C, {1, 0, ECX, 29}},
+        {AVX2, {7, 0, EBX, 5}},       {AVX512_F, {7, 0, EBX, 16}},  {AVX512_DQ, {7, 0, EBX, 17}},
+        {AVX512_BW, {7, 0, EBX, 30}}, {AVX512_VL, {7, 0, EBX, 31}}, {AVX512_VNNI, {7, 0, ECX, 11}},
+        {AVX_VNNI, {7, 1, EAX, 4}},
+    };
+    unsigned features = saved_registers();
+    for (size_t i = 0; i < sizeof bits / sizeof *bits; i++)
+        if (is_set(bits[i].place)) features |= bits[i].feature;
+    return features;
+}
+
+#elif defined(__aarch64__) && defined(__linux__) /* Android too */
+
+static unsigned detect(void) {
+    /* The kernel's bit numbers, which older C libraries do not name. */
+    enum { ASIMD_BIT = 1, ASIMDDP_BIT = 20, I8MM_BIT = 13 };
+    const unsigned long first = getauxval(AT_HWCAP);
+    const unsigned long second = getauxval(AT_HWCAP2);
+    return (first >> ASIMD_BIT & 1 ? NEON : 0) | (first >> ASIMDDP_BIT & 1 ? DOTPROD : 0) |
+           (second >> I8MM_BIT & 1 ? I8MM : 0);
+}
+
+#elif defined(__aarch64__) && defined(__APPLE__)
+
+static unsigned detect(void) {
+    return NEON | if_sysctl("hw.optional.arm.FEAT_DotProd", DOTPROD) |
+           if_sysctl("hw.optional.arm.FEAT_I8MM", I8MM);
+}
+
+#elif defined(__aarch64__) && defined(_WIN32)
+
+static unsigned detect(void) {
+    unsigned features = NEON;
+#ifdef PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE
+    if (IsProcessorFeaturePresent(PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE)) features |= DOTPROD;
+#endif
+#ifdef PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE
+    if (IsProcessorFeaturePresent(PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE)) features |= I8MM;
+#endif
+    return features;
+}
+
+#elif defined(__aarch64__)
+
+static unsigned detect(void) {
+    return NEON;
+}
+
+#else
+
+static unsigned detect(void) {
+    return 0;
+}
+
+#endif
+
+/* Threads that race to detect store the same answer. */
+static unsigned cpu_features(void) {
+    static atomic_uint known;
+    unsigned features = atomic_load_explicit(&known, memory_order_relaxed);
+    if (!features) {
+        features = DETECTED | detect();
+        atomic_store_explicit(&known, features, memory_order_relaxed);
+    }
+    return features;
+}
+
+static const ql_isa *named(const char *name) {
+    for (const ql_isa *isa = ql_isas; name && isa->name; isa++)
+        if (strcmp(isa->name, name) == 0) return isa;
+    return NULL;
+}
+
+/* The features of an ISA and of its ancestors. */
+static unsigned all_features(const ql_isa *isa) {
+    unsigned features = 0;
+    for (; isa; isa = named(isa->parent)) features |= isa->features;
+    return features;
+}
+
+bool ql_isa_runs(const ql_isa *isa) {
+    return (all_features(isa) & ~cpu_features()) == 0;
+}
+
+bool ql_isa_within(const ql_isa *isa, const ql_isa *cap) {
+    const bool same_architecture = (all_features(isa) & all_features(cap)) != 0;
+    return !isa->parent || (same_architecture && isa >= cap);
+}
+
+const char *qloom_cpu_isa(size_t index) {
+    for (const ql_isa *isa = ql_isas; isa->name; isa++)
+        if (ql_isa_runs(isa) && index-- == 0) return isa->name;
+    return NULL;
+}
+
+const ql_isa *ql_find_isa(const char *name) {
+    return named(name && strcmp(name, "native") == 0 ? qloom_cpu_isa(0) : name);
+}

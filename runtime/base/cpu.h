@@ -1,0 +1,26 @@
+/* The instruction sets that qloom knows, and which of them this CPU runs. */
+#ifndef QL_CPU_H
+#define QL_CPU_H
+
+#include "base/fail.h"
+
+typedef struct ql_isa {
+    const char *name;
+    const char *parent; /* whose instructions it includes; NULL for the portable one */
+    unsigned features;  /* needed beyond the parent's */
+} ql_isa;
+
+/* Those of every architecture, best first, so that the better has the lower address. The last one
+ * runs anywhere, and after it comes one whose name is NULL. */
+extern const ql_isa ql_isas[];
+
+/* NULL if there is none of that name. "native" is the best that this CPU runs. */
+const ql_isa *ql_find_isa(const char *name);
+
+/* Whether both the CPU and the operating system support it. */
+bool ql_isa_runs(const ql_isa *isa);
+
+/* Whether `isa` is no higher than `cap`. Across architectures only the portable one is. */
+bool ql_isa_within(const ql_isa *isa, const ql_isa *cap);
+
+#endif

@@ -1,0 +1,4 @@
+core_sources += files(
+  'cpu.c',
+  'fail.c',
+)

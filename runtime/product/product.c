@@ -1,0 +1,325 @@
+/* Multiplies one tile of C, in an order that keeps what is used again in the cache. */
+#include <string.h>
+
+#include "product/panels.h"
+#include "product/workspace.h"
+#include "tensor/worker.h"
+
+enum {
+    /* Tokens that stay in the L2 cache while the weights stream past. */
+    TOKEN_KIB_IN_CACHE = 384,
+    /* With so few tokens memory is the limit, which takes several far-apart streams to reach. */
+    FEW_TOKENS = 2 /* as in matmul/chain.lua */
+};
+
+typedef struct multiplication {
+    const ql_multiplication *job;
+    const ql_panels *panels;
+    const ql_tuning *tuning;
+    const ql_arithmetic *arithmetic;
+    bool decodes; /* floats, into an expanded strip */
+    ql_panel_map map;
+    size_t token_unit; /* the bytes of a token for one unit of columns */
+    int64_t fitting;   /* tokens that fit the cache whole */
+    int64_t chunk;     /* the units that are multiplied at once */
+    const ql_codebook *book;
+    ql_workspace space;
+
+    /* The tokens in the cache. */
+    size_t tokens;
+    bool expands;
+    bool in_parts; /* they do not fit whole, so each part meets several panels */
+    const char *token[QL_TOKENS_AT_ONCE + QL_MOST_TOKENS];
+    char *c_row[QL_TOKENS_AT_ONCE];
+} multiplication;
+
+/* How many of `left` tokens the next codelet takes. */
+static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t left) {
+    while (!by_tokens[most]) most--;
+    /* Two even shares run better than a full one and a scrap. */
+    const bool shares =
+        left > most && left < 2 * most && left % 2 == 0 && by_tokens[left / 2] && most > 4;
+    size_t count = shares ? left / 2 : left < most ? left : most;
+    while (!by_tokens[count]) count++;
+    return count;
+}
+
+static void multiply_some(const multiplication *m, ql_multiplier *codelet, ql_strip *strip,
+                          size_t first, size_t count) {
+    for (size_t t = 0; t < count; t++)
+        strip->token[t] = m->token[first + t] + strip->first * m->token_unit;
+    codelet(strip);
+    strip->totals += count * (size_t)m->panels->rows;
+}
+
+/* Only the first arithmetic of integers is tuned, and has codelets for every count. */
+static size_t most_tokens(const multiplication *m) {
+    const bool is_tuned = m->job->product->arithmetic == 0 && !m->decodes;
+    return (size_t)ql_tuned(is_tuned ? m->tuning->matmul_tokens : 0, QL_MOST_TOKENS);
+}
+
+/* Multiplies a strip by every token in the cache. */
+static void multiply_strip(const multiplication *m, ql_strip *strip) {
+    const ql_expanded *expanded = &m->arithmetic->expanded;
+    ql_multiplier *const *by_tokens = m->arithmetic->by_tokens;
+    size_t first = 0;
+    if (m->expands) {
+        first = (size_t)expanded->tokens;
+        strip->expanded = m->space.expanded;
+        multiply_some(m, expanded->expand, strip, 0, first);
+        strip->codes = m->space.expanded;
+        strip->units *= (size_t)(m->panels->unit / expanded->unit);
+        by_tokens = expanded->by_tokens;
+    }
+    for (size_t count = 0; first < m->tokens; first += count) {
+        count = choose_tokens(by_tokens, most_tokens(m), m->tokens - first);
+        multiply_some(m, by_tokens[count], strip, first, count);
+    }
+}
+
+static void finish_panel(const multiplication *m, int64_t panel, const float *totals) {
+    const qloom_matmul_call *call = m->job->call;
+    const size_t size = ql_type_size(call->c_type);
+    const int64_t column = panel * m->panels->rows;
+    ql_finisher *const finish = m->panels->finish[call->c_type];
+    ql_panel_totals output = {totals,
+                              m->tokens,
+                              m->c_row,
+                              (size_t)column * size,
+                              call->bias ? (const char *)call->bias + column * 4 : NULL,
+                              call->accumulate != 0,
+                              call->clamp != 0,
+                              call->clamp_min,
+                              call->clamp_max};
+    if (column + m->panels->rows <= m->job->n) {
+        finish(&output);
+        return;
+    }
+
+    const size_t real = (size_t)(m->job->n - column);
+    float bias[QL_MOST_PANEL_ROWS] = {0};
+    char padded[QL_MOST_PANEL_ROWS * sizeof(float)] = {0};
+    char *const row = padded;
+    if (output.bias) output.bias = memcpy(bias, output.bias, real * sizeof *bias);
+    output.tokens = 1;
+    output.rows = &row;
+    output.offset = 0;
+    for (size_t t = 0; t < m->tokens; t++, output.totals += m->panels->rows) {
+        if (output.accumulate) memcpy(padded, m->c_row[t] + (size_t)column * size, real * size);
+        finish(&output);
+        memcpy(m->c_row[t] + (size_t)column * size, padded, real * size);
+    }
+}
+
+static void point_at_fields(const multiplication *m, ql_strip *strip, const char *fields) {
+    for (int f = 0; f < m->panels->field_count; f++)
+        strip->field[f] = fields + (m->map.field_offset[f] - m->map.codes_size);
+}
+
+static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t first,
+                               int64_t units) {
+    const char *base = (const char *)m->job->panels + ql_panels_offset(m->job->product) +
+                       (uint64_t)panel * m->map.size;
+    ql_strip strip = {.codes = base + first * m->panels->unit_bytes,
+                      .first = (size_t)first,
+                      .units = (size_t)units,
+                      .panels = 1,
+                      .ahead =
+                          m->in_parts ? (ptrdiff_t)m->map.size : m->panels->fetching.ahead_alone,
+                      .book = m->book};
+    strip.panel_size = (ptrdiff_t)m->map.size;
+    point_at_fields(m, &strip, base + m->map.codes_size);
+    return strip;
+}
+
+/* `place` is the panel's among those that are multiplied together. */
+static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t place, int64_t first,
+                             int64_t units) {
+    const ql_panels *panels = m->panels;
+    const int64_t row = panel * panels->rows;
+    const ql_panel_source source = {
+        .product = m->job->product,
+        .stored = m->job->stored,
+        .map = &m->map,
+        .row = row,
+        .rows = ql_min(panels->rows, m->job->n - row),
+        .begin = first * panels->unit,
+        .end = ql_round_up((first + units) * panels->unit, panels->tile),
+        .units = m->space.codes,
+        .fields = m->space.fields + (uint64_t)place * (m->map.size - m->map.codes_size),
+    };
+    ql_spread(&source);
+    ql_strip strip = {.codes = m->space.codes,
+                      .first = (size_t)first,
+                      .units = (size_t)units,
+                      .panels = 1,
+                      .ahead = ql_ahead_of(&source, m->space.codes),
+                      .book = m->book};
+    point_at_fields(m, &strip, source.fields);
+    return strip;
+}
+
+static void multiply_panels(const multiplication *m, int64_t begin, int64_t end) {
+    const size_t totals = m->space.panel_totals;
+    for (int64_t panel = begin; panel < end; panel++)
+        memset(m->space.totals + (size_t)(panel - begin) * totals, 0,
+               (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
+
+    for (int64_t first = 0; first < m->map.units; first += m->chunk) {
+        const int64_t units = ql_min(m->chunk, m->map.units - first);
+        for (int64_t panel = begin; panel < end; panel++) {
+            ql_strip strip = m->job->product->repacked
+                                 ? repacked_strip(m, panel, first, units)
+                                 : stored_strip(m, panel, panel - begin, first, units);
+            strip.totals = m->space.totals + (size_t)(panel - begin) * totals;
+            multiply_strip(m, &strip);
+        }
+    }
+    for (int64_t panel = begin; panel < end; panel++)
+        finish_panel(m, panel, m->space.totals + (size_t)(panel - begin) * totals);
+}
+
+/* The address may be past the end of the weights. */
+static void prefetch(const char *base, int64_t offset) {
+    __builtin_prefetch(
+        (const void *)((uintptr_t)base + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
+}
+
+/* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
+static void multiply_streams(const multiplication *m, int64_t first, int64_t apart, int64_t count) {
+    const size_t totals = m->tokens * (size_t)m->panels->rows;
+    ql_strip strip = repacked_strip(m, first, 0, m->map.units);
+    strip.ahead = ql_tuned(m->tuning->matmul_ahead, m->panels->fetching.ahead);
+    strip.panels = (size_t)count;
+    strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
+    strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
+    /* The codelet's prefetches run on into the fields, and miss that much of the next panel. */
+    const int64_t missed = ql_min(strip.ahead, (int64_t)(m->map.size - m->map.codes_size));
+    for (int64_t i = 0; i < count; i++)
+        for (int64_t at = strip.ahead - missed; at < strip.ahead; at += QL_CACHE_LINE)
+            prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
+    multiply_strip(m, &strip);
+    for (int64_t i = 0; i < count; i++)
+        finish_panel(m, first + i * apart, m->space.totals + (size_t)i * totals);
+}
+
+/* Multiplies as many panels as can do without being spread, and returns the first that cannot. */
+static int64_t multiply_records(const multiplication *m, int64_t begin, int64_t end) {
+    const ql_multiplication *job = m->job;
+    if (job->product->repacked || m->tokens > 1 || !m->arithmetic->on_records) return begin;
+    if (job->k % m->panels->tile || !ql_rows_are_records(job->product, job->stored)) return begin;
+    const qloom_weights *weights = &job->stored->weights;
+    const int64_t half = m->panels->rows / 2;
+    ql_strip strip = {.units = (size_t)m->map.units,
+                      .panel_stride = weights->stride,
+                      .ahead = half * weights->stride,
+                      .token = {m->token[0]}};
+    for (end = ql_min(end, job->n / m->panels->rows); begin < end; begin++) {
+        for (int64_t i = 0; i < 2; i++) {
+            strip.codes = (const char *)weights->data + (2 * begin + i) * half * weights->stride;
+            strip.totals = m->space.totals + i * half;
+            m->arithmetic->on_records(&strip);
+        }
+        finish_panel(m, begin, m->space.totals);
+    }
+    return begin;
+}
+
+static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end) {
+    begin = multiply_records(m, begin, end);
+    if (m->job->product->repacked && !m->expands && m->tokens <= FEW_TOKENS &&
+        m->arithmetic->by_tokens[m->tokens]) {
+        const int64_t streams = ql_tuned(m->tuning->matmul_streams, m->panels->fetching.streams);
+        int64_t apart = (end - begin) / streams;
+        if (apart > 1 && apart % 2 == 0) apart--; /* to keep the streams staggered */
+        for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, streams);
+        for (int64_t rest = begin + apart * streams; rest < end; rest += streams)
+            multiply_streams(m, rest, 1, ql_min(streams, end - rest));
+        return;
+    }
+    const int64_t step = m->in_parts ? QL_PANELS_AT_ONCE : 1;
+    for (int64_t panel = begin; panel < end; panel += step)
+        multiply_panels(m, panel, ql_min(panel + step, end));
+}
+
+static bool can_expand(const multiplication *m) {
+    const size_t tokens = (size_t)m->arithmetic->expanded.tokens;
+    return tokens && tokens <= most_tokens(m);
+}
+
+/* The codelet that expands is the only one of its count. Above that, a plain one may take them all.
+ */
+static bool is_worth_expanding(const multiplication *m) {
+    if (!can_expand(m) || m->tokens <= FEW_TOKENS) return false;
+    return m->tokens <= (size_t)m->arithmetic->expanded.tokens ||
+           m->tokens > choose_tokens(m->arithmetic->by_tokens, most_tokens(m), m->tokens);
+}
+
+static void take_tokens(multiplication *m, int64_t first, int64_t count) {
+    const ql_multiplication *job = m->job;
+    m->tokens = (size_t)count;
+    m->expands = m->decodes || is_worth_expanding(m);
+    m->in_parts = m->decodes || (m->expands && count > m->fitting);
+    const int64_t columns = m->expands ? m->space.expanded_columns : m->space.spread_columns;
+    m->chunk = job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
+    for (int64_t t = 0; t < count; t++) {
+        int32_t rows[2] = {0};
+        if (job->call->a_rows)
+            memcpy(&rows[0], (const char *)job->call->a_rows + 4 * (first + t), 4);
+        if (job->call->c_rows)
+            memcpy(&rows[1], (const char *)job->call->c_rows + 4 * (first + t), 4);
+        m->token[t] = (const char *)job->tokens +
+                      (size_t)(job->call->a_rows ? rows[0] : first + t) * job->token_stride;
+        m->c_row[t] =
+            (char *)job->call->c + (job->call->c_rows ? rows[1] : first + t) * job->c_stride;
+    }
+    /* A codelet for more tokens than are left multiplies the last one again. */
+    for (int64_t t = count; t < count + QL_MOST_TOKENS; t++) m->token[t] = m->token[count - 1];
+}
+
+static void prepare_multiplication(multiplication *m, const ql_multiplication *job, void *scratch) {
+    const ql_product *product = job->product;
+    const ql_panels *panels = m->panels = product->codelets->panels;
+    m->job = job;
+    m->tuning = &product->codelets->tuning;
+    m->arithmetic = ql_arithmetic_of(product);
+    /* By the whole call's height, so that a tile sums in the same order as the whole. */
+    m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
+    ql_map_panel(product, job->k, &m->map);
+    const int group = m->map.grouping.group;
+    m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
+    const int64_t cache = (int64_t)ql_tuned(m->tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
+    const int64_t fitting = cache / ql_max(1, (int64_t)m->token_unit * m->map.units);
+    m->fitting = ql_min(QL_TOKENS_AT_ONCE, ql_max(16, fitting - fitting % 8));
+    m->space = ql_workspace_in(scratch, product, &m->map);
+}
+
+QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int64_t m_end,
+                             int64_t n_begin, int64_t n_end, void *scratch) {
+    multiplication m;
+    ql_table_codebook table;
+    prepare_multiplication(&m, job, scratch);
+    m.book = job->product->codelets->book;
+    if (job->product->format->table_size) {
+        ql_build_codebook(
+            &table, job->product->repacked ? job->panels : job->stored->weights.field[QLOOM_TABLE],
+            job->product->format->table_size);
+        m.book = &table.book;
+    }
+
+    const int64_t most = m.decodes || can_expand(&m) ? QL_TOKENS_AT_ONCE : m.fitting;
+    for (int64_t first = m_begin; first < m_end; first += most) {
+        take_tokens(&m, first, ql_min(most, m_end - first));
+        multiply_tokens(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));
+    }
+}
+
+QL_INTERNAL void ql_add_weighted_rows(const ql_codelets *codelets, const void *weights,
+                                      const float *rows, size_t count, size_t cols, void *sums) {
+    codelets->add_weighted_rows(NULL, &(ql_tile){.in = (const char *)rows,
+                                                 .grad = weights,
+                                                 .out = sums,
+                                                 .in_stride = (ptrdiff_t)(cols * sizeof *rows),
+                                                 .rows = count,
+                                                 .cols = cols});
+}

@@ -1,0 +1,60 @@
+#include "product/workspace.h"
+
+/* What is made in the L1 cache at once, of a panel or of an expanded one. */
+enum { STRIP_BYTES = 16384 };
+
+typedef struct offsets {
+    size_t expanded, codes, fields, end;
+} offsets;
+
+/* A strip is whole tiles and whole spans. */
+static int64_t strip_columns(const ql_product *product, int64_t least) {
+    const int tile = product->codelets->panels->tile, span = ql_arithmetic_of(product)->span;
+    int64_t columns = ql_round_up(least, tile);
+    while (span && columns % span) columns += tile;
+    return columns;
+}
+
+/* Fills in all but the pointers. */
+static offsets measure(ql_workspace *space, const ql_product *product, const ql_panel_map *map) {
+    const ql_panels *panels = product->codelets->panels;
+    const ql_expanded *expanded = &ql_arithmetic_of(product)->expanded;
+    const size_t at_once = expanded->expand ? QL_PANELS_AT_ONCE : 1;
+    space->panel_totals = (size_t)(QL_TOKENS_AT_ONCE + QL_MOST_TOKENS) * (size_t)panels->rows;
+    const int spread = STRIP_BYTES / panels->unit_bytes * panels->unit;
+    space->spread_columns =
+        strip_columns(product, ql_tuned(product->codelets->tuning.matmul_spread, spread));
+
+    offsets at;
+    at.codes = at.expanded = at_once * space->panel_totals * sizeof(float);
+    if (expanded->expand) {
+        const int64_t fitting = STRIP_BYTES / expanded->unit_bytes;
+        space->expanded_columns = strip_columns(product, fitting * expanded->unit);
+        at.codes += (size_t)(space->expanded_columns / expanded->unit * expanded->unit_bytes);
+    }
+    at.end = at.fields = at.codes;
+    if (product->repacked) return at;
+    const int64_t columns = ql_max(space->expanded_columns, space->spread_columns);
+    at.fields += (size_t)(columns / panels->unit * panels->unit_bytes);
+    at.end = at.fields + at_once * (size_t)(map->size - map->codes_size);
+    return at;
+}
+
+QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k) {
+    ql_panel_map map;
+    ql_map_panel(product, k, &map);
+    return measure(&(ql_workspace){0}, product, &map).end + QL_CACHE_LINE;
+}
+
+QL_INTERNAL ql_workspace ql_workspace_in(void *scratch, const ql_product *product,
+                                         const ql_panel_map *map) {
+    ql_workspace space = {0};
+    const offsets at = measure(&space, product, map);
+    char *base =
+        (char *)scratch + (QL_CACHE_LINE - (uintptr_t)scratch % QL_CACHE_LINE) % QL_CACHE_LINE;
+    space.totals = (float *)(void *)base;
+    space.expanded = base + at.expanded;
+    space.codes = base + at.codes;
+    space.fields = base + at.fields;
+    return space;
+}

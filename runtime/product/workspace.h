@@ -1,0 +1,22 @@
+/* The parts of a worker's scratch in a product. */
+#ifndef QL_WORKSPACE_H
+#define QL_WORKSPACE_H
+
+#include "product/panels.h"
+
+enum { QL_TOKENS_AT_ONCE = 96, QL_PANELS_AT_ONCE = 16 };
+
+typedef struct ql_workspace {
+    float *totals;
+    size_t panel_totals; /* how many of them a panel has */
+    char *expanded;
+    int64_t expanded_columns; /* 0 if nothing is expanded */
+    char *codes, *fields;     /* what is spread from stored weights */
+    int64_t spread_columns;
+} ql_workspace;
+
+/* `scratch` has ql_product_scratch bytes. */
+QL_INTERNAL ql_workspace ql_workspace_in(void *scratch, const ql_product *product,
+                                         const ql_panel_map *map);
+
+#endif

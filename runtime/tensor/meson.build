@@ -1,0 +1,15 @@
+runtime_sources += files(
+  'codebook.c',
+  'driver.c',
+  'edges.c',
+  'fields.c',
+  'flat.c',
+  'groups.c',
+  'loops.c',
+  'packed.c',
+  'passes.c',
+  'reduce.c',
+  'search.c',
+  'slabs.c',
+  'sweep.c',
+)

@@ -1,0 +1,307 @@
+/* Runs the granules of one pass. */
+#include <string.h>
+
+#include "tensor/passes.h"
+
+enum { MIN_GRAD_SLOT = QL_STAT_SLOTS - 2 };
+
+static void derive_slots(ql_worker *worker) {
+    ql_sweep_of(worker->codelets, worker->job->op)
+        ->derive(&worker->blocks, ql_slab_slots(&worker->slab));
+}
+
+static bool is_shared_in(const ql_stat *stat, int stage) {
+    return stat->kind == QL_STAT_SHARED && stat->stage == stage;
+}
+
+static void share_stats(ql_worker *worker, int stage) {
+    const ql_codelets *codelets = worker->codelets;
+    const size_t slots = ql_slab_slots(&worker->slab);
+    const bool per_tensor = worker->job->format->field[QLOOM_SCALE_SCALE].per_tensor;
+    if (!per_tensor) codelets->share[stage](&worker->blocks, slots);
+    for (int s = 0; s < codelets->stat_count; s++) {
+        if (!is_shared_in(&codelets->stat[s], stage)) continue;
+        uint32_t *slot = worker->blocks.stat[codelets->stat[s].slot];
+        const uint32_t of_tensor = per_tensor ? worker->of_tensor[codelets->stat[s].slot] : 0;
+        for (size_t i = 0; per_tensor && i < slots; i++) slot[i] = of_tensor;
+        if (!per_tensor) ql_share_in_groups(worker, slot);
+    }
+}
+
+/* Whether encode_records will write the slab, and the sums are wanted nowhere else. */
+static bool records_find_sums(const ql_worker *worker) {
+    const ql_nest *nest = worker->nest;
+    const int64_t cols = worker->slab.box.end[nest->col] - worker->slab.box.begin[nest->col];
+    return worker->job->op == QLOOM_QUANTIZE && nest->has_inline && !nest->across &&
+           !worker->job->call.field[QLOOM_SUM] && cols % worker->codelets->width.along == 0;
+}
+
+static void run_stages(const ql_schedule *schedule, ql_worker *worker, int end) {
+    const ql_codelets *codelets = worker->codelets;
+    ql_load_given(worker);
+    ql_reset_stats(worker);
+    for (int stage = 0; stage < end; stage++) {
+        if (!ql_stage_needed(schedule, stage)) continue;
+        if (codelets->stage[stage].rows) ql_reduce_slab(worker, &codelets->stage[stage]);
+        if (codelets->search[stage]) ql_search_slab(worker, codelets->search[stage]);
+        if (codelets->share[stage]) share_stats(worker, stage);
+    }
+}
+
+static void calibrate_slab(const ql_schedule *schedule, ql_worker *worker) {
+    const int spared = worker->codelets->spared_stage;
+    run_stages(schedule, worker, spared && records_find_sums(worker) ? spared : QL_STAGES);
+    derive_slots(worker);
+    if (worker->job->op != QLOOM_FAKE_QUANT_GRAD) ql_store_fields(worker);
+}
+
+static void reset_gradient_sums(ql_worker *worker) {
+    memset(worker->blocks.stat[MIN_GRAD_SLOT], 0, 2 * sizeof(ql_slot));
+}
+
+static void store_gradient_sums(const ql_worker *worker) {
+    float *const sums[] = {worker->job->call.min_grad, worker->job->call.max_grad};
+    for (int i = 0; i < 2; i++)
+        if (sums[i])
+            ql_store_array(worker, worker->blocks.stat[MIN_GRAD_SLOT + i], sums[i], sizeof(float));
+}
+
+/* Readies the slots of an operation that reads stored fields. */
+static void load_stored(ql_worker *worker) {
+    const bool has_inline = worker->nest->has_inline;
+    if (worker->job->op == QLOOM_PACK && has_inline) ql_load_fields(worker, true);
+    if (worker->job->op != QLOOM_DEQUANTIZE) return;
+    ql_load_fields(worker, false);
+    if (!has_inline) derive_slots(worker);
+}
+
+static void run_fused(const ql_schedule *schedule, ql_worker *worker) {
+    const qloom_op op = worker->job->op;
+    if (ql_op_calibrates(op))
+        calibrate_slab(schedule, worker);
+    else
+        load_stored(worker);
+    if (schedule->sums_gradients) reset_gradient_sums(worker);
+    if (op != QLOOM_CALIBRATE) ql_sweep_slab(worker, schedule->sums_gradients);
+    if (schedule->sums_gradients) store_gradient_sums(worker);
+    if (op == QLOOM_UNPACK && worker->nest->has_inline) ql_store_fields(worker);
+}
+
+/* ---- Indexed: the scratch holds an array for each statistic. ---- */
+
+static char *stat_array(const ql_job *job, const ql_stat *stat) {
+    return (char *)job->call.scratch + (size_t)job->geometry.blocks * 4 * (size_t)stat->slot;
+}
+
+static void run_calibration(const ql_schedule *schedule, ql_worker *worker) {
+    const ql_codelets *codelets = worker->codelets;
+    calibrate_slab(schedule, worker);
+    for (int s = 0; s < codelets->stat_count && schedule->scratch_size; s++) {
+        const ql_stat *stat = &codelets->stat[s];
+        ql_store_array(worker, worker->blocks.stat[stat->slot], stat_array(worker->job, stat),
+                       ql_stat_size(stat));
+    }
+    if (!schedule->sums_gradients) return;
+    reset_gradient_sums(worker);
+    ql_reduce_slab(worker, &codelets->grad_sums);
+    store_gradient_sums(worker);
+}
+
+static void index_by_map(ql_worker *worker) {
+    const ql_nest *nest = worker->nest;
+    const ql_box *box = &worker->slab.box;
+    int64_t *index = worker->index;
+    for (int64_t row = box->begin[nest->row]; row < box->end[nest->row]; row++) {
+        int64_t first = 0;
+        for (int i = 0; i < nest->col; i++) {
+            const int64_t at = i == nest->row ? row : box->begin[i];
+            first += (nest->loop[i].mapped ? ql_group_of(worker->job, at) : at) *
+                     nest->loop[i].block_stride;
+        }
+        const bool mapped = nest->loop[nest->col].mapped;
+        const int64_t begin = box->begin[nest->col];
+        const size_t count = worker->slab.block_cols;
+        int32_t groups[QL_SLAB_BLOCKS];
+        if (mapped)
+            memcpy(groups, (const char *)worker->job->call.field[QLOOM_GROUP_INDEX] + 4 * begin,
+                   4 * count);
+        for (size_t i = 0; i < count; i++)
+            index[i] = first + (mapped ? groups[i] : begin + (int64_t)i);
+        index += count;
+    }
+}
+
+static void run_indexed(const ql_schedule *schedule, ql_worker *worker) {
+    const ql_codelets *codelets = worker->codelets;
+    if (worker->nest->ragged_flat)
+        ql_gather_flat(worker);
+    else
+        index_by_map(worker);
+    if (ql_op_calibrates(worker->job->op)) {
+        ql_load_given(worker);
+        for (int s = 0; s < codelets->stat_count; s++) {
+            const ql_stat *stat = &codelets->stat[s];
+            void *slot = worker->blocks.stat[stat->slot];
+            if (schedule->scratch_size)
+                ql_load_array(worker, slot, stat_array(worker->job, stat), ql_stat_size(stat));
+            else
+                memset(slot, 0, ql_slab_slots(&worker->slab) * ql_stat_size(stat));
+        }
+        derive_slots(worker);
+    } else {
+        load_stored(worker);
+    }
+    ql_sweep_slab(worker, false);
+    if (worker->nest->ragged_flat) ql_scatter_flat(worker);
+}
+
+/* ---- In parts: the scratch holds each part's statistics. ---- */
+
+static char *part_result(const ql_job *job, size_t part, int slot) {
+    return (char *)job->call.scratch + part * QL_PART_BYTES + 4 * (size_t)slot;
+}
+
+/* Brings the slots to where they would be after the stages before `stage`. */
+static void gather_parts(const ql_schedule *schedule, ql_worker *worker, int stage) {
+    const ql_codelets *codelets = worker->codelets;
+    ql_load_given(worker);
+    ql_reset_stats(worker);
+    for (int s = 0; s < codelets->stat_count; s++) {
+        const ql_stat *stat = &codelets->stat[s];
+        if (stat->stage >= stage || !ql_stage_needed(schedule, stat->stage)) continue;
+        for (size_t part = 0; part < ql_nest_granules(&schedule->blocks); part++)
+            ql_fold_stat(stat, worker->blocks.stat[stat->slot],
+                         part_result(worker->job, part, stat->slot));
+    }
+}
+
+static void finish_parts(const ql_schedule *schedule, ql_worker *worker) {
+    const ql_job *job = worker->job;
+    if (job->op == QLOOM_CALIBRATE) {
+        gather_parts(schedule, worker, QL_STAGES);
+        derive_slots(worker);
+        ql_store_fields(worker);
+        return;
+    }
+    reset_gradient_sums(worker);
+    for (int slot = MIN_GRAD_SLOT; slot < QL_STAT_SLOTS; slot++)
+        for (size_t part = 0; part < ql_nest_granules(&schedule->elements); part++)
+            ql_fold_stat(&(ql_stat){.kind = QL_STAT_SUM}, worker->blocks.stat[slot],
+                         part_result(job, part, slot));
+    store_gradient_sums(worker);
+}
+
+static void run_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker *worker,
+                     size_t part) {
+    const ql_codelets *codelets = worker->codelets;
+    const ql_job *job = worker->job;
+    const bool reduces = pass->kind == QL_PASS_REDUCE_PARTS;
+    const int64_t first = (int64_t)part * pass->nest->granule;
+    ql_nest_slab(pass->nest, first, &worker->slab);
+    if (pass->kind == QL_PASS_FINISH_PARTS) {
+        finish_parts(schedule, worker);
+        return;
+    }
+    if (ql_op_calibrates(job->op)) {
+        gather_parts(schedule, worker, pass->stage);
+        if (!reduces) derive_slots(worker);
+        if (!reduces && part == 0 && job->op != QLOOM_FAKE_QUANT_GRAD) ql_store_fields(worker);
+    } else {
+        load_stored(worker);
+    }
+    if (schedule->sums_gradients) reset_gradient_sums(worker);
+
+    for (int64_t slab = first; slab < ql_min(first + pass->nest->granule, pass->nest->slabs);
+         slab++) {
+        ql_nest_slab(pass->nest, slab, &worker->slab);
+        if (reduces)
+            ql_reduce_slab(worker, &codelets->stage[pass->stage]);
+        else
+            ql_sweep_slab(worker, schedule->sums_gradients);
+    }
+
+    for (int s = 0; s < codelets->stat_count && reduces; s++) {
+        const ql_stat *stat = &codelets->stat[s];
+        if (stat->stage == pass->stage)
+            memcpy(part_result(job, part, stat->slot), worker->blocks.stat[stat->slot],
+                   ql_stat_size(stat));
+    }
+    for (int slot = MIN_GRAD_SLOT; slot < QL_STAT_SLOTS && !reduces && schedule->sums_gradients;
+         slot++)
+        memcpy(part_result(job, part, slot), worker->blocks.stat[slot], sizeof(float));
+}
+
+/* ---- An outer scale for the whole tensor: the scratch holds each part's share of it. ---- */
+
+static void share_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker *worker,
+                       size_t part) {
+    const ql_codelets *codelets = worker->codelets;
+    const ql_slab *slab = &worker->slab;
+    uint32_t found[QL_STAT_SLOTS] = {0};
+    const int64_t first = (int64_t)part * pass->nest->granule;
+    for (int64_t i = first; i < ql_min(first + pass->nest->granule, pass->nest->slabs); i++) {
+        ql_nest_slab(pass->nest, i, &worker->slab);
+        run_stages(schedule, worker, pass->stage);
+        codelets->share[pass->stage](&worker->blocks, ql_slab_slots(slab));
+        for (int s = 0; s < codelets->stat_count; s++)
+            if (is_shared_in(&codelets->stat[s], pass->stage))
+                found[s] = ql_fold_shared(found[s], worker->blocks.stat[codelets->stat[s].slot],
+                                          ql_slab_slots(slab));
+    }
+    for (int s = 0; s < codelets->stat_count; s++)
+        if (is_shared_in(&codelets->stat[s], pass->stage))
+            memcpy(part_result(worker->job, part, codelets->stat[s].slot), &found[s], 4);
+}
+
+/* Reads what the passes before this one found. */
+static void gather_shares(const ql_schedule *schedule, const ql_pass *pass, ql_worker *worker) {
+    for (int s = 0; s < worker->codelets->stat_count; s++) {
+        const ql_stat *stat = &worker->codelets->stat[s];
+        if (stat->kind != QL_STAT_SHARED || stat->stage >= pass->stage ||
+            !ql_stage_shares_tensor(schedule, stat->stage))
+            continue;
+        uint32_t shares[QL_MAX_PARTS];
+        const size_t parts = ql_nest_granules(&schedule->blocks);
+        for (size_t part = 0; part < parts; part++)
+            memcpy(&shares[part], part_result(worker->job, part, stat->slot), 4);
+        worker->of_tensor[stat->slot] = ql_fold_shared(0, shares, parts);
+    }
+}
+
+QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, size_t begin,
+                             size_t end) {
+    const ql_job *job = schedule->job;
+    const ql_nest *nest = pass->nest;
+    ql_worker worker;
+    worker.codelets = schedule->codelets;
+    worker.job = job;
+    worker.nest = nest;
+    worker.blocks.given_mask = job->given;
+    worker.blocks.book = schedule->codelets->book;
+    if (job->format->table_size && job->op != QLOOM_PACK && job->op != QLOOM_UNPACK) {
+        ql_build_codebook(&worker.table, job->call.field[QLOOM_TABLE], job->format->table_size);
+        worker.blocks.book = &worker.table.book;
+    }
+
+    if (schedule->strategy == QL_IN_PARTS) {
+        for (size_t part = begin; part < end; part++) run_part(schedule, pass, &worker, part);
+        return;
+    }
+    if (schedule->pass[0].kind == QL_PASS_SHARE) gather_shares(schedule, pass, &worker);
+    if (pass->kind == QL_PASS_SHARE) {
+        for (size_t part = begin; part < end; part++) share_part(schedule, pass, &worker, part);
+        return;
+    }
+    const int64_t last = ql_min((int64_t)end * nest->granule, nest->slabs);
+    for (int64_t slab = (int64_t)begin * nest->granule; slab < last; slab++) {
+        ql_nest_slab(nest, slab, &worker.slab);
+        if (pass->kind == QL_PASS_FUSED)
+            run_fused(schedule, &worker);
+        else if (pass->kind == QL_PASS_DECODE_RECORDS)
+            ql_decode_records(&worker);
+        else if (pass->kind == QL_PASS_CALIBRATE)
+            run_calibration(schedule, &worker);
+        else
+            run_indexed(schedule, &worker);
+    }
+}

@@ -1,0 +1,134 @@
+/* Runs a scale search on a slab, a block to a lane. A register's worth of blocks is first copied to
+ * the stack as f32 columns, so one search serves every float type and every axis. */
+#include <string.h>
+
+#include "tensor/worker.h"
+
+enum { MOST_LANES = 16, BATCH_FLOATS = MOST_LANES * QL_LONGEST_SEARCHED };
+
+typedef struct batch {
+    _Alignas(64) float elements[BATCH_FLOATS], weights[BATCH_FLOATS];
+    bool weights_are_ones;
+} batch;
+
+/* Follows the slab's slots through the grid. */
+typedef struct slot_cursor {
+    size_t row, col;
+    int64_t cell[QLOOM_MAX_RANK];
+} slot_cursor;
+
+static void seek_row(const ql_worker *worker, slot_cursor *cursor, size_t row) {
+    const ql_geometry *geometry = &worker->job->geometry;
+    int64_t rest = ql_row_start(worker, row);
+    cursor->row = row;
+    cursor->col = 0;
+    for (int i = geometry->rank - 1; i >= 0; rest /= geometry->grid[i--])
+        cursor->cell[i] = rest % geometry->grid[i];
+}
+
+/* By one slot, or by several that are in one line of the grid. */
+static void advance_slots(const ql_worker *worker, slot_cursor *cursor, int count) {
+    const ql_geometry *geometry = &worker->job->geometry;
+    if ((cursor->col += (size_t)count) == worker->slab.pitch) {
+        seek_row(worker, cursor, cursor->row + 1);
+        return;
+    }
+    for (int i = geometry->rank - 1; i >= 0 && (cursor->cell[i] += count) == geometry->grid[i];
+         i--) {
+        cursor->cell[i] = 0;
+        count = 1;
+    }
+}
+
+/* Where on the blocks' axis the cursor's block begins. */
+static int64_t position_of(const ql_job *job, const slot_cursor *cursor) {
+    return cursor->cell[job->geometry.block_axis] * job->format->block;
+}
+
+static const char *start_of(const ql_job *job, const slot_cursor *cursor) {
+    const char *start = job->call.in;
+    for (int i = 0; i < job->geometry.rank; i++)
+        start += cursor->cell[i] * job->geometry.span[i] * job->in_stride[i];
+    return start;
+}
+
+/* Whether the next blocks are whole, and neighbours on the last axis. */
+static bool are_in_line(const ql_worker *worker, const slot_cursor *cursor, int lanes) {
+    const ql_geometry *geometry = &worker->job->geometry;
+    const int last = geometry->rank - 1, axis = geometry->block_axis;
+    return cursor->col + (size_t)lanes <= worker->slab.block_cols &&
+           (cursor->cell[last] + lanes) * geometry->span[last] <= geometry->extent[last] &&
+           (cursor->cell[axis] + 1) * geometry->span[axis] <= geometry->extent[axis];
+}
+
+static void gather_line(const ql_worker *worker, const slot_cursor *cursor, batch *next) {
+    const ql_job *job = worker->job;
+    const ql_gatherers *gather = &worker->codelets->gather;
+    const ptrdiff_t step = job->in_stride[job->geometry.block_axis], block = job->format->block;
+    const bool along = job->geometry.block_axis == job->geometry.rank - 1;
+    if (along)
+        gather->along(start_of(job, cursor), block * (ptrdiff_t)ql_type_size(job->type),
+                      next->elements);
+    else
+        gather->across(start_of(job, cursor), step, next->elements);
+
+    const char *importance = job->call.field[QLOOM_IMPORTANCE];
+    if (importance)
+        gather->weights(importance + 4 * position_of(job, cursor), along ? 4 * block : 0,
+                        next->weights);
+    else if (!next->weights_are_ones)
+        for (ptrdiff_t i = 0; i < block * gather->lanes; i++) next->weights[i] = 1;
+    next->weights_are_ones = !importance;
+}
+
+/* Any other blocks are lined up first, and padded with zeros. Returns the elements of this one. */
+static size_t stage_block(const ql_worker *worker, const slot_cursor *cursor, char *staged) {
+    const ql_job *job = worker->job;
+    if (cursor->row >= worker->slab.block_rows || cursor->col >= worker->slab.block_cols) return 0;
+    const int axis = job->geometry.block_axis;
+    const size_t size = ql_type_size(job->type);
+    const size_t length =
+        (size_t)ql_min(job->format->block, job->geometry.extent[axis] - position_of(job, cursor));
+    const size_t run = job->in_stride[axis] == (int64_t)size ? length : 1;
+    const char *start = start_of(job, cursor);
+    for (size_t i = 0; i < length; i += run)
+        memcpy(staged + i * size, start + (int64_t)i * job->in_stride[axis], run * size);
+    return length;
+}
+
+static void gather_scattered(const ql_worker *worker, slot_cursor *cursor, batch *next) {
+    const ql_job *job = worker->job;
+    const ql_gatherers *gather = &worker->codelets->gather;
+    const char *importance = job->call.field[QLOOM_IMPORTANCE];
+    const size_t block = (size_t)job->format->block, lanes = (size_t)gather->lanes;
+    const size_t bytes = block * ql_type_size(job->type);
+    char *elements = memset(next->weights, 0, lanes * bytes); /* until they are transposed */
+    float weights[BATCH_FLOATS];
+    for (size_t lane = 0; lane < lanes; lane++, advance_slots(worker, cursor, 1)) {
+        const size_t length = stage_block(worker, cursor, elements + lane * bytes);
+        for (size_t i = 0; i < block; i++) weights[lane * block + i] = (float)(i < length);
+        if (importance && length)
+            memcpy(weights + lane * block, importance + 4 * position_of(job, cursor), 4 * length);
+    }
+    gather->along(elements, (ptrdiff_t)bytes, next->elements);
+    gather->weights((const char *)weights, 4 * (ptrdiff_t)block, next->weights);
+    next->weights_are_ones = false;
+}
+
+/* Not inlined, so that only searches pay for its stack. */
+__attribute__((noinline)) QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search) {
+    const int lanes = worker->codelets->gather.lanes;
+    batch next;
+    next.weights_are_ones = false;
+    slot_cursor cursor = {0};
+    seek_row(worker, &cursor, 0);
+    for (size_t block = 0; block < ql_slab_slots(&worker->slab); block += (size_t)lanes) {
+        if (are_in_line(worker, &cursor, lanes)) {
+            gather_line(worker, &cursor, &next);
+            advance_slots(worker, &cursor, lanes);
+        } else {
+            gather_scattered(worker, &cursor, &next);
+        }
+        search(&worker->blocks, block, next.elements, next.weights);
+    }
+}

@@ -1,0 +1,9 @@
+suites += {
+  'containers': files('containers.c', 'fixture.c'),
+  'slabs': files('slabs.c', 'fixture.c'),
+  'gguf': files('gguf.c', 'fixture.c'),
+  'explore': files('explore.c', 'fixture.c'),
+  'file_commands': files('commands.c', 'fixture.c'),
+  'unfinished': files('unfinished.c', 'fixture.c'),
+  'limits': files('limits.c', 'fixture.c'),
+}

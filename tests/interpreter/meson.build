@@ -1,0 +1,5 @@
+suites += {
+  'answers': files('answers.c'),
+  'checker': files('checker.c'),
+  'views': files('views.c'),
+}

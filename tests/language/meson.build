@@ -1,0 +1,7 @@
+suites += {
+  'scheme': files('scheme.c'),
+  'formulas': files('formulas.c'),
+  'default_recipe': files('default_recipe.c'),
+  'nested': files('nested.c'),
+  'catalog': files('catalog.c'),
+}

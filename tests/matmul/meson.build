@@ -1,0 +1,5 @@
+suites += {
+  'matmul_answers': files('answers.c', 'rig.c'),
+  'matmul_checker': files('checker.c'),
+  'matmul_refusals': files('refusals.c', 'rig.c'),
+}

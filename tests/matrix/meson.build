@@ -1,0 +1,3 @@
+suites += {
+  'matrix': files('cells.c', 'matrix.c', 'pairs.c'),
+}

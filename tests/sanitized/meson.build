@@ -1,0 +1,3 @@
+suites += {
+  'threads': files('threads.c'),
+}
