@@ -80,6 +80,10 @@ if get_option('generator') and get_option('python')
   subdir('python')
 endif
 
+if get_option('generator') and import('fs').exists('engines/meson.build')
+  subdir('engines')
+endif
+
 # ---- The command and the tests ----
 
 if get_option('generator') and get_option('command')

@@ -29,6 +29,11 @@ subdir('generator')
 subdir('tune')
 subdir('files')
 subdir('frameworks')
+foreach folder : ['quality', 'checkpoints']
+  if import('fs').exists(folder / 'meson.build')
+    subdir(folder)
+  endif
+endforeach
 
 subdir('runtime')
 subdir('release')
