@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MAX_TEXT_BYTES = 16 << 20 };
+enum { MAX_TEXT_BYTES = 16 << 20, MAX_LINKS = 40 };
 
 bool ql_system_failed(qloom_error *error, const char *action, const char *path) {
     return QL_FAILED(error, "cannot %s %s: %s", action, path, strerror(errno));
@@ -25,6 +25,26 @@ bool ql_format_path(ql_path *path, qloom_error *error, const char *format, ...) 
     va_end(values);
     if (length >= 0 && (size_t)length < sizeof path->text) return true;
     return QL_FAILED(error, "the path that begins %.80s is too long", path->text);
+}
+
+bool ql_is_same_file(const char *one, const char *other) {
+    struct stat first, second;
+    return stat(one, &first) == 0 && stat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+bool ql_follow_links(const char *path, ql_path *target, qloom_error *error) {
+    if (!ql_format_path(target, error, "%s", path)) return false;
+    for (int links = 0; links < MAX_LINKS; links++) {
+        const ql_path link = *target;
+        ql_path next = {0};
+        if (readlink(link.text, next.text, sizeof next.text - 1) < 0) return true;
+        const char *slash = *next.text == '/' ? NULL : strrchr(link.text, '/');
+        const int directory = slash ? (int)(slash + 1 - link.text) : 0;
+        if (!ql_format_path(target, error, "%.*s%s", directory, link.text, next.text)) return false;
+    }
+    errno = ELOOP;
+    return ql_system_failed(error, "write", path);
 }
 
 static bool make_directory(const char *path, mode_t mode) {

@@ -19,6 +19,12 @@ typedef struct ql_path {
 bool ql_format_path(ql_path *path, qloom_error *error, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* Whether both paths exist and lead to one file, by whatever links. */
+bool ql_is_same_file(const char *one, const char *other);
+
+/* Where a write to `path` would land: at the end of its links, whether or not a file is there. */
+bool ql_follow_links(const char *path, ql_path *target, qloom_error *error);
+
 /* Like mkdir -p. */
 bool ql_make_directories(const char *path, mode_t mode, qloom_error *error);
 

@@ -6,34 +6,50 @@
 #include "generator/disk.h"
 #include "generator/generate.h"
 
-static bool is_up_to_date(const char *path, const ql_output_file *file) {
+static bool is_marked(const char *text) {
+    static const char bom[] = "\xEF\xBB\xBF";
+    if (strncmp(text, bom, strlen(bom)) == 0) text += strlen(bom);
+    return strncmp(text, QL_GENERATED_MARK, strlen(QL_GENERATED_MARK)) == 0;
+}
+
+/* Adds the file to `changed`, unless it is up to date. */
+static bool add_change(const ql_output_file *file, const char *directory, ql_replacement *changed,
+                       size_t *count, qloom_error *error) {
+    ql_replacement *change = &changed[*count];
+    ql_path path;
+    *change = (ql_replacement){.data = file->text, .size = file->size};
+    if (!ql_format_path(&path, error, "%s/%s", directory, file->name) ||
+        !ql_follow_links(path.text, &change->path, error))
+        return false;
+
     size_t size;
-    char *old = ql_slurp(path, &size);
-    const bool same = old && size == file->size && memcmp(old, file->text, size) == 0;
+    char *old = ql_slurp(path.text, &size);
+    const bool is_ours = old ? size == 0 || is_marked(old) : access(path.text, F_OK) != 0;
+    *count += !old || size != file->size || memcmp(old, file->text, size) != 0;
     free(old);
-    return same;
+    return is_ours || !is_marked(file->text) ||
+           QL_FAILED(error, "%s is not a file that qloom wrote; move it, or write elsewhere",
+                     path.text);
 }
 
 static bool write_changed(const ql_output *output, const char *directory, qloom_error *error) {
     ql_replacement *changed = calloc(output->count + 1, sizeof *changed);
     bool ok = changed || QL_FAILED(error, "out of memory");
     size_t count = 0;
-    for (size_t i = 0; ok && i < output->count; i++) {
-        const ql_output_file *file = &output->files[i];
-        changed[count] = (ql_replacement){.data = file->text, .size = file->size};
-        ok = ql_format_path(&changed[count].path, error, "%s/%s", directory, file->name);
-        count += ok && !is_up_to_date(changed[count].path.text, file);
-    }
+    for (size_t i = 0; ok && i < output->count; i++)
+        ok = add_change(&output->files[i], directory, changed, &count, error);
     ok = ok && ql_replace_files(changed, count, 0666, error);
     free(changed);
     return ok;
 }
 
 bool ql_output_write(const ql_output *output, const char *directory, qloom_error *error) {
-    const bool is_new = access(directory, F_OK) != 0;
-    if (ql_make_directories(directory, 0777, error) && write_changed(output, directory, error))
+    ql_path target;
+    if (!ql_follow_links(directory, &target, error)) return false;
+    const bool is_new = access(target.text, F_OK) != 0;
+    if (ql_make_directories(target.text, 0777, error) && write_changed(output, directory, error))
         return true;
-    if (is_new) rmdir(directory);
+    if (is_new) rmdir(target.text);
     return false;
 }
 

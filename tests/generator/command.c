@@ -146,6 +146,39 @@ START_TEST(gen_writes_a_pack_that_the_runtime_loads) {
 }
 END_TEST
 
+#define GEN_INTO(directory, ...)                                                                   \
+    QL_QLOOM("gen", __VA_ARGS__, "--isa=portable", "--op=pack", "--type=f32", "-o", directory)
+
+static const struct {
+    const char *path, *option;
+} own_files[] = {{"kernels.c", "--bundle"},
+                 {"kernels.h", "--bundle"},
+                 {"portable_table.c", "--pack"},
+                 {"kernels.c", "--catalog=kernels.c"}};
+
+START_TEST(gen_spares_a_file_that_it_did_not_write) {
+    ql_write_text(own_files[_i].path, "mine = bits=3\n");
+    ql_expect(GEN_INTO(".", "bits=4", own_files[_i].option), 1, "not a file that qloom wrote");
+    ck_assert_str_eq(QL_RUN("cat", own_files[_i].path).out, "mine = bits=3\n");
+    ck_assert_uint_eq(ql_count_paths("*.[ch]*"), 1);
+}
+END_TEST
+
+START_TEST(gen_writes_through_links) {
+    ql_expect(QL_RUN("sh", "-c",
+                     "mkdir out real && ln -s ../real/a.c out/next && ln -s next out/kernels.c && "
+                     "ln -s real/new new && mkdir loop && ln -s kernels.c loop/kernels.c"),
+              0, "");
+    ql_expect(GEN_INTO("out", "bits=4"), 0, ""); /* while the link dangles, and once it does not */
+    ql_expect(GEN_INTO("out", "bits=5"), 0, "");
+    ql_expect(QL_RUN("test", "-L", "out/kernels.c"), 0, "");
+    ql_assert_contains(QL_RUN("head", "real/a.c").out, "bits=5");
+    ql_expect(GEN_INTO("new", "bits=4"), 0, "");
+    ck_assert_uint_eq(ql_count_paths("real/new/kernels.?"), 2);
+    ql_expect(GEN_INTO("loop", "bits=4"), 1, "symbolic links");
+}
+END_TEST
+
 START_TEST(check_compiles_a_new_scheme_and_passes_it) {
     const json_t *report = ql_expect_json(QL_QLOOM("check", UNBUILT, "ggml.q4_0", "--json"));
     const json_t *results = json_object_get(report, "results");
@@ -189,6 +222,8 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, show_draws_the_bytes, 0, COUNT(drawings));
     tcase_add_test(tests, show_expands_and_takes_presets_from_a_catalog);
     tcase_add_test(tests, gen_writes_a_pack_that_the_runtime_loads);
+    tcase_add_loop_test(tests, gen_spares_a_file_that_it_did_not_write, 0, COUNT(own_files));
+    tcase_add_test(tests, gen_writes_through_links);
     tcase_add_test(tests, check_compiles_a_new_scheme_and_passes_it);
     tcase_add_test(tests, check_fails_a_wrong_kernel);
     tcase_add_test(tests, check_does_not_pass_without_a_compiler);
