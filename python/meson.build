@@ -1,6 +1,7 @@
 python = import('python').find_installation(pure: false)
 
 extension_sources = files(
+  'extension/dlpack.c',
   'extension/kernels.c',
   'extension/matmul.c',
   'extension/module.c',

@@ -79,8 +79,13 @@ static const char *field_name(size_t index) {
 }
 
 static bool fill(PyObject *module) {
-    PyMethodDef *tables[] = {ql_py_scheme_functions,   ql_py_kernel_functions, ql_py_run_functions,
-                             ql_py_observer_functions, ql_py_matmul_functions, NULL};
+    PyMethodDef *tables[] = {ql_py_scheme_functions,
+                             ql_py_kernel_functions,
+                             ql_py_run_functions,
+                             ql_py_observer_functions,
+                             ql_py_matmul_functions,
+                             ql_py_dlpack_functions,
+                             NULL};
     for (PyMethodDef **table = tables; *table; table++)
         if (PyModule_AddFunctions(module, *table) < 0) return false;
     return PyModule_AddStringConstant(module, "VERSION", qloom_version()) == 0 &&

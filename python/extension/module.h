@@ -12,7 +12,7 @@
 
 /* Each file adds its functions to the module with one table. */
 extern PyMethodDef ql_py_scheme_functions[], ql_py_kernel_functions[], ql_py_run_functions[],
-    ql_py_observer_functions[], ql_py_matmul_functions[];
+    ql_py_observer_functions[], ql_py_matmul_functions[], ql_py_dlpack_functions[];
 
 /* Raises ValueError with the error's message, and returns NULL. */
 PyObject *ql_py_raise(const qloom_error *error);

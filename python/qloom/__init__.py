@@ -12,13 +12,13 @@ from ._ops import (
     calibrate,
     fake_quant,
     fake_quant_grad,
-    from_bytes,
     pack,
     quantize,
     unpack,
 )
 from ._quantized import Quantized
 from ._scheme import Levels, Scheme, load_catalog, presets
+from ._stored import from_bytes
 from ._weights import Repacked
 
 __version__ = _core.VERSION

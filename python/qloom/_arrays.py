@@ -74,8 +74,43 @@ def _from_torch(tensor: Any, name: str) -> Any:
     if tensor.dtype is torch.bfloat16:
         return tensor.view(torch.int16).numpy().view(BFLOAT16)
     if tensor.dtype.itemsize == 1 and tensor.dtype.is_floating_point:
-        return tensor.view(torch.uint8).numpy().view(_from_torch_dtype(tensor.dtype))
+        raw = tensor.view(torch.uint8).numpy()
+        is_pair = str(tensor.dtype).endswith("_x2")
+        return raw if is_pair else raw.view(_from_torch_dtype(tensor.dtype))
     return tensor.numpy()
+
+
+class _DLPackBits:
+    """Offers NumPy the floats that it lacks as unsigned integers, and notes what they were."""
+
+    def __init__(self, source: Any) -> None:
+        self.source = source
+        self.dtype_name: str | None = None
+
+    def __dlpack_device__(self) -> Any:
+        return self.source.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self.source.__dlpack__(**options)
+        self.dtype_name = _core.relabel_dlpack(capsule)
+        return capsule
+
+
+def _from_dlpack(source: Any, name: str) -> Array:
+    bits: Any = _DLPackBits(source)
+    try:
+        array: Array = np.from_dlpack(bits)
+    except (BufferError, RuntimeError) as error:
+        raise ValueError(f"{name} is not an array of numbers on the CPU: {error}") from None
+    return array.view(_named_dtype(bits.dtype_name)) if bits.dtype_name else array
+
+
+def _from_any(value: Any, name: str) -> Any:
+    if _is_torch(value, "Tensor"):
+        return _from_torch(value, name)
+    if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        return _from_dlpack(value, name)
+    return np.asarray(value)
 
 
 def _to_torch(array: Array) -> Any:
@@ -104,12 +139,21 @@ def is_raw(value: object) -> bool:
     return isinstance(value, (bytes, bytearray, memoryview)) or hasattr(value, "read_byte")
 
 
+def is_typed(value: object) -> bool:
+    """Whether it is an array, whose type says something, rather than Python's numbers."""
+    return hasattr(value, "dtype") or hasattr(value, "__dlpack__")
+
+
+def is_byte_float(dtype: DType) -> bool:
+    return dtype.itemsize == 1 and dtype.name.startswith("float")
+
+
 def as_array(value: Any, name: str) -> Array:
     """The value as an array of real numbers, sharing its memory if it has any."""
     if value is None:
         raise ValueError(f"{name} cannot be None")
     if type(value) is not np.ndarray:
-        value = _from_torch(value, name) if _is_torch(value, "Tensor") else np.asarray(value)
+        value = _from_any(value, name)
     array: Array = value
     if array.dtype.kind not in "iuf" and not np.can_cast(array.dtype, np.float64):
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}")
@@ -123,7 +167,7 @@ def as_floats(value: Any, name: str) -> Array:
     array = as_array(value, name)
     if array.dtype in FLOATS:
         return array
-    if array.dtype.kind in "biu" and hasattr(value, "dtype"):
+    if array.dtype.kind in "biu" and is_typed(value):
         raise ValueError(f"{name} must hold floats, not {array.dtype}: convert it to float32")
     return array.astype(FLOAT16 if array.dtype.char == "e" else FLOAT32)
 
@@ -154,7 +198,7 @@ def as_bytes(value: Any, name: str) -> Array:
     """The bytes of a buffer, or of an array of integers."""
     if is_raw(value):
         value = np.asarray(memoryview(value))
-    elif value is not None and not hasattr(value, "dtype"):
+    elif value is not None and not is_typed(value):
         raise ValueError(f"{name} must be bytes or an array, not {type(value).__name__}")
     array = as_array(value, name)
     if array.dtype.kind not in "iu":

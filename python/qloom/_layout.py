@@ -11,7 +11,17 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from . import _core
-from ._arrays import DTYPES, FLOAT32, TYPE_OF, Array, DType, Shape, as_array, as_float_dtype
+from ._arrays import (
+    DTYPES,
+    FLOAT32,
+    TYPE_OF,
+    Array,
+    DType,
+    Shape,
+    as_array,
+    as_float_dtype,
+    is_typed,
+)
 from ._kernels import Kernel, find_kernel, isa_limit
 from ._scheme import Scheme
 
@@ -158,7 +168,7 @@ def prepare_output(out: object, shape: Shape, dtype: DType) -> Array:
     """A new array, or the caller's after checking it."""
     if out is None:
         return np.empty(shape, dtype)
-    if not hasattr(out, "dtype"):
+    if not is_typed(out):
         raise ValueError(f"out must be an array or a tensor, not {type(out).__name__}")
     array = as_array(out, "out")
     if array.shape != shape or array.dtype != dtype:

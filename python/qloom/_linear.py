@@ -15,8 +15,9 @@ from . import _core
 from ._arrays import FLOAT32, TYPE_OF, Array, DType, Shape, as_floats, converter_to
 from ._layout import Parameter
 from ._matmul import Activations, MatmulKernel, _choose_kernel, matmul_kernel
-from ._ops import from_bytes, quantize
+from ._ops import quantize
 from ._scheme import Scheme, as_scheme
+from ._stored import from_bytes
 from ._weights import with_dense_rows
 
 Model = TypeVar("Model", bound=torch.nn.Module)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from ._arrays import (
     BYTE,
     FLOAT32,
+    FLOATS,
     TYPE_OF,
     Array,
     DType,
@@ -18,7 +19,9 @@ from ._arrays import (
     as_bytes,
     as_integers,
     dense,
+    is_byte_float,
     is_raw,
+    is_typed,
 )
 from ._layout import FIELD_INDEX, SUPPLIED, Layout, Parameter, Stored, find_layout
 from ._scheme import Scheme, as_scheme
@@ -118,6 +121,22 @@ def _supply(layout: Layout, name: str, values: Array) -> Array:
     return _cast(values, SUPPLIED[name], name).reshape(shape)
 
 
+def _refuse_as_ambiguous(values: Array, name: str) -> NoReturn:
+    raise ValueError(
+        f"{name} is {values.dtype} of shape {values.shape}, which could be its values or its "
+        "stored bits: give the values as floats, or the bits as bytes"
+    )
+
+
+def _view_byte_floats(field: Stored, values: Array, name: str) -> Array:
+    """Few libraries have e8m0 or e4m3, so checkpoints hold such scales as uint8."""
+    if not is_byte_float(field.dtype) or values.dtype.kind not in "iu":
+        return values
+    if values.dtype != BYTE:
+        _refuse_as_ambiguous(values, name)
+    return values.view(field.dtype)
+
+
 def split_given(layout: Layout, given: Given) -> tuple[list[Parameter], Fields]:
     """The parameters of a call that quantizes, and those of them that are stored as they are."""
     parameters: list[Parameter] = []
@@ -128,6 +147,8 @@ def split_given(layout: Layout, given: Given) -> tuple[list[Parameter], Fields]:
             supplied[name] = _supply(layout, name, values)
             parameters.append((FIELD_INDEX[name], supplied[name]))
             continue
+        if name not in RANGE and is_typed(value):
+            values = _view_byte_floats(_find_field(layout, name), values, name)
         values = _fit(
             values, layout.grid if name in RANGE else _find_field(layout, name).grid, name
         )
@@ -145,13 +166,30 @@ def store_field(layout: Layout, name: str, value: Any) -> Array:
     """A field as it is stored, from its values or from its very bytes."""
     field = _find_field(layout, name)
     if is_raw(value):
-        raw = dense(as_bytes(value, name)).reshape(-1)
-        if raw.size != field.nbytes:
-            raise ValueError(f"{name} must be {field.nbytes} bytes, not {raw.size}")
-        return raw.view(field.dtype).reshape(field.shape)
+        return _store_bytes(field, value, name)
     values = as_array(value, name)
     if name in SUPPLIED:
         return _supply(layout, name, values)
+    if not is_typed(value) or values.dtype.kind not in "iu":
+        return _store_values(layout, field, values, name)
+    if _has_stored_shape(layout, field, values):
+        return _store_bytes_or_values(layout, field, values, name)
+    values = _view_byte_floats(field, values, name)
+    # bitsandbytes quantizes its scales again to bytes, and NumPy alone has no bfloat16.
+    could_be_bits = values.itemsize == 1 or values.itemsize == field.dtype.itemsize == 2
+    if "scale" in name and could_be_bits and values.dtype.kind in "iu" and field.dtype in FLOATS:
+        _refuse_as_ambiguous(values, name)
+    return _store_values(layout, field, values, name)
+
+
+def _store_bytes(field: Stored, value: Any, name: str) -> Array:
+    raw = dense(as_bytes(value, name)).reshape(-1)
+    if raw.size != field.nbytes:
+        raise ValueError(f"{name} must be {field.nbytes} bytes, not {raw.size}")
+    return raw.view(field.dtype).reshape(field.shape)
+
+
+def _store_values(layout: Layout, field: Stored, values: Array, name: str) -> Array:
     values = _fit(values, field.grid, name)
     if values.size == math.prod(field.grid):
         values = values.reshape(field.grid)
@@ -159,7 +197,34 @@ def store_field(layout: Layout, name: str, value: Any) -> Array:
         values = np.broadcast_to(values.reshape(()), field.grid)
     if field.is_packed:
         return _pack_field(layout, field, as_integers(values, name), name)
-    return _cast(values, field.dtype, name)
+    stored = _cast(values, field.dtype, name)
+    is_rounded = is_byte_float(field.dtype) and stored.dtype != values.dtype
+    if is_rounded and not np.array_equal(*(x.astype(float) for x in (stored, values)), True):
+        raise ValueError(f"{name} has values that {field.dtype} lacks: give its bits as uint8")
+    return stored
+
+
+def _has_stored_shape(layout: Layout, field: Stored, values: Array) -> bool:
+    """Whether these integers could be a packed field's bytes or words, in lines or flat."""
+    return (
+        field.is_packed
+        and values.itemsize in (1, layout.scheme._traits["unit_bytes"])
+        and values.nbytes == field.nbytes
+        and (values.ndim == 1 or (values.ndim > 1 and values.shape[:-1] == field.shape[:-1]))
+    )
+
+
+def _store_bytes_or_values(layout: Layout, field: Stored, values: Array, name: str) -> Array:
+    """Only in a small grid could the same array be either."""
+    packed = _store_bytes(field, values, name)
+    try:
+        by_value = _store_values(layout, field, values, name)
+    except ValueError:
+        return packed
+    is_like_params = values.shape == field.grid and values.dtype == layout.codes.dtype
+    if not is_like_params and not np.array_equal(by_value, packed):
+        _refuse_as_ambiguous(values, name)
+    return by_value
 
 
 def load_field(layout: Layout, name: str, stored: Array) -> Array:
