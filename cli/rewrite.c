@@ -1,6 +1,5 @@
 #include "cli/rewrite.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,10 +11,6 @@
 enum { SLAB_BYTES = 8 << 20 };
 
 /* ---- Planning ---- */
-
-bool ql_glob_matches(const char *glob, const char *name) {
-    return strcmp(glob, name) == 0 || fnmatch(glob, name, 0) == 0;
-}
 
 bool ql_option_matches(const ql_arguments *arguments, const char *option, const char *name) {
     for (int i = 0; i < arguments->setting_count; i++) {

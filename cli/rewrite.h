@@ -5,6 +5,7 @@
 
 #include "cli/cli.h"
 #include "models/convert.h"
+#include "models/plan/plan.h"
 
 #define QL_REWRITE_OPTIONS                                                                         \
     {"isa", 0, "ISA", "use this instruction set, or \"interpreter\" (default: the best)"},         \
@@ -36,9 +37,6 @@ int ql_run_rewrite(const ql_arguments *arguments, qloom_op op, ql_planner *plan,
 /* Gives the source's name and shape to a weight of that dtype and scheme, which may be NULL. */
 bool ql_rewrite_add(ql_rewrite *rewrite, const ql_weight *source, const ql_dtype *dtype,
                     const ql_file_scheme *scheme, const char *note);
-
-/* A shell pattern, in which * crosses dots; or the very name, whatever its characters. */
-bool ql_glob_matches(const char *glob, const char *name);
 
 /* Whether any value of a repeated option matches. */
 bool ql_option_matches(const ql_arguments *arguments, const char *option, const char *name);

@@ -7,7 +7,7 @@
 
 bool ql_gguf_needs_float(const ql_tensor_file *file, const char *name, const qloom_shape *shape) {
     static const char *const globs[] = {
-#include "models/gguf_float_names.def"
+#include "models/plan/gguf_float_names.def"
     };
     const char *architecture =
         json_string_value(json_object_get(file->metadata, "general.architecture"));

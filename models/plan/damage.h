@@ -1,0 +1,30 @@
+/* What quantizing did to a tensor, and whether that ruins it. */
+#ifndef QL_DAMAGE_H
+#define QL_DAMAGE_H
+
+#include <stdbool.h>
+
+#include "qloom.h"
+
+/* Start from zero. */
+typedef struct ql_damage {
+    int64_t count, nonzero;
+    int64_t lost;              /* weights that are not 0, and are off by their own size or more */
+    double sum, signal, noise; /* of the weights, their squares, and their errors' squares */
+    double largest_weight, largest_error, largest_decoded;
+} ql_damage;
+
+/* Adds `count` finite weights of that type, and what they decode to. `parallel` may be NULL, and
+ * the result does not depend on it. */
+void ql_add_damage(ql_damage *damage, const void *weights, qloom_type type, const float *decoded,
+                   int64_t count, const qloom_parallel *parallel);
+
+/* The errors' root mean square over the weights'. */
+double ql_relative_error(const ql_damage *damage);
+
+/* Whether the damage is beyond what the scheme's codes explain, and if so how, as in "97% of its
+ * weights are lost". `type` is the weights'. */
+bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_type type,
+                  qloom_error *how);
+
+#endif

@@ -1,0 +1,96 @@
+/* Which scheme, if any, each tensor gets. */
+#include <string.h>
+
+#include "models/message.h"
+#include "models/plan/planner.h"
+#include "scheme/scheme.h"
+
+/* What the rules say of one tensor. */
+typedef struct verdict {
+    const char *scheme; /* of the last rule that gives it one, or NULL */
+    bool is_excluded, is_passed_over;
+    bool is_asked_for, is_spelled_out;
+} verdict;
+
+static verdict consult(const ql_plan_rule *rules, size_t count, const char *name) {
+    verdict found = {0};
+    bool is_included = false;
+    for (const ql_plan_rule *rule = rules; rule < rules + count; rule++) {
+        found.is_passed_over |= rule->kind == QL_RULE_INCLUDE;
+        if (!ql_glob_matches(rule->glob, name)) continue;
+        found.is_excluded |= rule->kind == QL_RULE_EXCLUDE;
+        is_included |= rule->kind == QL_RULE_INCLUDE;
+        if (rule->kind == QL_RULE_SCHEME) found.scheme = rule->scheme;
+        found.is_asked_for = true;
+        found.is_spelled_out |= strcmp(rule->glob, name) == 0;
+    }
+    found.is_passed_over &= !is_included;
+    return found;
+}
+
+static const char *reason_to_keep(const ql_model_plan *plan, const ql_planned *tensor,
+                                  const verdict *rules) {
+    const char *obstacle = ql_obstacle(plan, tensor);
+    if (obstacle) return obstacle;
+    if (rules->is_excluded) return "left out by --exclude";
+    if (rules->is_passed_over) return "left out by --include";
+    if (tensor->role >= QL_ROLE_NORM) return rules->is_spelled_out ? NULL : "not a layer's weights";
+    if (tensor->role <= QL_ROLE_HEAD || rules->is_asked_for) return NULL;
+    return tensor->role == QL_ROLE_CONVOLUTION ? "not a matrix product" : "small and sensitive";
+}
+
+static const struct {
+    ql_role role;
+    int bits;
+    const char *preset, *reason;
+} floors[] = {
+#define FLOOR(role, bits, preset, reason) {QL_ROLE_##role, bits, preset, reason},
+#define SUBSTITUTE(...)
+#include "models/plan/choices.def"
+};
+
+/* The scheme for a tensor that no rule gives one. */
+static const ql_plan_scheme *scheme_for_role(ql_model_plan *plan, ql_planned *tensor,
+                                             const ql_plan_scheme *usual, qloom_error *error) {
+    const ql_format *format = &ql_scheme_of(&usual->scheme)->format;
+    const bool has_rows_apart = !ql_lies_k_by_n(&usual->scheme) && format->pack_axis != 0;
+    for (size_t i = 0; i < sizeof floors / sizeof *floors; i++) {
+        if (floors[i].role != tensor->role || (format->bits >= floors[i].bits && has_rows_apart))
+            continue;
+        tensor->reason =
+            format->bits < floors[i].bits ? floors[i].reason : "so that its rows can be looked up";
+        return ql_plan_parse(plan, floors[i].preset, error);
+    }
+    return usual;
+}
+
+static bool plan_tensor(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *usual,
+                        const verdict *rules, qloom_error *error) {
+    tensor->misfit = NULL;
+    tensor->reason = reason_to_keep(plan, tensor, rules);
+    if (tensor->reason) return ql_assign(plan, tensor, NULL, error);
+
+    const ql_plan_scheme *scheme = rules->scheme ? ql_plan_parse(plan, rules->scheme, error)
+                                                 : scheme_for_role(plan, tensor, usual, error);
+    if (!scheme) return false;
+    if (scheme->names_axis) tensor->axis = QL_NO_AXIS;
+    const bool is_literal = tensor->axis == QL_NO_AXIS || (rules->scheme && scheme->ggml_type >= 0);
+    return is_literal && !plan->to_gguf ? ql_assign(plan, tensor, scheme, error)
+                                        : ql_assign_fitting(plan, tensor, scheme, error);
+}
+
+bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,
+                   size_t rule_count, qloom_error *error) {
+    const ql_plan_scheme *usual = ql_plan_parse(plan, scheme, error);
+    if (!usual || !ql_find_roles(plan, error)) return false;
+    qloom_error cause;
+    for (const ql_plan_rule *rule = rules; rule < rules + rule_count; rule++)
+        if (rule->kind == QL_RULE_SCHEME && !ql_plan_parse(plan, rule->scheme, &cause))
+            return QL_FAILED(error, "the scheme for '%s': %s", ql_printable(rule->glob).text,
+                             cause.message);
+    for (ql_planned *tensor = plan->tensors; tensor < plan->tensors + plan->count; tensor++) {
+        const verdict found = consult(rules, rule_count, tensor->name);
+        if (!plan_tensor(plan, tensor, usual, &found, error)) return false;
+    }
+    return true;
+}

@@ -1,0 +1,100 @@
+/* The planner: for each tensor of a model, what it is, which way it lies, its scheme, and why.
+ * It sees only names, shapes and types, and opens no file. */
+#ifndef QL_PLAN_H
+#define QL_PLAN_H
+
+#include <stdio.h>
+
+#include "generator/catalog.h"
+
+typedef enum ql_role {
+    QL_ROLE_TENSOR, /* nothing shows what it is for, so a scheme falls on it as it is stored */
+    QL_ROLE_LINEAR,
+    QL_ROLE_EMBEDDING,
+    QL_ROLE_HEAD, /* the projection to the vocabulary, or an embedding that serves as it too */
+    /* These are kept, unless a rule asks for them. */
+    QL_ROLE_POSITIONS,
+    QL_ROLE_ROUTER,
+    QL_ROLE_CONVOLUTION,
+    /* These are kept, unless a rule spells out their name. */
+    QL_ROLE_NORM,
+    QL_ROLE_BIAS,
+    QL_ROLE_MASK,
+    QL_ROLE_BUFFER,
+    QL_ROLES
+} ql_role;
+
+enum { QL_NO_AXIS = -1, QL_NOT_FLOAT = -1 };
+
+typedef struct ql_plan_scheme {
+    qloom_scheme scheme;
+    char *text;      /* as it was asked for, if that needs no catalog; else canonical */
+    int ggml_type;   /* its place in ggml_types.def, or -1 */
+    bool names_axis; /* whoever wrote it chose `axis` */
+    char *key;
+    struct ql_plan_scheme *next;
+} ql_plan_scheme;
+
+typedef struct ql_planned {
+    /* The caller fills in these. */
+    const char *name;
+    qloom_shape shape;
+    int type;             /* QLOOM_F32, _F16, _BF16 or _F64; or QL_NOT_FLOAT */
+    bool is_quantized;    /* already */
+    int64_t source_bytes; /* what it takes if it is kept */
+
+    /* A caller that knows better than the name does may set both; QL_ROLE_TENSOR leaves it open. */
+    ql_role role;
+    int axis; /* that a product sums over, from 0; or QL_NO_AXIS */
+
+    const ql_plan_scheme *scheme; /* NULL if it is kept */
+    const ql_plan_scheme *misfit; /* what it would have had, were its rows whole blocks; or NULL */
+    bool transposed;              /* its last two axes change places before it is quantized */
+    int64_t bytes;
+    const char *reason; /* NULL if it simply has the scheme that was asked for */
+} ql_planned;
+
+/* Start from zero, and fill in all but the schemes. */
+typedef struct ql_model_plan {
+    ql_planned *tensors; /* the caller's */
+    size_t count;
+    const char *model_type; /* config.json's, or GGUF's general.architecture; or NULL */
+    bool ties_embeddings;   /* the embedding is the head, even if there is a tensor for each */
+    bool from_gguf, to_gguf;
+    const ql_catalog *catalog; /* presets that schemes may name, or NULL */
+    ql_plan_scheme *schemes;
+} ql_model_plan;
+
+/* Exclusion wins over the rest, and the last QL_RULE_SCHEME that matches over those before it. */
+typedef struct ql_plan_rule {
+    enum { QL_RULE_SCHEME, QL_RULE_INCLUDE, QL_RULE_EXCLUDE } kind;
+    const char *glob, *scheme;
+} ql_plan_rule;
+
+/* Decides everything, for a model that is to be mostly `scheme`. */
+bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,
+                   size_t rule_count, qloom_error *error);
+
+/* The same from what ql_print_plan wrote, and a person may have edited. Messages name `path`. */
+bool ql_read_plan(ql_model_plan *plan, const char *text, const char *path, qloom_error *error);
+void ql_print_plan(const ql_model_plan *plan, FILE *out);
+
+void ql_free_plan(ql_model_plan *plan);
+
+/* Only the roles and axes. It fails for want of memory. */
+bool ql_find_roles(ql_model_plan *plan, qloom_error *error);
+const char *ql_role_name(ql_role role);
+
+/* A shell pattern, in which * crosses dots; or the very name, whatever its characters. */
+bool ql_glob_matches(const char *glob, const char *name);
+
+/* The shape with its last two axes exchanged, or as it is. */
+qloom_shape ql_turned_shape(qloom_shape shape, bool transposed);
+
+/* Whether the scheme's blocks run down the columns, so that matmul takes it as [K, N]. */
+bool ql_lies_k_by_n(const qloom_scheme *scheme);
+
+/* The place in ggml_types.def of the type that stores what the scheme stores, or -1. */
+int ql_ggml_type_of(const qloom_scheme *scheme);
+
+#endif
