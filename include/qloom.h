@@ -1,7 +1,8 @@
 /* qloom: generated quantization kernels.
  *
  * Parse a scheme, look up a kernel once, and run it on as many tensors as you like. The library
- * never allocates, starts threads, prints or aborts, and every function is thread-safe.
+ * never allocates, starts threads, prints or aborts, and every function is thread-safe. Results
+ * do not depend on a thread's floating-point mode, and a call needs at most 64 KB of stack.
  *
  * Later releases only add: functions, values at the end of an enumeration, and members at the end
  * of a struct that starts with `size`. Zero such a struct first, as an initializer does. */
@@ -195,6 +196,19 @@ typedef struct qloom_given {
     size_t count;       /* one for each block, or 1 for all of them */
 } qloom_given;
 
+/* What a call can notice as it runs. None of these fails it or changes what it writes. */
+typedef enum qloom_finding {
+    QLOOM_READ_NAN = 1 << 0, /* among the floats of `in` */
+    QLOOM_READ_INFINITY = 1 << 1,
+    QLOOM_WROTE_NAN = 1 << 2, /* among the floats of `out` */
+    QLOOM_WROTE_INFINITY = 1 << 3,
+    /* The parameter, or its outer scale, did not fit: it is not finite, or it reached its cap and
+     * the block may be clipped. Input that is not finite can cause these too. */
+    QLOOM_UNFIT_SCALE = 1 << 4,
+    QLOOM_UNFIT_ZERO = 1 << 5,
+    QLOOM_UNFIT_SUM = 1 << 6
+} qloom_finding;
+
 /* Start from zero and fill in what the operation needs. No buffer has to be aligned, and only
  * fake-quant and its gradient may work in place. */
 typedef struct qloom_call {
@@ -215,6 +229,9 @@ typedef struct qloom_call {
     float *max_grad;
     void *scratch; /* at least qloom_plan.scratch_size bytes, shared by all workers */
     size_t scratch_size;
+    /* NULL, or where to set the bit of each qloom_finding. No bit is cleared, so start from 0.
+     * Threads and ranges may share it. */
+    uint32_t *findings;
 } qloom_call;
 
 /* The host's parallel-for: `run` calls task(argument, i, worker) once for every i below `count`,

@@ -88,7 +88,7 @@ static PyObject *execute(const qloom_kernel *kernel, bound_call *bound, size_t t
     PyEval_RestoreThread(thread);
     PyMem_Free(call->scratch);
     if (status) return ql_py_raise(&error);
-    Py_RETURN_NONE;
+    return PyLong_FromUnsignedLong(call->findings ? *call->findings : 0);
 }
 
 static PyObject *run(PyObject *module, PyObject *args) {
@@ -97,14 +97,17 @@ static PyObject *run(PyObject *module, PyObject *args) {
     PyObject *in, *out, *parameters, *gradients, *observer;
     long long groups;
     Py_ssize_t threads;
+    int inspects = false;
+    uint32_t findings = 0;
     ql_py_buffers buffers;
     buffers.count = 0;
     bound_call bound = {.call.size = sizeof(qloom_call), .buffers = &buffers};
-    if (!PyArg_ParseTuple(args, "O&O&LOOO!nOO", ql_py_to_kernel, &kernel, ql_py_to_shape,
+    if (!PyArg_ParseTuple(args, "O&O&LOOO!nOO|p", ql_py_to_kernel, &kernel, ql_py_to_shape,
                           &bound.call.shape, &groups, &in, &out, &PyList_Type, &parameters,
-                          &threads, &gradients, &observer))
+                          &threads, &gradients, &observer, &inspects))
         return NULL;
     bound.call.groups = groups;
+    bound.call.findings = inspects ? &findings : NULL;
 
     bool is_bound =
         bind_tensors(&bound, in, out) &&

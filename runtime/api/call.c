@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "api/kernel.h"
+#include "base/float_mode.h"
 #include "interpreter/interpreter.h"
 #include "tensor/driver.h"
 
@@ -44,6 +45,7 @@ qloom_status ql_check_parallel(const qloom_parallel *parallel, qloom_error *erro
 
 qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const qloom_call *call,
                          const qloom_parallel *parallel, qloom_error *error) {
+    QL_DEFAULT_FLOAT_MODE();
     QL_TRY(ql_check_parallel(parallel, error));
     ql_job job;
     QL_TRY(ql_accept(&job, format, kernel->op, kernel->type, call, error));
@@ -82,6 +84,7 @@ static qloom_status plan_call(planned_call *planned, const qloom_kernel *opaque,
 
 qloom_status qloom_get_plan(const qloom_kernel *kernel, const qloom_call *call, qloom_plan *plan,
                             qloom_error *error) {
+    QL_DEFAULT_FLOAT_MODE();
     planned_call planned;
     QL_TRY(plan_call(&planned, kernel, call, error));
     return ql_write_sized(plan, &planned.plan, sizeof planned.plan, "qloom_plan", error);
@@ -108,6 +111,7 @@ static qloom_status check_range(const planned_call *planned, size_t pass, size_t
 
 qloom_status qloom_run_range(const qloom_kernel *kernel, const qloom_call *call, size_t pass,
                              size_t begin, size_t end, qloom_error *error) {
+    QL_DEFAULT_FLOAT_MODE();
     planned_call planned;
     QL_TRY(plan_call(&planned, kernel, call, error));
     QL_TRY(check_range(&planned, pass, begin, end, error));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "api/kernel.h"
+#include "base/float_mode.h"
 #include "qloom_observer.h"
 
 enum { PARTS = QLOOM_OBSERVED_HISTORY + 1 };
@@ -181,6 +182,7 @@ static bool is_float_array(const ql_field_format *field) {
 qloom_status qloom_observe(const qloom_observer *observer, const qloom_kernel *kernel,
                            const qloom_call *call, const qloom_parallel *parallel,
                            qloom_error *error) {
+    QL_DEFAULT_FLOAT_MODE();
     observer_view view;
     ql_kernel opened;
     ql_format format;
@@ -219,6 +221,7 @@ qloom_status qloom_observe(const qloom_observer *observer, const qloom_kernel *k
 
 qloom_status qloom_observer_give(const qloom_observer *observer, qloom_call *call,
                                  qloom_error *error) {
+    QL_DEFAULT_FLOAT_MODE();
     observer_view view;
     qloom_call edited;
     QL_TRY(open_observer(observer, &view, error));

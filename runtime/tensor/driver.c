@@ -1,5 +1,6 @@
 /* Chooses a job's passes, and hands their granules to the host's threads. */
 #include "tensor/driver.h"
+#include "base/float_mode.h"
 #include "tensor/passes.h"
 
 /* Enough tasks to even out the threads, and few enough that starting one costs nothing. */
@@ -129,6 +130,7 @@ typedef struct shared_pass {
 } shared_pass;
 
 static void run_task(void *argument, size_t index, size_t worker) {
+    QL_DEFAULT_FLOAT_MODE();
     const shared_pass *shared = argument;
     const size_t begin = index * shared->per_task;
     const size_t end = begin + shared->per_task;
