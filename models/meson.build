@@ -16,4 +16,5 @@ files_sources = plan_sources + files(
   'model_read.c',
 )
 
+subdir('checkpoints')
 subdir('containers')

@@ -20,7 +20,10 @@ void ql_model_close(ql_model *model) {
     }
     json_decref(model->scheme_positions);
     json_decref(model->table);
+    json_decref(model->config);
+    free(model->folder);
     free(model->weights);
+    ql_file_close(&model->decoded);
     ql_file_close(&model->file);
 }
 

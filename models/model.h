@@ -33,9 +33,17 @@ typedef struct ql_model {
     size_t scheme_count;
     json_t *scheme_positions; /* text: index in `schemes` */
     json_t *table;            /* as read; name: shape, type and scheme of a quantized weight */
+
+    /* Only of a model that was opened. Each is NULL where there is none. */
+    char *folder;           /* if a folder was named */
+    json_t *config;         /* config.json as the float model has it: see checkpoints/config.h */
+    const char *type;       /* its model_type, or a GGUF's architecture */
+    const char *checkpoint; /* the kind, such as "gptq", if another library quantized it */
+    ql_tensor_file decoded; /* the float tensors that stand for that library's weights */
 } ql_model;
 
-/* These mirror the ql_file functions. A model must be closed even if it failed to open. */
+/* These mirror the ql_file functions, but a folder can be opened too. A model must be closed even
+ * if it failed to open. */
 bool ql_model_open(ql_model *model, const char *path, qloom_error *error);
 void ql_model_start(ql_model *model, const char *path);
 bool ql_model_create(ql_model *model, qloom_error *error);

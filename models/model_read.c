@@ -1,8 +1,11 @@
 /* Finds the weights in a file, and holds its tensors to what its metadata claims. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "models/checkpoints/checkpoint.h"
 #include "models/containers/containers.h"
+#include "models/containers/folder.h"
 #include "models/memory.h"
 #include "models/model.h"
 
@@ -18,21 +21,25 @@ static bool check_version(const char *version, const char *path, qloom_error *er
                          number > QL_FORMAT_VERSION ? "; upgrade qloom" : "");
 }
 
-/* Moves our own keys out of the metadata. */
-static bool read_table(ql_model *model, qloom_error *error) {
-    json_t *metadata = model->file.metadata;
-    const char *version = json_string_value(json_object_get(metadata, QL_VERSION_KEY));
-    const char *text = json_string_value(json_object_get(metadata, QL_TABLE_KEY));
-    if (!version && !text) return true;
-    if (!check_version(version, model->file.path, error)) return false;
-    json_decref(model->table);
-    model->table = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
-    if (!json_is_object(model->table))
-        return QL_FILE_FAULT(error, model->file.path,
-                             "damaged: its metadata has no JSON object as " QL_TABLE_KEY);
-    json_object_del(metadata, QL_VERSION_KEY);
-    json_object_del(metadata, QL_TABLE_KEY);
+static bool read_table(ql_model *model, const json_t *metadata, qloom_error *error) {
+    if (!json_object_get(metadata, QL_VERSION_KEY) && !json_object_get(metadata, QL_TABLE_KEY))
+        return true;
+    if (!check_version(ql_json_text(metadata, QL_VERSION_KEY), model->file.path, error))
+        return false;
+    const char *text = ql_json_text(metadata, QL_TABLE_KEY);
+    json_t *table = text ? json_loads(text, JSON_REJECT_DUPLICATES, NULL) : NULL;
     model->is_versioned = true;
+    return json_object_update_new(model->table, table) == 0 ||
+           QL_FILE_FAULT(error, model->file.path,
+                         "damaged: its metadata has no JSON object as " QL_TABLE_KEY);
+}
+
+/* Moves our own keys out of the metadata. Each shard may have a table of its own. */
+static bool read_tables(ql_model *model, qloom_error *error) {
+    for (size_t i = 0; i < json_array_size(model->file.shard_metadata); i++)
+        if (!read_table(model, json_array_get(model->file.shard_metadata, i), error)) return false;
+    json_object_del(model->file.metadata, QL_VERSION_KEY);
+    json_object_del(model->file.metadata, QL_TABLE_KEY);
     return true;
 }
 
@@ -90,22 +97,17 @@ static bool read_quantized(ql_model *model, const char *name, json_t *entry, jso
 
 static bool bind_ggml_type(ql_model *model, ql_weight *weight, qloom_error *error) {
     const ql_tensor *tensor = weight->part[QL_DATA];
-    const char *preset = tensor->dtype->preset;
     weight->dtype = ql_dtype_of(QLOOM_F32);
     qloom_array arrays[QL_PARTS];
-    if (preset && bind_scheme(model, weight, preset, arrays, NULL) &&
-        (int64_t)arrays[QL_DATA].bytes == tensor->bytes)
-        return true;
-    return QL_TENSOR_FAULT(error, model->file.path, tensor->name,
-                           "qloom has no preset for its ggml type %s; start from a copy of the "
-                           "model in another type",
-                           tensor->dtype->name);
+    return bind_scheme(model, weight, tensor->dtype->preset, arrays, error) &&
+           ((int64_t)arrays[QL_DATA].bytes == tensor->bytes ||
+            QL_TENSOR_FAULT(error, model->file.path, tensor->name, "its shape does not fit %s",
+                            tensor->dtype->name));
 }
 
 static bool read_whole(ql_model *model, const ql_tensor *tensor, qloom_error *error) {
     ql_weight weight = {tensor->name, tensor->shape, tensor->dtype, NULL, {[QL_DATA] = tensor}};
-    const bool is_ggml_block = model->file.container == QL_GGUF && tensor->dtype->item_elements > 1;
-    if (is_ggml_block && !bind_ggml_type(model, &weight, error)) return false;
+    if (tensor->dtype->preset && !bind_ggml_type(model, &weight, error)) return false;
     ql_model_append(model, &weight);
     return true;
 }
@@ -118,17 +120,33 @@ static bool read_weights(ql_model *model, json_t *claimed, qloom_error *error) {
     }
     for (size_t i = 0; i < model->file.count; i++) {
         const ql_tensor *tensor = model->file.tensors[i];
-        if (!json_object_get(claimed, tensor->name) && !read_whole(model, tensor, error))
-            return false;
+        const json_t *claim = json_object_get(claimed, tensor->name);
+        /* A decoded weight takes the place of its codes, whose claim names it. */
+        if (claim)
+            tensor = json_is_string(claim) ? ql_file_find(&model->decoded, json_string_value(claim))
+                                           : NULL;
+        if (tensor && !read_whole(model, tensor, error)) return false;
     }
     return true;
 }
 
+static bool open_file(ql_model *model, const char *path, qloom_error *error) {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISDIR(status.st_mode))
+        return ql_file_open(&model->file, path, error);
+    model->folder = ql_format_text("%s", path);
+    char *weights = ql_find_weights(path, error);
+    const bool ok = weights && ql_file_open(&model->file, weights, error);
+    free(weights);
+    return ok;
+}
+
 bool ql_model_open(ql_model *model, const char *path, qloom_error *error) {
     *model = (ql_model){.scheme_positions = json_object(), .table = json_object()};
-    if (!ql_file_open(&model->file, path, error) || !read_table(model, error)) return false;
+    if (!open_file(model, path, error) || !read_tables(model, error)) return false;
     json_t *claimed = json_object(); /* the tensors that are parts of a weight */
-    const bool ok = read_weights(model, claimed, error);
+    const bool ok =
+        ql_read_checkpoint(model, claimed, error) && read_weights(model, claimed, error);
     json_decref(claimed);
     return ok;
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "models/memory.h"
 
@@ -22,13 +23,19 @@ json_t *ql_read_json(const ql_disk_file *disk, int64_t offset, uint64_t count, q
     char *text = ql_disk_read_header(disk, offset, count, error);
     if (!text) return NULL;
     json_error_t fault;
-    json_t *root = json_loadb(text, count, JSON_REJECT_DUPLICATES, &fault);
+    json_t *root = json_loadb(text, count, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &fault);
     free(text);
     if (json_is_object(root)) return root;
     ql_describe_fault(error, disk->path, NULL, "damaged JSON at byte %" PRId64 ": %s",
                       offset + (root ? 0 : fault.position), root ? "not an object" : fault.text);
     json_decref(root);
     return NULL;
+}
+
+const char *ql_json_text(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    const char *text = json_string_value(value);
+    return text && strlen(text) == json_string_length(value) ? text : NULL;
 }
 
 void ql_object_start(ql_object_text *object) {

@@ -16,6 +16,7 @@ _Static_assert(QLOOM_MAX_RANK == 8, "QL_RANK_FAULT states the limit");
 /* A reader adds the tensors and metadata of `disk` to the file. */
 typedef bool ql_header_reader(ql_tensor_file *file, const ql_disk_file *disk, qloom_error *error);
 ql_header_reader ql_read_safetensors, ql_read_shards, ql_read_npy, ql_read_gguf;
+ql_header_reader ql_read_gguf_part; /* one file, even if it is part of a split model */
 
 /* A writer prints the header, gives each tensor its offset, and says how long the file is. */
 typedef bool ql_header_writer(ql_tensor_file *file, FILE *header, int64_t *size,

@@ -21,7 +21,7 @@ static const ql_dtype plain[] = {
     PLAIN("U32", 1, 4, QL_NO_ID, 'u', QL_NO_ID),
     PLAIN("U64", 1, 8, QL_NO_ID, 'u', QL_NO_ID),
     PLAIN("C64", 1, 8, QL_NO_ID, 'c', QL_NO_ID),
-    PLAIN("F8_E4M3", 1, 1, QLOOM_E4M3, 0, QL_NO_ID),
+    PLAIN("F8_E4M3", 1, 1, QLOOM_E4M3, 0, 43),
     PLAIN("F8_E5M2", 1, 1, QL_NO_ID, 0, QL_NO_ID),
     PLAIN("F8_E4M3FNUZ", 1, 1, QL_NO_ID, 0, QL_NO_ID),
     PLAIN("F8_E5M2FNUZ", 1, 1, QL_NO_ID, 0, QL_NO_ID),
@@ -90,6 +90,10 @@ const ql_dtype *ql_ggml_fallback(const ql_dtype *dtype) {
 bool ql_is_float(const ql_dtype *dtype) {
     return dtype->type == QLOOM_F32 || dtype->type == QLOOM_F16 || dtype->type == QLOOM_BF16 ||
            dtype->type == QLOOM_F64;
+}
+
+bool ql_is_opaque(const ql_dtype *dtype) {
+    return !dtype->preset && ql_dtype_named(dtype->name) != dtype;
 }
 
 qloom_type ql_working_type(const ql_dtype *dtype) {

@@ -34,6 +34,9 @@ const ql_dtype *ql_ggml_fallback(const ql_dtype *dtype);
 /* Whether tensors of this type can be quantized. */
 bool ql_is_float(const ql_dtype *dtype);
 
+/* Whether it is a ggml type that qloom can only copy, from one GGUF to another. */
+bool ql_is_opaque(const ql_dtype *dtype);
+
 /* The type in which kernels see a float tensor: its own, but f32 for f64. */
 qloom_type ql_working_type(const ql_dtype *dtype);
 

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -86,8 +87,7 @@ static json_t *value_as_text(const char *value, size_t length) {
     } real = {bits};
     switch (type) {
     case QL_GGUF_ARRAY: return NULL;
-    case QL_GGUF_STRING:
-        return memchr(bytes + 8, '\0', length - 12) ? NULL : json_stringn(bytes + 8, length - 12);
+    case QL_GGUF_STRING: return json_stringn(bytes + 8, length - 12);
     case QL_GGUF_BOOL: return json_string(bits ? "true" : "false");
     case QL_GGUF_F32: return json_sprintf("%.9g", (double)real.f32);
     case QL_GGUF_F64: return json_sprintf("%.17g", real.f64);
@@ -113,6 +113,29 @@ static bool read_value(cursor *in, ql_tensor_file *file, const char *key) {
     return true;
 }
 
+/* A type that is retired, newer than qloom or a fork's, for one tensor: a single item. */
+static ql_dtype *unknown_type(int id) {
+    enum { NAME_BYTES = 24 };
+    ql_dtype *dtype = ql_allocate(sizeof *dtype + NAME_BYTES);
+    char *name = (char *)(dtype + 1);
+    snprintf(name, NAME_BYTES, "number %d", id);
+    *dtype = (ql_dtype){
+        .name = name, .item_elements = 1, .type = QL_NO_ID, .ggml_id = id, .file_type = QL_NO_ID};
+    return dtype;
+}
+
+/* Such a tensor takes all that lies before the next. */
+static bool size_unknown(ql_tensor *tensor, uint64_t end, const char *path, qloom_error *error) {
+    const uint64_t bytes = end - (uint64_t)tensor->offset;
+    if (bytes == 0 || bytes > INT_MAX || tensor->elements == 0 || tensor->elements > INT_MAX)
+        return QL_TENSOR_FAULT(error, path, tensor->name,
+                               "its ggml type %s is retired or unknown, and so is its size",
+                               tensor->dtype->name);
+    tensor->own_dtype->item_elements = (int)tensor->elements;
+    tensor->bytes = tensor->own_dtype->item_bytes = (int)bytes;
+    return true;
+}
+
 /* Leaves the tensor's offset relative to the data, whose start is not yet known. */
 static bool read_record(cursor *in, ql_tensor_file *file, const char *name) {
     const char *path = in->disk->path;
@@ -127,15 +150,21 @@ static bool read_record(cursor *in, ql_tensor_file *file, const char *name) {
     if (!in->ok) return false;
 
     const ql_dtype *dtype = ql_dtype_of_ggml((int64_t)id);
-    if (!dtype)
-        return QL_TENSOR_FAULT(in->error, path, name,
-                               "its ggml type %" PRIu64 " is retired or unknown", id);
-    if (rank > 0 && shape.extent[rank - 1] % dtype->item_elements != 0)
+    if (id > INT_MAX)
+        return QL_TENSOR_FAULT(in->error, path, name, "damaged: its ggml type is negative");
+    ql_dtype *own = dtype ? NULL : unknown_type((int)id);
+    if (own) dtype = own;
+    if (!own && rank > 0 && shape.extent[rank - 1] % dtype->item_elements != 0)
         return QL_TENSOR_FAULT(in->error, path, name, "its rows are not whole %s blocks of %d",
                                dtype->name, dtype->item_elements);
     ql_tensor *tensor = ql_file_add(file, name, dtype, &shape, in->error);
-    if (tensor) tensor->offset = (int64_t)offset;
-    return tensor != NULL;
+    if (!tensor) {
+        free(own);
+        return false;
+    }
+    tensor->offset = (int64_t)offset;
+    tensor->own_dtype = own;
+    return true;
 }
 
 /* Keys and tensor records are both a name and what follows it. */
@@ -171,7 +200,7 @@ int64_t ql_gguf_alignment(const ql_tensor_file *file) {
     return alignment & (alignment - 1) ? 0 : alignment;
 }
 
-bool ql_read_gguf(ql_tensor_file *file, const ql_disk_file *disk, qloom_error *error) {
+bool ql_read_gguf_part(ql_tensor_file *file, const ql_disk_file *disk, qloom_error *error) {
     cursor in = {.disk = disk, .ok = true, .error = error};
     const bool parsed = read_header(&in, file);
     free(in.bytes);
@@ -189,6 +218,9 @@ bool ql_read_gguf(ql_tensor_file *file, const ql_disk_file *disk, qloom_error *e
                                    "its offset is %" PRIu64 ", but the tensors before it end at "
                                    "%" PRId64,
                                    (uint64_t)tensor->offset, expected);
+        const int64_t end = i + 1 < file->count ? file->tensors[i + 1]->offset : disk->size - start;
+        if (tensor->own_dtype && !size_unknown(tensor, (uint64_t)end, disk->path, error))
+            return false;
         if (!ql_place_tensor(tensor, disk, start, (uint64_t)expected, error)) return false;
         expected += ql_round_up(tensor->bytes, alignment);
     }

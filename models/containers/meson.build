@@ -3,6 +3,8 @@ files_sources += files(
   'containers.c',
   'disk_file.c',
   'dtype.c',
+  'folder.c',
+  'gguf_parts.c',
   'gguf_read.c',
   'gguf_write.c',
   'npy.c',

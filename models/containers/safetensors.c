@@ -21,14 +21,15 @@ static bool read_metadata(ql_tensor_file *file, const char *path, json_t *metada
                                  ql_printable(key).text);
     }
     json_object_update_missing(file->metadata, metadata);
+    json_array_append(file->shard_metadata, metadata);
     return true;
 }
 
 static bool read_entry(ql_tensor_file *file, const ql_disk_file *disk, int64_t start,
                        const char *name, json_t *entry, qloom_error *error) {
-    const char *dtype_name;
+    const char *dtype_name = ql_json_text(entry, "dtype");
     json_int_t begin, end;
-    if (json_unpack(entry, "{s:s, s:[II!]}", "dtype", &dtype_name, "data_offsets", &begin, &end))
+    if (!dtype_name || json_unpack(entry, "{s:[II!]}", "data_offsets", &begin, &end))
         return QL_TENSOR_FAULT(error, disk->path, name,
                                "its entry needs a dtype and two integers as data_offsets");
     const ql_dtype *dtype = ql_dtype_named(dtype_name);
@@ -121,6 +122,12 @@ static int64_t lay_out(ql_tensor_file *file, ql_object_text *header) {
 bool ql_write_safetensors(ql_tensor_file *file, FILE *header, int64_t *size, qloom_error *error) {
     if (ql_file_find(file, METADATA))
         return QL_TENSOR_FAULT(error, file->path, METADATA, "safetensors reserves this name");
+    for (size_t i = 0; i < file->count; i++)
+        if (ql_is_opaque(file->tensors[i]->dtype))
+            return QL_TENSOR_FAULT(error, file->path, file->tensors[i]->name,
+                                   "qloom has no preset for its ggml type %s, which only GGUF "
+                                   "holds; write .gguf, or pick other tensors with --only",
+                                   file->tensors[i]->dtype->name);
     ql_object_text root;
     ql_object_start(&root);
     if (json_object_size(file->metadata) > 0)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "models/containers/containers.h"
+#include "models/containers/folder.h"
 #include "models/memory.h"
 
 /* An index from a stranger must not pull in files from elsewhere on the disk. */
@@ -11,9 +12,7 @@ static bool stays_inside(const char *shard) {
 }
 
 static bool read_shard(ql_tensor_file *file, const char *shard, qloom_error *error) {
-    const char *slash = strrchr(file->path, '/');
-    char *path =
-        ql_format_text("%.*s%s", slash ? (int)(slash + 1 - file->path) : 0, file->path, shard);
+    char *path = ql_beside(file->path, shard);
     ql_disk_file *disk = ql_disk_open(path, error);
     free(path);
     if (!disk) return false;
@@ -27,6 +26,14 @@ static bool read_shard(ql_tensor_file *file, const char *shard, qloom_error *err
     return read && read(file, disk, error);
 }
 
+/* An index still lists the weights of shards that were quantized one by one. */
+static bool holds(const ql_tensor_file *file, const char *name) {
+    char *data = ql_format_text("%s.data", name);
+    const bool found = ql_file_find(file, name) || ql_file_find(file, data);
+    free(data);
+    return found;
+}
+
 static bool read_map(ql_tensor_file *file, json_t *map, json_t *opened, qloom_error *error) {
     if (!json_is_object(map))
         return QL_FILE_FAULT(error, file->path,
@@ -35,13 +42,13 @@ static bool read_map(ql_tensor_file *file, json_t *map, json_t *opened, qloom_er
     const char *name;
     json_t *value;
     json_object_foreach(map, name, value) {
-        const char *shard = json_string_value(value);
+        const char *shard = ql_json_text(map, name);
         if (!shard || !stays_inside(shard))
             return QL_TENSOR_FAULT(error, file->path, name,
                                    "its shard must be a file in the directory of the index");
         if (!json_object_get(opened, shard) && !read_shard(file, shard, error)) return false;
         json_object_set_new(opened, shard, json_true());
-        if (!ql_file_find(file, name))
+        if (!holds(file, name))
             return QL_TENSOR_FAULT(error, file->path, name, "its shard %s does not hold it",
                                    ql_printable(shard).text);
     }

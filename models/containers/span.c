@@ -171,6 +171,7 @@ static void read_column_major(transfer *job, const qloom_parallel *parallel) {
 }
 
 int64_t ql_least_span(const ql_tensor *tensor) {
+    if (tensor->decoder) return tensor->decoder->least_elements * tensor->dtype->item_bytes;
     if (!tensor->column_major || tensor->bytes == 0) return tensor->dtype->item_bytes;
     const int64_t rows = tensor->shape.extent[0];
     return tensor->shape.rank == 2 ? tensor->bytes / rows * ql_min(rows, TILE_ROWS) : tensor->bytes;
@@ -178,6 +179,7 @@ int64_t ql_least_span(const ql_tensor *tensor) {
 
 bool ql_read_span(const ql_tensor_span *span, void *memory, const qloom_parallel *parallel,
                   qloom_error *error) {
+    if (span->tensor->decoder) return span->tensor->decoder->read(span, memory, parallel, error);
     transfer job = {span, memory, false, error};
     if (span->tensor->column_major && span->bytes > 0)
         read_column_major(&job, parallel);

@@ -20,6 +20,7 @@ void ql_file_start(ql_tensor_file *file, const char *path) {
                              .container = container_for(path),
                              .positions = json_object(),
                              .metadata = json_object(),
+                             .shard_metadata = json_array(),
                              .gguf_keys = json_object()};
 }
 
@@ -96,11 +97,14 @@ bool ql_file_commit(const ql_tensor_file *file, qloom_error *error) {
 void ql_file_close(ql_tensor_file *file) {
     for (size_t i = 0; i < file->count; i++) {
         free(file->tensors[i]->name);
+        free(file->tensors[i]->decoder);
+        free(file->tensors[i]->own_dtype);
         free(file->tensors[i]);
     }
     free(file->tensors);
     json_decref(file->positions);
     json_decref(file->metadata);
+    json_decref(file->shard_metadata);
     json_decref(file->gguf_keys);
     ql_disk_close(file->disk);
     free(file->path);

@@ -100,8 +100,6 @@ static const variant malformed[] = {
     {.more_columns = UINT64_C(1) << 40, .cause = "'w.weight': the file is truncated"},
     {.more_columns = UINT64_C(1) << 63, .cause = "impossibly large"},
     {.more_offset = UINT64_MAX, .cause = "its offset"},
-    {.type = 4, .cause = "retired or unknown"},
-    {.type = 19, .cause = "no preset for its ggml type IQ1_S"},
 };
 
 START_TEST(malformed_gguf_is_refused) {

@@ -1,0 +1,5 @@
+files_sources += files(
+  'checkpoint.c',
+  'config.c',
+  'prepare.c',
+)
