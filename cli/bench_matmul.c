@@ -11,7 +11,7 @@ static const struct {
 
 enum { PATH_COUNT = sizeof PATHS / sizeof *PATHS };
 
-static qloom_status open_and_check(ql_product *p, qloom_error *error) {
+static qloom_status open_and_check(ql_timed_product *p, qloom_error *error) {
     const qloom_status status = ql_product_open(p, error);
     if (status) return status;
     const double miss = ql_product_error(p->shape, p->a.data, p->weights.result, p->call.c);
@@ -23,11 +23,11 @@ static qloom_status open_and_check(ql_product *p, qloom_error *error) {
 qloom_status ql_bench_products(ql_bench *bench, const ql_catalog_entry *entry, const char *isa,
                                qloom_error *error) {
     const int64_t *extent = bench->shape.extent;
-    ql_product products[PATH_COUNT];
+    ql_timed_product products[PATH_COUNT];
     ql_timed timed[PATH_COUNT];
     qloom_status status = QLOOM_OK;
     for (size_t i = 0; i < PATH_COUNT; i++) {
-        products[i] = (ql_product){
+        products[i] = (ql_timed_product){
             .scheme = &entry->scheme,
             .shape = {extent[0], extent[1], extent[2]},
             .options = {.isa = isa,

@@ -1,4 +1,4 @@
-/* qloom tune: times the variants of kernels, and writes a profile. */
+/* qloom tune: times the knobs of kernels, and writes a profile. */
 #include "cli/tune.h"
 
 #include <stdlib.h>
@@ -7,6 +7,7 @@
 #include "generator/disk.h"
 #include "measure/timing/timing.h"
 #include "models/containers/disk_file.h"
+#include "models/memory.h"
 
 enum { DEFAULT_BUDGET = 540, LONGEST_BUDGET = 1000000 };
 
@@ -18,32 +19,17 @@ ql_request ql_kernels_to_tune(const ql_tune_request *request) {
                         .isa = request->isa,
                         .ops = request->ops | making_inputs,
                         .types = request->types | (multiplies ? 1U << QLOOM_F32 : 0),
-                        .variant_ops = request->ops & QL_TENSOR_OPS,
                         .mode = QL_MODE_LIBRARY,
                         .shards = 1};
-}
-
-/* Without a compiler, the kernels that are built in still have the driver's knobs. */
-static int compile(const ql_catalog *catalog, const ql_tune_request *request) {
-    const ql_request kernels = ql_kernels_to_tune(request);
-    qloom_error error;
-    fputs("compiling the variants\n", stderr);
-    ql_ensured result =
-        ql_ensure_catalog(catalog, kernels.ops, kernels.types, &request->isa, 1, &error);
-    if (result == QL_ENSURED) result = ql_ensure_variants(&kernels, &error);
-    if (result == QL_ENSURE_FAILED) return ql_complain("%s", error.message);
-    if (result == QL_NO_COMPILER) ql_warn("tuning only what needs no compiling: %s", error.message);
-    return QL_EXIT_OK;
 }
 
 static bool save(const ql_profile *profile, const char *path, qloom_error *error) {
     char *text = NULL;
     size_t size = 0;
-    FILE *stream = open_memstream(&text, &size);
-    if (!stream) return QL_FAILED(error, "out of memory");
+    FILE *stream = ql_need(open_memstream(&text, &size));
     ql_profile_write(profile, stream);
-    const bool saved = fclose(stream) == 0 ? ql_disk_save(path, text, size, error)
-                                           : QL_FAILED(error, "out of memory");
+    if (fclose(stream) != 0) ql_out_of_memory();
+    const bool saved = ql_disk_save(path, text, size, error);
     free(text);
     return saved;
 }
@@ -61,8 +47,11 @@ static int tune_here(const ql_catalog *catalog, ql_tune_request request, const c
     qloom_error error;
     if (!ql_check_isa(request.isa, &error) || !can_write(path, &error))
         return ql_complain("%s", error.message);
-    const int status = compile(catalog, &request);
-    if (status != QL_EXIT_OK) return status;
+    const ql_request kernels = ql_kernels_to_tune(&request);
+    const ql_ensured result =
+        ql_ensure_catalog(catalog, kernels.ops, kernels.types, &request.isa, 1, &error);
+    if (result == QL_ENSURE_FAILED) return ql_complain("%s", error.message);
+    if (result == QL_NO_COMPILER) ql_warn("tuning only what is built in: %s", error.message);
     request.budget -= ql_now() - start;
 
     ql_profile profile = {0};
@@ -72,19 +61,6 @@ static int tune_here(const ql_catalog *catalog, ql_tune_request request, const c
     if (!done) return ql_complain("%s", error.message);
     fprintf(stderr, "wrote %s\n", path);
     return QL_EXIT_OK;
-}
-
-static int tune_catalog(const ql_arguments *arguments, const ql_catalog *catalog,
-                        ql_tune_request request) {
-    const char *output = ql_value(arguments, "output", "");
-    ql_named_scheme *schemes = ql_name_schemes(catalog);
-    if (!schemes) return ql_complain("out of memory");
-    request.schemes = schemes;
-    request.count = catalog->count;
-    const int status = ql_flag(arguments, "emit") ? ql_emit_tuner(&request, output)
-                                                  : tune_here(catalog, request, output);
-    free(schemes);
-    return status;
 }
 
 static int read_request(const ql_arguments *arguments, ql_tune_request *request) {
@@ -109,7 +85,15 @@ static int run_tune(const ql_arguments *arguments) {
     ql_catalog catalog = {0};
     int status = read_request(arguments, &request);
     if (status == QL_EXIT_OK) status = ql_select_schemes(arguments, &catalog);
-    if (status == QL_EXIT_OK) status = tune_catalog(arguments, &catalog, request);
+    ql_named_scheme *schemes = NULL;
+    if (status == QL_EXIT_OK) {
+        const char *output = ql_value(arguments, "output", "");
+        request.schemes = schemes = ql_need(ql_name_schemes(&catalog));
+        request.count = catalog.count;
+        status = ql_flag(arguments, "emit") ? ql_emit_tuner(&request, output)
+                                            : tune_here(&catalog, request, output);
+    }
+    free(schemes);
     ql_catalog_free(&catalog);
     return status;
 }
@@ -128,9 +112,9 @@ static const ql_option options[] = {
 const ql_command ql_tune_command = {
     .name = "tune",
     .synopsis = "[OPTION...] SCHEME... -o PROFILE",
-    .summary = "find the fastest variants of kernels on this CPU",
+    .summary = "find the prefetch distances and streams that suit this CPU",
     .description =
-        "Checks and times each kernel's variants, and writes a profile of those that\n"
+        "Times each kernel's knobs, and writes a profile of the settings that\n"
         "beat the default beyond the noise. Run it on a machine that is otherwise idle.\n"
         "`qloom gen --profile` and Meson's -Dprofile= build from the profile.\n\n"
         "  qloom tune ggml.q4_0 ggml.q8_0 -o my.profile\n"

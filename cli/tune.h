@@ -5,7 +5,7 @@
 #include "cli/cli.h"
 #include "measure/tune/tune.h"
 
-/* The kernels that tuning runs, and their compiled variants. */
+/* The kernels that tuning runs. */
 ql_request ql_kernels_to_tune(const ql_tune_request *request);
 
 /* Writes the sources of a program that tunes as the request says. Returns an exit status. */

@@ -89,8 +89,10 @@ static void print_order(FILE *stream, const ql_tune_request *request) {
         fputs("},\n", stream);
     }
     fprintf(stream,
-            "};\n\nconst ql_tune_order ql_emitted_order = {\"%s\", %u, %u, %.0f, %zu, schemes};\n",
-            request->isa, request->ops, request->types, request->budget, request->count);
+            "};\n\nint main(int argc, char **argv) {\n"
+            "    const ql_tune_request request = {NULL, %zu, \"%s\", %u, %u, .budget = %.0f};\n"
+            "    return ql_tune_main(argc, argv, request, schemes);\n}\n",
+            request->count, request->isa, request->ops, request->types, request->budget);
 }
 
 static void add_order(ql_output *output, const ql_tune_request *request) {

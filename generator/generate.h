@@ -39,7 +39,6 @@ typedef struct ql_request {
     /* Stand-alone output may dispatch to these where `isa` does not run: best first, then NULL. */
     const char *const *fallbacks;
     const struct ql_profile *profile; /* for one of the ISAs; or NULL */
-    unsigned variant_ops; /* whose compiled variants the table also holds, for a tuner */
     /* Portable code that runs anywhere, but has the vector width and so the layouts of `isa`. */
     bool stands_in;
 } ql_request;

@@ -125,7 +125,7 @@ static bool fill_order(order *order, const qloom_scheme *schemes, size_t count, 
 static uint64_t cache_key(const order *order, const ql_compiler *compiler) {
     const ql_request *request = &order->request;
     const uint64_t numbers[] = {ql_generator_files_digest, request->ops, request->types,
-                                request->variant_ops, request->stands_in};
+                                request->stands_in};
     uint64_t key = ql_hash(QL_HASH_START, numbers, sizeof numbers);
     key = ql_hash(key, order->identities, request->count * sizeof *order->identities);
     return ql_hash_compiler(ql_hash_text(key, request->isa), compiler);
@@ -184,21 +184,6 @@ ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned
     ql_ensured result = QL_ENSURE_FAILED;
     if (fill_order(&order, schemes, count, &wanted, error))
         result = order.request.count ? fulfil(&order, error) : QL_ENSURED;
-    free_order(&order);
-    return result;
-}
-
-ql_ensured ql_ensure_variants(const ql_request *request, qloom_error *error) {
-    if (!request->variant_ops) return QL_ENSURED;
-    order order = start_order(request->count, request->isa);
-    order.request.types = request->types;
-    order.request.variant_ops = request->variant_ops;
-    ql_ensured result = QL_ENSURE_FAILED;
-    if (has_memory(&order, error)) {
-        for (size_t i = 0; i < request->count; i++)
-            add_to_order(&order, request->schemes[i].scheme);
-        result = fulfil(&order, error);
-    }
     free_order(&order);
     return result;
 }

@@ -28,9 +28,6 @@ enum { QL_ACTIVATION_OPS = 1 << QLOOM_QUANTIZE | 1 << QLOOM_UNPACK };
 ql_ensured ql_ensure_matmul(const qloom_scheme *weights, const qloom_scheme *activations,
                             const char *isa, qloom_error *error);
 
-/* Loads a pack of the compiled variants, and nothing else, that the request asks for. */
-ql_ensured ql_ensure_variants(const ql_request *request, qloom_error *error);
-
 /* A matmul kernel that runs here and repacks as `isa` would, whichever CPU that is for. `kernel` is
  * the interpreter's for the same weights, and becomes fit only for qloom_repack. */
 bool ql_repack_as(qloom_matmul_kernel *kernel, const qloom_scheme *weights, const char *isa,

@@ -63,17 +63,12 @@ void ql_profile_free(ql_profile *profile) {
 
 /* ---- Writing ---- */
 
-void ql_print_knobs(ql_writer *out, const ql_tuning *tuning) {
-    for (const ql_knob *knob = ql_knobs; knob->name; knob++)
-        if (ql_knob_value(tuning, knob))
-            ql_print(out, " %s=%d", knob->name, ql_knob_value(tuning, knob));
-}
-
 static void print_line(const ql_profile_line *line, char text[LONGEST_LINE]) {
     ql_writer out = ql_writer_on(text, LONGEST_LINE);
     ql_print(&out, "%s %s %016" PRIx64, qloom_op_name(line->kernel.op),
              qloom_type_name(line->kernel.type), line->kernel.scheme);
-    ql_print_knobs(&out, &line->tuning);
+    for (int k = 0; k < QL_KNOBS; k++)
+        if (line->value[k]) ql_print(&out, " %s=%d", ql_knobs[k].name, line->value[k]);
 }
 
 /* Of what the profile means, so comments, spacing and line endings count for nothing. */
@@ -165,16 +160,16 @@ static qloom_status read_knob(reader *in, ql_profile_line *line) {
     const char *word = take_word(in);
     char known[LONGEST_LINE] = "";
     ql_writer out = ql_writer_on(known, sizeof known);
-    for (const ql_knob *knob = ql_knobs; knob->name; knob++) {
+    for (int k = 0; k < QL_KNOBS; k++) {
+        const ql_knob *knob = &ql_knobs[k];
         for (const int *value = knob->values; *value && knob->op == line->kernel.op; value++) {
             char setting[LONGEST_LINE];
             snprintf(setting, sizeof setting, "%s=%d", knob->name, *value);
             ql_print(&out, value == knob->values ? " %s" : "|%s",
                      value == knob->values ? setting : strchr(setting, '=') + 1);
             if (strcmp(word, setting) != 0) continue;
-            if (ql_knob_value(&line->tuning, knob))
-                return REFUSE(in, "%s is set twice", knob->name);
-            ql_turn_knob(&line->tuning, knob, *value);
+            if (line->value[k]) return REFUSE(in, "%s is set twice", knob->name);
+            line->value[k] = *value;
             return QLOOM_OK;
         }
     }

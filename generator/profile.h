@@ -6,8 +6,6 @@
 
 #include "generator/knobs.h"
 
-struct ql_writer;
-
 /* A kernel, as a profile names it. */
 typedef struct ql_kernel_id {
     qloom_op op;
@@ -17,8 +15,8 @@ typedef struct ql_kernel_id {
 
 typedef struct ql_profile_line {
     ql_kernel_id kernel;
-    ql_tuning tuning; /* only the knobs of the kernel's operation */
-    char note[200];   /* written as a comment, and not read back */
+    int value[QL_KNOBS]; /* of each of ql_knobs; 0 for its default */
+    char note[200];      /* written as a comment, and not read back */
 } ql_profile_line;
 
 /* Start from zero. */
@@ -42,9 +40,6 @@ qloom_status ql_profile_parse(ql_profile *profile, const char *text, size_t size
                               qloom_error *error);
 
 void ql_profile_write(const ql_profile *profile, FILE *stream);
-
-/* " name=value" for each knob that is not at its default. */
-void ql_print_knobs(struct ql_writer *out, const ql_tuning *tuning);
 
 void ql_profile_free(ql_profile *profile);
 

@@ -334,32 +334,15 @@ static void set_tunings(lua_State *lua, const ql_profile *profile, const qloom_s
     lua_newtable(lua);
     for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
         lua_newtable(lua);
-        for (const ql_knob *knob = ql_knobs; knob->name; knob++) {
+        for (int k = 0; k < QL_KNOBS; k++) {
             const ql_profile_line *line =
-                ql_profile_find(profile, (ql_kernel_id){knob->op, type, id});
-            if (!line || !ql_knob_value(&line->tuning, knob)) continue;
-            set_integer(lua, knob->member, ql_knob_value(&line->tuning, knob));
+                ql_profile_find(profile, (ql_kernel_id){ql_knobs[k].op, type, id});
+            if (line && line->value[k] && ql_knobs[k].member)
+                set_integer(lua, ql_knobs[k].member, line->value[k]);
         }
         lua_setfield(lua, -2, qloom_type_name(type));
     }
     lua_setfield(lua, -2, "tunings");
-}
-
-/* Each value of each compiled knob of those operations, 0 included. */
-static void set_settings(lua_State *lua, unsigned ops) {
-    lua_newtable(lua);
-    for (const ql_knob *knob = ql_knobs; knob->name; knob++) {
-        if (!knob->is_compiled || !(ops >> knob->op & 1)) continue;
-        const int *value = knob->values;
-        do {
-            lua_newtable(lua);
-            set_string(lua, "op", qloom_op_name(knob->op));
-            set_string(lua, "member", knob->member);
-            set_integer(lua, "value", *value);
-            append(lua);
-        } while (*value++);
-    }
-    lua_setfield(lua, -2, "settings");
 }
 
 void ql_push_request(lua_State *lua, const ql_request *request) {
@@ -373,7 +356,6 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
     BOOLEAN(request, stands_in);
     NAMED(request, mode, modes);
     INTEGER(request, shards);
-    set_settings(lua, request->variant_ops);
     set_string(lua, "tuned_isa", request->profile ? request->profile->isa : NULL);
     set_string(lua, "prefix", request->prefix ? request->prefix : "kernels");
 

@@ -15,7 +15,6 @@ local floats = require "matmul.floats"
 local list = require "dsl.list"
 local plan_codelets = require "ops.plan"
 local plan_panels = require "matmul.plan"
-local plan_variant = require "ops.variants"
 local simd = require "dsl.simd"
 
 local main = {}
@@ -76,9 +75,6 @@ local function plan_isa(request, isa)
             local ops = ops_of(request, variant)
             variant.tuning = isa == request.tuned_isa and scheme.tunings[variant.type] or nil
             if next(ops) then add(plan_kernel(request, unit, scheme, variant, ops, parse)) end
-            for _, setting in ipairs(variant.decode_only and {} or request.settings) do
-                add(plan_variant(unit, scheme, variant, setting))
-            end
         end
     end
     return unit, kernels

@@ -19,7 +19,7 @@ typedef struct ql_problem {
     ql_path path;
     ql_product_shape shape;
     int threads;
-    size_t cold_bytes; /* as in ql_product */
+    size_t cold_bytes; /* as in ql_timed_product */
 } ql_problem;
 
 /* A race in the making, and what its contenders share. */

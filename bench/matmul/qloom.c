@@ -4,20 +4,20 @@
 typedef struct state {
     qloom_scheme scheme;
     qloom_parallel parallel;
-    ql_product product;
+    ql_timed_product product;
 } state;
 
 static void close_product(void *product) {
     ql_product_close(product);
 }
 
-static ql_product *open_product(ql_heat *heat, const ql_problem *problem) {
+static ql_timed_product *open_product(ql_heat *heat, const ql_problem *problem) {
     qloom_error error;
     state *s = ql_need(&heat->buffers, sizeof *s);
     ql_parse_or_die(&s->scheme, problem->format->scheme);
     ql_compile_or_die(&s->scheme, 1, QL_PRODUCT_OPS);
     if (problem->threads > 1) s->parallel = ql_openmp(problem->threads);
-    s->product = (ql_product){
+    s->product = (ql_timed_product){
         .scheme = &s->scheme,
         .shape = problem->shape,
         .options = {.repacked = problem->path != QL_PATH_STORED,
@@ -31,7 +31,7 @@ static ql_product *open_product(ql_heat *heat, const ql_problem *problem) {
 }
 
 void ql_enter_qloom(ql_heat *heat, const ql_problem *problem, const char *name) {
-    ql_product *p = open_product(heat, problem);
+    ql_timed_product *p = open_product(heat, problem);
     char own_name[QL_MAX_NAME];
     snprintf(own_name, sizeof own_name, "qloom %s", p->info.isa);
     const ql_entry entry = {.timed = {.run = ql_product_run, .context = p},
@@ -48,7 +48,7 @@ void ql_enter_qloom(ql_heat *heat, const ql_problem *problem, const char *name) 
 void ql_enter_qloom_repack(ql_heat *heat) {
     ql_enter_qloom(heat, &heat->problem, NULL);
     ql_contender *contender = &heat->race.contender[heat->race.count - 1];
-    const ql_product *p = contender->timed.context;
+    const ql_timed_product *p = contender->timed.context;
     contender->timed.run = ql_product_repack;
     contender->work = (double)(p->copies * p->stored_bytes);
     contender->unit = "GB/s";

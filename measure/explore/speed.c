@@ -29,7 +29,7 @@ static double time_product(const ql_exploration *exploration, ql_candidate *cand
                            ql_speed speed) {
     const ql_matrix *matrix = &exploration->matrices[index];
     const bool is_batch = speed == QL_BATCH;
-    ql_product product = {
+    ql_timed_product product = {
         .scheme = &ql_scheme_for(candidate, matrix)->scheme,
         .shape = {is_batch ? exploration->batch : 1, timed_rows(matrix), matrix->k},
         .options = {.no_interpreter = 1, .repacked = 1, .transposed = candidate->transposed},

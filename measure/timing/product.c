@@ -8,7 +8,7 @@ static qloom_status out_of_memory(qloom_error *error) {
     return ql_fail(error, QLOOM_BAD_SHAPE, "out of memory for the product; try a smaller shape");
 }
 
-static qloom_status quantize_weights(ql_product *p, qloom_error *error) {
+static qloom_status quantize_weights(ql_timed_product *p, qloom_error *error) {
     ql_workload *w = &p->weights;
     const qloom_shape n_by_k = {2, {p->shape.n, p->shape.k}},
                       k_by_n = {2, {p->shape.k, p->shape.n}};
@@ -32,12 +32,12 @@ static qloom_status quantize_weights(ql_product *p, qloom_error *error) {
     return QLOOM_OK;
 }
 
-static const void *duplicate(ql_product *p, const void *bytes, size_t count) {
+static const void *duplicate(ql_timed_product *p, const void *bytes, size_t count) {
     void *copy = bytes ? ql_buffer(&p->buffers, count) : NULL;
     return copy ? memcpy(copy, bytes, count) : NULL;
 }
 
-static qloom_weights copy_stored(ql_product *p) {
+static qloom_weights copy_stored(ql_timed_product *p) {
     qloom_weights copy = p->stored;
     copy.data = duplicate(p, copy.data, copy.data_size);
     for (int f = 0; f < QLOOM_MAX_FIELDS; f++)
@@ -45,7 +45,7 @@ static qloom_weights copy_stored(ql_product *p) {
     return copy;
 }
 
-static qloom_weights room_to_repack(ql_product *p) {
+static qloom_weights room_to_repack(ql_timed_product *p) {
     const size_t bytes = qloom_repacked_size(&p->kernel, p->shape.n, p->shape.k);
     return (qloom_weights){.size = sizeof(qloom_weights),
                            .n = p->shape.n,
@@ -54,7 +54,7 @@ static qloom_weights room_to_repack(ql_product *p) {
                            .data_size = bytes};
 }
 
-static qloom_status allocate(ql_product *p, qloom_error *error) {
+static qloom_status allocate(ql_timed_product *p, qloom_error *error) {
     const ql_product_shape shape = p->shape;
     p->copies = ql_product_copies(p->cold_bytes, p->stored_bytes);
     p->copy = ql_buffer(&p->buffers, p->copies * sizeof *p->copy);
@@ -80,7 +80,7 @@ static qloom_status allocate(ql_product *p, qloom_error *error) {
     return p->buffers.failed ? out_of_memory(error) : QLOOM_OK;
 }
 
-static qloom_status repack(const ql_product *p, qloom_error *error) {
+static qloom_status repack(const ql_timed_product *p, qloom_error *error) {
     qloom_status status = QLOOM_OK;
     for (size_t i = 0; !status && i < p->copies; i++)
         status = qloom_repack(&p->kernel, &p->stored, 0, p->shape.n, (void *)p->copy[i].data,
@@ -88,7 +88,7 @@ static qloom_status repack(const ql_product *p, qloom_error *error) {
     return status;
 }
 
-static qloom_status multiply(ql_product *p, qloom_error *error) {
+static qloom_status multiply(ql_timed_product *p, qloom_error *error) {
     qloom_status status = QLOOM_OK;
     for (size_t i = 0; !status && i < p->copies; i++) {
         p->call.w = &p->copy[i];
@@ -97,7 +97,7 @@ static qloom_status multiply(ql_product *p, qloom_error *error) {
     return status;
 }
 
-qloom_status ql_product_open(ql_product *p, qloom_error *error) {
+qloom_status ql_product_open(ql_timed_product *p, qloom_error *error) {
     p->options.size = sizeof p->options;
     p->info.size = sizeof p->info;
     qloom_status status = qloom_matmul_lookup(&p->kernel, p->scheme, &p->options, error);
@@ -117,7 +117,7 @@ void ql_product_repack(void *product) {
     repack(product, NULL);
 }
 
-void ql_product_close(ql_product *p) {
+void ql_product_close(ql_timed_product *p) {
     ql_workload_close(&p->weights);
     ql_buffers_free(&p->buffers);
 }

@@ -25,7 +25,7 @@ double ql_product_tolerance(bool float_path);
 size_t ql_product_copies(size_t cold_bytes, size_t weight_bytes);
 
 /* Start from zero and fill in the first group. */
-typedef struct ql_product {
+typedef struct ql_timed_product {
     const qloom_scheme *scheme;
     ql_product_shape shape;
     qloom_matmul_options options;
@@ -40,15 +40,15 @@ typedef struct ql_product {
     qloom_activations a;
     qloom_matmul_call call;
     ql_buffers buffers;
-} ql_product;
+} ql_timed_product;
 
 /* Makes the operands and multiplies them once. Close the product even if this fails. */
-qloom_status ql_product_open(ql_product *product, qloom_error *error);
+qloom_status ql_product_open(ql_timed_product *product, qloom_error *error);
 
 /* These have the signature of ql_timed.run, and visit every copy of the weights. */
 void ql_product_run(void *product);
 void ql_product_repack(void *product);
 
-void ql_product_close(ql_product *product);
+void ql_product_close(ql_timed_product *product);
 
 #endif

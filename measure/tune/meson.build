@@ -1,4 +1,4 @@
-generator_sources += files('search.c', 'track.c', 'tune.c', 'variants.c')
+generator_sources += files('search.c', 'track.c', 'tune.c')
 
 # What `qloom tune --emit` writes out beside the runtime. Only that program compiles main.c.
 tuner_files = custom_target('tuner_files',

@@ -12,22 +12,14 @@ typedef struct ql_tune_request {
     unsigned ops, types;
     double budget;             /* seconds after which no kernel is begun */
     double (*now)(void);       /* the clock of the budget, */
-    double (*stopwatch)(void); /* and that of the variants */
+    double (*stopwatch)(void); /* and that of the kernels */
     FILE *progress;
 } ql_tune_request;
 
 /* Free the profile even if this fails. */
 qloom_status ql_tune(const ql_tune_request *request, ql_profile *profile, qloom_error *error);
 
-/* What an emitted program tunes. Only such a program defines it. */
-typedef struct ql_tune_order {
-    const char *isa;
-    unsigned ops, types;
-    double budget;
-    size_t count;
-    const char *const (*schemes)[2]; /* the name and the canonical text of each */
-} ql_tune_order;
-
-extern const ql_tune_order ql_emitted_order;
+/* The main function of an emitted program, given each scheme's name and canonical text. */
+int ql_tune_main(int argc, char **argv, ql_tune_request request, const char *const (*texts)[2]);
 
 #endif

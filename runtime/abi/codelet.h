@@ -50,7 +50,6 @@ typedef struct ql_tile {
     size_t rows, cols;
     size_t first, pitch; /* where in the slots row 0's blocks begin, and each next row's */
     ptrdiff_t ahead;     /* from `in` to input worth prefetching */
-    bool streams;        /* the output is too large to be worth caching */
 } ql_tile;
 
 typedef void ql_codelet(ql_blocks *blocks, const ql_tile *tile);

@@ -6,8 +6,6 @@
 typedef struct ql_tuning {
     int quantize_slab, dequantize_slab; /* elements */
     int quantize_ahead;                 /* tiles between the one in hand and the one prefetched */
-    int quantize_unroll;                /* read by the templates */
-    int dequantize_stream;              /* MiB of output from which stores bypass the cache */
 
     int matmul_streams; /* panels that are read side by side for few tokens */
     int matmul_ahead;   /* bytes between the codes in hand and those prefetched */

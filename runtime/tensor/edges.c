@@ -24,7 +24,6 @@ static void run_edge(ql_worker *worker, ql_codelet *codelet, const ql_tile *tile
     padded.in_stride = (ptrdiff_t)in.padded_bytes;
     padded.out_stride = (ptrdiff_t)out.padded_bytes;
     padded.ahead = 0;
-    padded.streams = false;
     for (int i = 0; i < (tile->grad ? 2 : 1); i++) {
         char *buffer = worker->edge[2 * (size_t)i];
         memset(buffer, 0, in.padded_rows * in.padded_bytes);
@@ -71,7 +70,6 @@ static void run_last_step(ql_worker *worker, ql_codelet *codelet, ql_tile tile, 
     move_tile(&tile, (ptrdiff_t)(skipped * size.in), (ptrdiff_t)(skipped * size.out),
               span ? skipped / span : 0);
     tile.cols = width;
-    tile.streams = false;
     codelet(&worker->blocks, &tile);
 }
 

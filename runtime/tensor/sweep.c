@@ -125,12 +125,6 @@ static ptrdiff_t next_tile(const ql_nest *nest, const ql_tile *tile) {
     return (ptrdiff_t)tile->rows * tile->in_stride;
 }
 
-static bool streams_output(const ql_tuning *tuning, const ql_job *job) {
-    if (job->op != QLOOM_DEQUANTIZE || !tuning->dequantize_stream) return false;
-    const int64_t bytes = job->geometry.elements * (int64_t)ql_type_size(job->type);
-    return bytes >> 20 >= tuning->dequantize_stream;
-}
-
 /* The rows and columns from `at`, to the end of the slab or as many as asked for. */
 static ql_tile tile_at(const ql_worker *worker, const int64_t *at, int64_t rows, int64_t cols) {
     const ql_nest *nest = worker->nest;
@@ -150,8 +144,7 @@ static ql_tile tile_at(const ql_worker *worker, const int64_t *at, int64_t rows,
 }
 
 QL_INTERNAL void ql_decode_records(ql_worker *worker) {
-    ql_tile tile = tile_at(worker, worker->slab.box.begin, INT64_MAX, INT64_MAX);
-    tile.streams = streams_output(&worker->codelets->tuning, worker->job);
+    const ql_tile tile = tile_at(worker, worker->slab.box.begin, INT64_MAX, INT64_MAX);
     ql_run_along(worker, worker->codelets->decode_records, tile, sizeof(float));
 }
 
@@ -165,7 +158,6 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
     const int usual_ahead = is_strided || nest->has_inline ? 1 : 2; /* as tuning finds */
     const int tiles_ahead =
         job->op == QLOOM_QUANTIZE ? ql_tuned(tuning->quantize_ahead, usual_ahead) : 1;
-    const bool streams = !nest->ragged_flat && streams_output(tuning, job);
     if (nest->has_inline && nest->data_side == QL_OUT) ql_clear_missing_blocks(worker);
 
     int64_t at[QL_MAX_LOOPS];
@@ -179,7 +171,6 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
         if (nest->ragged_flat && nest->data_side == QL_OUT) tile.in = worker->staged;
         if (nest->ragged_flat && nest->data_side == QL_IN) tile.out = worker->staged;
         tile.ahead = tiles_ahead * next_tile(nest, &tile);
-        tile.streams = streams;
         if (sum_gradients) sum_tile_gradients(worker, &tile, at);
         switch (job->op) {
         case QLOOM_QUANTIZE: quantize_tile(worker, tile, at); break;

@@ -99,12 +99,6 @@ function code.block(header, write)
     code.line("}")
 end
 
-local function loop(pragma, counter, limit, step, write, start)
-    local advance = step == 1 and counter .. "++" or ("%s += %d"):format(counter, step)
-    local header = ("%s for (size_t %s = %s; %s < %s; %s)"):format(pragma, counter, start or 0, counter, limit, advance)
-    code.block(header, write)
-end
-
 --- A loop that stays a loop. Loops in Lua are the ones that unroll.
 ---@param counter string
 ---@param limit string|integer
@@ -112,14 +106,8 @@ end
 ---@param write fun()
 ---@param start? string|integer
 function code.loop(counter, limit, step, write, start)
-    loop("ROLLED", counter, limit, step, write, start)
-end
-
---- code.loop, or where the compiler is to unroll it some `times`, a function like it.
----@param times? integer
----@return function
-function code.unrolling(times)
-    return times and function(...) loop(('_Pragma("GCC unroll %d")'):format(times), ...) end or code.loop
+    local advance = step == 1 and counter .. "++" or ("%s += %d"):format(counter, step)
+    code.block(("ROLLED for (size_t %s = %s; %s < %s; %s)"):format(counter, start or 0, counter, limit, advance), write)
 end
 
 --- C for the address of an item in an array of bytes.

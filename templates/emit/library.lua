@@ -35,7 +35,8 @@ local DRIVER_LAYERS = { base = true, format = true, abi = true, tensor = true, p
 --- Codelets rely on the driver's habits as well as its structures, so any change to it counts.
 local function hash_of_driver(request)
     local paths = list.filter(request.paths, function(path)
-        return path:find("^include/") or DRIVER_LAYERS[path:match("^runtime/(%a+)/")]
+        return path == "include/qloom.h" or path == "include/qloom_matmul.h"
+            or DRIVER_LAYERS[path:match("^runtime/(%a+)/")]
     end)
     return ("0x%x"):format(Unit.hash(table.concat(list.map(paths, function(path) return request.source(path) end))))
 end

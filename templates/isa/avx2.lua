@@ -1,5 +1,4 @@
 -- x86-64 with AVX2, FMA and F16C.
-local code = require "dsl.code"
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local types = require "dsl.types"
@@ -16,8 +15,6 @@ local isa = {
     -- Pairs of products saturate at 16 bits, which weights of 7 bits never reach.
     byte_dot = { lane_bits = 16, largest_weight = 127 },
     converts_f16 = true,
-    -- Half a register, since that is all the alignment that malloc gives.
-    stream_bytes = 16,
     header = "immintrin.h",
     features = "avx2,fma,f16c",
 }
@@ -182,14 +179,6 @@ function isa.look_up(array, size, index, kind)
         return call(type, "blendv_ps", among_eight(0), among_eight(8), (index:as("u32") << 28):as("f32")):as(kind)
     end
     return call(type, "i32gather_ps", ("(const float *)(%s)"):format(array), index, 4):as(kind)
-end
-
-function isa.stream(address, bytes)
-    code.line("_mm_stream_si128((void *)(%s), (__m128i)%s);", address, bytes.text)
-end
-
-function isa.end_streams()
-    code.line("_mm_sfence();")
 end
 
 return isa

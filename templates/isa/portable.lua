@@ -24,9 +24,6 @@ local isa = {
     -- The header of the intrinsics, and the codelets' target attribute: text, or { clang, gcc }.
     header = nil,
     features = nil,
-    -- Where stores can bypass the cache: their size and alignment. Such an ISA also defines
-    -- stream(address, bytes), and end_streams(), which orders them before any later store.
-    stream_bytes = nil,
 }
 
 local function bits_of(v)

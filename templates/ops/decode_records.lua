@@ -9,7 +9,6 @@ local read = require "layout.read"
 local record = require "layout.record"
 local simd = require "dsl.simd"
 local storage = require "formula.storage"
-local tuned = require "ops.tuned"
 local types = require "dsl.types"
 local value = require "dsl.value"
 
@@ -104,7 +103,7 @@ local function blocks_ahead(scheme, variant, r)
     end
 end
 
-local function decode_record(scheme, variant, r, store_floats, worked_out, from_codes)
+local function decode_record(scheme, variant, r, worked_out, from_codes)
     local field_at = field_reader(r, variant.format)
     for block_first = 0, r.codes - 1, variant.format.block do
         local block = lower.new(scheme, function(node)
@@ -114,14 +113,14 @@ local function decode_record(scheme, variant, r, store_floats, worked_out, from_
             local element = lower.new(scheme, function(node)
                 return node.scope == "block" and block:value(node) or from_codes(node, first)
             end)
-            store_floats("f32", code.plus("floats", 4 * first), { element:value(variant.program.decode) })
+            storage.store_floats("f32", code.plus("floats", 4 * first), { element:value(variant.program.decode) })
         end
     end
 end
 
 --- Decodes `count` of the `records` to `out`. Unpacking runs ahead into a small buffer, since
 --- codes widen faster from memory, once the store that put them there has settled.
-local function decode_batch(scheme, variant, r, store_floats)
+local function decode_batch(scheme, variant, r)
     local target, in_place = r.targets[1], bytes_in_place(r)
     local as_levels = not in_place and levels_are_bytes(scheme, variant.program.decode)
     local function each_record(visit)
@@ -146,7 +145,7 @@ local function decode_batch(scheme, variant, r, store_floats)
     end
     local type = simd.beside_floats(((target.signed or as_levels) and "i" or "u") .. 8 * target.size)
     each_record(function()
-        decode_record(scheme, variant, r, store_floats, worked_out, function(node, first)
+        decode_record(scheme, variant, r, worked_out, function(node, first)
             if node.op ~= (as_levels and "level" or "code") then return nil end
             local address = in_place and code.plus("data", in_place[first]) or code.item("codes", target.size, first)
             local wide = simd.widen(value.load(type, address), "i32")
@@ -173,22 +172,21 @@ return function(unit, scheme, variant)
     if format.block % simd.lanes ~= 0 or not reads_only_inline_fields(variant) then return nil end
     local r = record.new(scheme, format, pack.describe(scheme, format).along // format.record_codes)
     if #r.targets == 1 then return nil end
-    local choices = tuned.choices("decode", variant)
     return unit:codelet {
         shape = "ql_codelet", name = ("decode_%dbit_records"):format(format.bits),
         key = table.concat({
             record.signature(scheme, format), lower.signature(scheme, { variant.program.decode }, {}),
             table.concat(list.map(list.keys(format.field), function(name) return format.field[name].type end), " "),
-        }, "; ") .. choices.key,
+        }, "; "),
         about = ("Records of %d codes in %d bytes, to f32."):format(format.record_codes, format.record_bytes),
         write = function()
-            tuned.each_row(choices, function(store_floats)
+            code.loop("row", "rows", 1, function()
                 local batch, all = records_in_batch(r), "cols / " .. r.codes
                 code.loop("done", all, batch, function()
                     code.define("const size_t", "count", "%s - done < %d ? %s - done : %d", all, batch, all, batch)
                     code.define("const char *const", "records", code.item(code.row("in", "row"), r.bytes, "done"))
                     code.define("char *const", "out", code.item(code.row("out", "row"), 4 * r.codes, "done"))
-                    decode_batch(scheme, variant, r, store_floats)
+                    decode_batch(scheme, variant, r)
                 end)
             end)
         end,

@@ -10,7 +10,6 @@ local record = require "layout.record"
 local simd = require "dsl.simd"
 local storage = require "formula.storage"
 local transform = require "ops.transform"
-local tuned = require "ops.tuned"
 
 local MOST_CODES, BATCH_CODES = 64, 1024
 
@@ -36,7 +35,6 @@ end
 ---@field coefficients Slots
 ---@field stats Slots
 ---@field record Record the records of one step, as one
----@field choices Choices
 ---@field total? Node
 
 --- Fills the sum's slots from `block` on, for a register's worth of the blocks at `codes`.
@@ -65,7 +63,7 @@ end
 local function write_row(e)
     local width = e.record.codes
     code.line("size_t block = first + row * pitch;")
-    e.choices.loop("done", "cols", width, function()
+    code.loop("done", "cols", width, function()
         code.line("char codes[%d];", width * e.record.targets[1].size)
         encode(e)
         write_record(e)
@@ -76,8 +74,8 @@ end
 --- Sums need whole registers of blocks, and take long to arrive. So each step has its own loop.
 local function write_row_with_sums(e)
     local length = e.variant.format.block
-    local function sweep(loop, width, step)
-        loop("at", "count", width, function()
+    local function sweep(width, step)
+        code.loop("at", "count", width, function()
             code.define("char *const", "codes", "batch + at")
             code.define("const size_t", "block", "first + row * pitch + (done + at) / %d", length)
             step(e)
@@ -85,9 +83,9 @@ local function write_row_with_sums(e)
     end
     code.loop("done", "cols", BATCH_CODES, function()
         code.line("const size_t count = cols - done < %d ? cols - done : %d;", BATCH_CODES, BATCH_CODES)
-        sweep(e.choices.loop, e.record.codes, encode)
-        sweep(code.loop, simd.lanes * length, find_sums)
-        sweep(code.loop, e.record.codes, write_record)
+        sweep(e.record.codes, encode)
+        sweep(simd.lanes * length, find_sums)
+        sweep(e.record.codes, write_record)
     end)
 end
 
@@ -106,19 +104,17 @@ return function(unit, scheme, variant, coefficients, stats)
     if width > MOST_CODES or not block_width or width % block_width ~= 0 then return nil end
     local r = record.new(scheme, format, width // format.record_codes)
     if not list.filter(r.targets, function(target) return target.slot end)[1] then return nil end
-    local choices = tuned.choices("encode", variant)
     local total = width // format.block <= simd.lanes and total_of_codes(variant, stats) or nil
     local sum_key = total
         and format.field.sum.type .. lower.signature(scheme, { variant.program.field.sum }, stats.slot) or ""
     return unit:codelet {
         shape = "ql_codelet", name = ("encode_%dbit_records"):format(format.bits),
-        key = record.signature(scheme, format) .. choices.key .. lower.signature(scheme, { root }, coefficients.slot)
-            .. sum_key,
+        key = record.signature(scheme, format) .. lower.signature(scheme, { root }, coefficients.slot) .. sum_key,
         about = ("f32 to records of %d codes in %d bytes."):format(format.record_codes, format.record_bytes),
         write = function()
             local e = {
                 scheme = scheme, variant = variant, coefficients = coefficients, stats = stats,
-                record = r, total = total, choices = choices,
+                record = r, total = total,
             }
             local write = total and write_row_with_sums or write_row
             if total then code.line("_Alignas(64) char batch[%d] = {0};", BATCH_CODES) end

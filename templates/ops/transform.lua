@@ -6,7 +6,6 @@ local lower = require "formula.lower"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
-local tuned = require "ops.tuned"
 local value = require "dsl.value"
 
 local transform = {}
@@ -39,8 +38,6 @@ end
 ---@field to string the type that it writes
 ---@field reads_codes boolean
 ---@field writes_codes boolean
----@field choices Choices
----@field store_floats function
 
 --- Whether to guess that nothing needs saturating. Beside a division, saturating costs nothing.
 local function is_worth_guessing(t)
@@ -100,7 +97,8 @@ local function step(t, column, coefficients_of)
         end)
     end)
     if t.writes_codes then return store_codes(t, address("out", t.to, 0), lowerings) end
-    t.store_floats(t.to, address("out", t.to, 0), list.map(lowerings, function(each) return each:value(t.root) end))
+    local out = address("out", t.to, 0)
+    storage.store_floats(t.to, out, list.map(lowerings, function(each) return each:value(t.root) end))
 end
 
 --- How each variant of a codelet goes along one row, whose blocks begin at `block`.
@@ -108,13 +106,13 @@ local along_row = {}
 
 function along_row.rows(t)
     local coefficients = slots.splat(t.coefficients, "block")
-    t.choices.loop("col", "cols", transform.width(), function()
+    code.loop("col", "cols", transform.width(), function()
         step(t, "col", function() return coefficients end)
     end)
 end
 
 function along_row.lanes(t)
-    t.choices.loop("col", "cols", transform.width(), function()
+    code.loop("col", "cols", transform.width(), function()
         step(t, "col", function(register)
             return slots.load(t.coefficients, "block + col", function(lane) return register * simd.lanes + lane end)
         end)
@@ -136,7 +134,7 @@ end
 
 function along_row.blocks(t, format)
     local length, width = format.block, transform.block_width(format)
-    t.choices.loop("col", "cols", width, function()
+    code.loop("col", "cols", width, function()
         if width == length and length > 2 * transform.width() then
             local coefficients = slots.splat(t.coefficients, "block")
             code.loop("at", "col + " .. length, transform.width(), function()
@@ -152,7 +150,6 @@ end
 local function new_transform(name, scheme, variant, root, coefficients)
     local t = {
         scheme = scheme, root = root, reads_codes = name == "decode", writes_codes = name == "encode",
-        choices = tuned.choices(name, variant),
         -- The gradient's sums share its slots, and have coefficients that it does not read.
         coefficients = { nodes = graph.coefficients({ root }).nodes, slot = coefficients.slot },
     }
@@ -195,7 +192,7 @@ local abouts = {
 ---@return table<string, string>
 function transform.codelets(unit, name, scheme, variant, root, coefficients)
     local format, t = variant.format, new_transform(name, scheme, variant, root, coefficients)
-    local key = lower.signature(scheme, { root }, coefficients.slot) .. t.choices.key
+    local key = lower.signature(scheme, { root }, coefficients.slot)
     local codelets = {}
     for _, shape in ipairs { "blocks", "rows", "lanes" } do
         codelets[shape] = (shape ~= "blocks" or unrolls_blocks(name, variant)) and unit:codelet {
@@ -204,8 +201,7 @@ function transform.codelets(unit, name, scheme, variant, root, coefficients)
             key = key,
             about = ("%s to %s, %s."):format(t.from, t.to, abouts[shape]:format(format.block)),
             write = function()
-                tuned.each_row(t.choices, function(store_floats)
-                    t.store_floats = store_floats
+                code.loop("row", "rows", 1, function()
                     code.define("const char *const", "in", code.row("in", "row"))
                     code.define("const char *const", "grad", code.row("grad", "row"))
                     code.define("char *const", "out", code.row("out", "row"))

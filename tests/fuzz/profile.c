@@ -17,7 +17,7 @@ static void require_rewritable(const ql_profile *profile) {
     REQUIRE(strcmp(again.isa, profile->isa) == 0 && again.count == profile->count);
     for (size_t i = 0; i < profile->count; i++) {
         const ql_profile_line *line = ql_profile_find(&again, profile->lines[i].kernel);
-        REQUIRE(line && memcmp(&line->tuning, &profile->lines[i].tuning, sizeof(ql_tuning)) == 0);
+        REQUIRE(line && memcmp(line->value, profile->lines[i].value, sizeof line->value) == 0);
     }
     ql_profile_free(&again);
     free(text);

@@ -5,13 +5,16 @@
 #include <string.h>
 
 #include "../support/process.h"
+#include "generator/generate.h"
 
 #define HEAD "qloom-profile 1\nisa avx2\n"
 #define ID "0123456789abcdef"
 
+enum { QUANTIZE_SLAB = 0, MATMUL_STREAMS = 5, MATMUL_AHEAD = 6 };
+
 static ql_profile_line lines[] = {
-    {{QLOOM_QUANTIZE, QLOOM_BF16, 0xFEDCBA9876543210}, {.quantize_slab = 2048}, "a note"},
-    {{QLOOM_MATMUL, QLOOM_F32, 1}, {.matmul_streams = 8, .matmul_ahead = 512}, ""},
+    {{QLOOM_QUANTIZE, QLOOM_BF16, 0xFEDCBA9876543210}, {[QUANTIZE_SLAB] = 2048}, "a note"},
+    {{QLOOM_MATMUL, QLOOM_F32, 1}, {[MATMUL_STREAMS] = 8, [MATMUL_AHEAD] = 512}, ""},
     {{QLOOM_DEQUANTIZE, QLOOM_F32, 1}, {0}, "another # note"},
 };
 
@@ -33,7 +36,7 @@ static reading read_back(const char *text, size_t size) {
     bool same = profile.count == LINES && strcmp(profile.isa, "avx2") == 0;
     for (int i = 0; same && i < LINES; i++) {
         const ql_profile_line *line = ql_profile_find(&profile, lines[i].kernel);
-        same = line && memcmp(&line->tuning, &lines[i].tuning, sizeof line->tuning) == 0;
+        same = line && memcmp(line->value, lines[i].value, sizeof line->value) == 0;
     }
     ql_profile_free(&profile);
     return !is_read ? REFUSED : same ? AS_WRITTEN : OTHERWISE;
@@ -73,6 +76,18 @@ START_TEST(may_be_written_by_hand) {
 }
 END_TEST
 
+START_TEST(every_knob_of_version_1_is_read) {
+    ql_profile profile = {0};
+    ck_assert(ql_profile_read(&profile, QL_SOURCE_ROOT "/tests/release/v1/q4_0.profile", NULL));
+    const int values[] = {2048, 2, 2, 32, 8192, 2, 512, 2, 96, 256};
+    for (size_t k = 0; k < sizeof values / sizeof *values; k++) {
+        const ql_kernel_id kernel = {ql_knobs[k].op, QLOOM_F32, 0xdc9482467d8d4255};
+        ck_assert_int_eq(ql_profile_find(&profile, kernel)->value[k], values[k]);
+    }
+    ql_profile_free(&profile);
+}
+END_TEST
+
 static const char *const refusals[][2] = {
     {"", "p:1: this is not a profile"},
     {"ggml.q4_0\n", "p:1: this is not a profile"},
@@ -108,6 +123,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, reads_what_it_wrote);
     tcase_add_test(tests, no_cut_or_flipped_bit_changes_the_meaning_unnoticed);
     tcase_add_test(tests, may_be_written_by_hand);
+    tcase_add_test(tests, every_knob_of_version_1_is_read);
     tcase_add_loop_test(tests, says_what_is_wrong, 0, sizeof refusals / sizeof *refusals);
     return suite;
 }
