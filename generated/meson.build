@@ -7,7 +7,7 @@ bootstrap = executable('bootstrap', bootstrap_sources, core_sources, emitter_sou
   ],
   include_directories: generator_include,
   native: true,
-  override_options: ['optimization=1'],
+  override_options: ['optimization=0'],
 )
 
 catalog = get_option('catalog') == '' ? 'generated/default.catalog' : get_option('catalog')
@@ -18,17 +18,27 @@ families = {
 }
 family = families.get(host_machine.cpu_family(), []) + ['portable']
 
-isas = get_option('isas')
-if isas == ['all'] or (isas == [] and meson.is_cross_build())
-  isas = family
-elif isas == []
+# Best first. Where this CPU cannot be asked, the whole family stands for it.
+runnable = []
+if not meson.is_cross_build()
   probe = cc.run(files('../tools/list_isas.c'),
     include_directories: runtime_include,
     name: 'the ISAs of this CPU',
   )
-  isas = probe.compiled() and probe.returncode() == 0 ? probe.stdout().split() : family
+  runnable = probe.compiled() and probe.returncode() == 0 ? probe.stdout().split() : []
 endif
-summary('ISAs', ', '.join(isas))
+meanings = {
+  'all': family,
+  'native': runnable == [] ? family : [runnable[0]],
+  '': runnable == [] ? family : runnable,
+}
+isas = []
+foreach word : get_option('isas') == [] ? [''] : get_option('isas')
+  foreach isa : meanings.get(word, [word])
+    isas += isa in isas ? [] : [isa]
+  endforeach
+endforeach
+summary({'Catalog': catalog, 'ISAs': ', '.join(isas)})
 
 profile_args = []
 if get_option('profile') != ''
