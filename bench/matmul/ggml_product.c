@@ -82,12 +82,12 @@ static void enter(ql_heat *heat, const ql_ggml *ggml, mode mode, const char *nam
     for (size_t i = 0; i < copies; i++) ggml->backend_tensor_set(w[i], data, 0, bytes);
     ggml->backend_tensor_set(a, heat->a, 0, (size_t)(shape.m * shape.k) * sizeof(float));
     run(s);
-    const ql_entry entry = {.timed = {.run = run, .context = s},
-                            .copies = copies,
-                            .weight_bytes = bytes,
-                            .a = heat->a,
-                            .decoded = heat->decoded,
-                            .c = ggml->get_data(c)};
+    const ql_entrant entry = {.timed = {.run = run, .context = s},
+                              .copies = copies,
+                              .weight_bytes = bytes,
+                              .a = heat->a,
+                              .decoded = heat->decoded,
+                              .c = ggml->get_data(c)};
     ql_heat_enter(heat, &heat->problem, entry, name);
 }
 

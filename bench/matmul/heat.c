@@ -16,7 +16,7 @@ void ql_heat_open(ql_heat *heat) {
     heat->decoded = ql_need(&heat->buffers, weights * sizeof *w);
 }
 
-void ql_heat_enter(ql_heat *heat, const ql_problem *problem, ql_entry entry, const char *name) {
+void ql_heat_enter(ql_heat *heat, const ql_problem *problem, ql_entrant entry, const char *name) {
     const ql_product_shape shape = problem->shape;
     const double operations = 2 * (double)(shape.m * shape.n * shape.k) * (double)entry.copies;
     ql_contender *contender = ql_enter(&heat->race, entry.timed, operations, "GOP/s", "%s", name);

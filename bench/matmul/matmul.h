@@ -37,19 +37,19 @@ typedef struct ql_heat {
 } ql_heat;
 
 /* What a contender is judged by. One run of `timed` multiplies by every copy of the weights. */
-typedef struct ql_entry {
+typedef struct ql_entrant {
     ql_timed timed;
     size_t copies, weight_bytes;
     const float *a, *decoded, *c; /* after a run */
     bool float_path;
-} ql_entry;
+} ql_entrant;
 
 /* ---- heat.c ---- */
 
 void ql_heat_open(ql_heat *heat);
 
 /* Adds a contender that has just run, if its product is right. */
-void ql_heat_enter(ql_heat *heat, const ql_problem *problem, ql_entry entry, const char *name);
+void ql_heat_enter(ql_heat *heat, const ql_problem *problem, ql_entrant entry, const char *name);
 
 void ql_heat_close_later(ql_heat *heat, void (*close)(void *context), void *context);
 void ql_heat_close(ql_heat *heat);

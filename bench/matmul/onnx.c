@@ -149,7 +149,7 @@ void ql_enter_onnx(ql_heat *heat, const ql_onnx *onnx) {
     char name[QL_MAX_NAME];
     snprintf(name, sizeof name, "onnxruntime %d bits level %d", weights.bits,
              weights.accuracy_level);
-    const ql_entry entry = {
+    const ql_entrant entry = {
         {.run = run, .context = s}, copies, bytes, heat->a, heat->decoded, c, float_path};
     ql_heat_enter(heat, problem, entry, name);
 }

@@ -34,13 +34,13 @@ void ql_enter_qloom(ql_heat *heat, const ql_problem *problem, const char *name) 
     ql_timed_product *p = open_product(heat, problem);
     char own_name[QL_MAX_NAME];
     snprintf(own_name, sizeof own_name, "qloom %s", p->info.isa);
-    const ql_entry entry = {.timed = {.run = ql_product_run, .context = p},
-                            .copies = p->copies,
-                            .weight_bytes = p->stored_bytes,
-                            .a = p->a.data,
-                            .decoded = p->weights.result,
-                            .c = p->call.c,
-                            .float_path = p->info.float_path};
+    const ql_entrant entry = {.timed = {.run = ql_product_run, .context = p},
+                              .copies = p->copies,
+                              .weight_bytes = p->stored_bytes,
+                              .a = p->a.data,
+                              .decoded = p->weights.result,
+                              .c = p->call.c,
+                              .float_path = p->info.float_path};
     ql_heat_enter(heat, problem, entry, name ? name : own_name);
 }
 

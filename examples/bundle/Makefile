@@ -9,6 +9,6 @@ weights.c:
 	qloom gen ggml.q4_0 --bundle --isa avx2,neon,portable --op quantize,matmul --type f32 \
 		--prefix weights -o .
 
-# One ISA: nothing is detected.
+# Plain C, for any CPU.
 cache.c:
 	qloom gen ggml.q8_0 --bundle --isa portable --op quantize,dequantize --type f32 --prefix cache -o .

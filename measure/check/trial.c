@@ -93,7 +93,7 @@ static ql_buffer *add_tensor(builder *work, const char *name, content kind, int6
 
 static void copy_rows(const ql_buffer *buffer, const char *dense) {
     if (buffer->size == 0) return;
-    ql_box rows = {.rank = buffer->shape.rank > 0 ? buffer->shape.rank - 1 : 0};
+    ql_region rows = {.rank = buffer->shape.rank > 0 ? buffer->shape.rank - 1 : 0};
     memcpy(rows.end.on, buffer->shape.extent, sizeof rows.end.on);
     size_t length = buffer->shape.rank > 0 ? (size_t)buffer->shape.extent[rows.rank] : 1;
     size_t bytes = length * ql_type_size(buffer->type);

@@ -123,21 +123,6 @@ qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op
     return !found.best && options->no_interpreter ? refuse_interpreter(&found, error) : QLOOM_OK;
 }
 
-qloom_status ql_start_lookup(qloom_kernel *kernel, qloom_op op, const qloom_lookup_options *options,
-                             qloom_lookup_options *chosen, qloom_error *error) {
-    *chosen = (qloom_lookup_options){0};
-    if (!kernel) return ql_fail(error, QLOOM_BAD_ARGUMENT, "the kernel is NULL");
-    /* Whoever ignores a failure gets another from the kernel, not a crash. */
-    *kernel = (qloom_kernel){{0}};
-    if (!qloom_op_name(op))
-        return ql_fail(error, QLOOM_BAD_ARGUMENT, "there is no operation %d", (int)op);
-    if (op >= QLOOM_REPACK && op <= QLOOM_MATMUL)
-        return ql_fail(error, QLOOM_BAD_ARGUMENT, "look up %s with qloom_matmul_lookup",
-                       qloom_op_name(op));
-    if (!options) return QLOOM_OK;
-    return ql_read_sized(chosen, sizeof *chosen, options, "qloom_lookup_options", error);
-}
-
 qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *scheme, qloom_op op,
                           qloom_type type, const qloom_lookup_options *options,
                           qloom_error *error) {
@@ -151,8 +136,13 @@ qloom_status qloom_lookup(qloom_kernel *kernel, const qloom_scheme *scheme, qloo
     return QLOOM_OK;
 }
 
-const char *qloom_kernel_isa(const qloom_kernel *kernel) {
-    ql_kernel opened = {0};
-    if (kernel) memcpy(&opened, kernel, sizeof opened);
-    return opened.isa;
+qloom_status ql_open_kernel(const qloom_kernel *opaque, ql_kernel *kernel, ql_format *format,
+                            qloom_error *error) {
+    *kernel = (ql_kernel){0};
+    if (opaque) memcpy(kernel, opaque, sizeof *kernel);
+    if (!kernel->scheme)
+        return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                       "the kernel is not set; fill it in with qloom_lookup");
+    ql_bind(kernel->scheme, kernel->type, format);
+    return QLOOM_OK;
 }

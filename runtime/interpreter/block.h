@@ -9,13 +9,13 @@ typedef struct ql_point {
 } ql_point;
 
 /* The points from `begin` up to `end` on every axis. */
-typedef struct ql_box {
+typedef struct ql_region {
     int rank;
     ql_point begin, end;
-} ql_box;
+} ql_region;
 
 /* Steps to the next point; false after the last. */
-static inline bool ql_next_point(const ql_box *box, ql_point *point) {
+static inline bool ql_next_point(const ql_region *box, ql_point *point) {
     for (int axis = box->rank - 1; axis >= 0; axis--) {
         if (++point->on[axis] < box->end.on[axis]) return true;
         point->on[axis] = box->begin.on[axis];
@@ -31,7 +31,7 @@ static inline int64_t ql_point_offset(int rank, const ql_point *point, const int
 
 typedef struct ql_block {
     int64_t index; /* in the fields */
-    ql_box box;
+    ql_region box;
     /* With block=map, only the points of the box that the map sends to this group belong. */
     int map_axis;
     const void *map;

@@ -80,7 +80,7 @@ static void fake_quant_grad(ql_evaluator *evaluator, const ql_block *block) {
 
 /* Packing moves bits and needs no formulas, nor the map or table that they would read. */
 
-static void pack(const ql_storage *storage, const ql_box *tensor) {
+static void pack(const ql_storage *storage, const ql_region *tensor) {
     const ql_job *job = storage->job;
     ql_point point = tensor->begin;
     do {
@@ -90,7 +90,7 @@ static void pack(const ql_storage *storage, const ql_box *tensor) {
     } while (ql_next_point(tensor, &point));
 }
 
-static void unpack(const ql_storage *storage, const ql_box *tensor) {
+static void unpack(const ql_storage *storage, const ql_region *tensor) {
     const ql_job *job = storage->job;
     ql_point point = tensor->begin;
     do {
@@ -112,7 +112,7 @@ static void move_inline_field(const ql_storage *storage, qloom_field field) {
 
 static void move_bits(const ql_storage *storage) {
     const ql_job *job = storage->job;
-    ql_box tensor = {.rank = job->geometry.rank};
+    ql_region tensor = {.rank = job->geometry.rank};
     for (int axis = 0; axis < tensor.rank; axis++) tensor.end.on[axis] = job->geometry.extent[axis];
     (job->op == QLOOM_PACK ? pack : unpack)(storage, &tensor);
     for (qloom_field field = 0; (int)field < QLOOM_MAX_FIELDS; field++)

@@ -69,7 +69,7 @@ static stream line_of(const ql_storage *storage, const ql_point *point, int64_t 
 
 void ql_clear_data(const ql_storage *storage) {
     const ql_geometry *geometry = &storage->job->geometry;
-    ql_box lines = {.rank = geometry->pack_axis == QL_FLAT ? 0 : geometry->rank};
+    ql_region lines = {.rank = geometry->pack_axis == QL_FLAT ? 0 : geometry->rank};
     for (int axis = 0; axis < lines.rank; axis++)
         lines.end.on[axis] = axis == geometry->pack_axis ? 1 : geometry->extent[axis];
 
@@ -206,7 +206,7 @@ void ql_write_code_sums(const ql_storage *storage) {
     const ql_geometry *geometry = &storage->job->geometry;
     int run = storage->scheme->summed_codes;
     if (run == 0) return;
-    ql_box tensor = {.rank = geometry->rank};
+    ql_region tensor = {.rank = geometry->rank};
     memcpy(tensor.end.on, geometry->extent, sizeof tensor.end.on);
     ql_point point = tensor.begin;
     do {

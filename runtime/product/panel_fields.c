@@ -49,7 +49,7 @@ static void copy_values(const ql_panel_source *source, int f, int64_t first, int
     for (int64_t done = 0; done < count; done += QL_SLAB_BLOCKS, to += QL_SLAB_BLOCKS * stride) {
         const int64_t batch = ql_min(QL_SLAB_BLOCKS, count - done);
         const char *from = unpacked;
-        if (format->field[field].placement == QL_PACKED)
+        if (QL_WITH_PACKED && format->field[field].placement == QL_PACKED)
             ql_move_packed(format, &source->stored->geometry, field, (void *)array, first + done,
                            batch, unpacked, false);
         else

@@ -300,7 +300,7 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
     ql_table_codebook table;
     prepare_multiplication(&m, job, scratch);
     m.book = job->product->codelets->book;
-    if (job->product->format->table_size) {
+    if (QL_WITH_TABLES && job->product->format->table_size) {
         ql_build_codebook(
             &table, job->product->repacked ? job->panels : job->stored->weights.field[QLOOM_TABLE],
             job->product->format->table_size);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "abi/codelet.h"
+#include "base/cpu.h"
 #include "standalone/standalone.h"
 
 /* What qloom_kernel holds here. With no parsed scheme to bind, it carries its format. */
@@ -10,19 +11,36 @@ typedef struct bound_kernel {
     const ql_format *format;
 } bound_kernel;
 
+/* The bundle defines QL_ASKS_CPU. */
+static bool runs_here(const char *isa) {
+#if QL_ASKS_CPU
+    return ql_isa_runs(ql_find_isa(isa));
+#else
+    (void)isa;
+    return true;
+#endif
+}
+
 static qloom_status find_variant(const ql_variant **found, const ql_standalone *scheme, qloom_op op,
                                  qloom_type type, const char *isa, qloom_error *error) {
     QL_TRY(ql_check_float_type(type, error));
     const bool takes_best = !isa || strcmp(isa, "native") == 0;
+    const char *too_new = NULL;
     for (*found = scheme->variants; (*found)->isa; ++*found) {
         const ql_variant *variant = *found;
-        if (variant->type == type && variant->ops >> op & 1 &&
-            (takes_best || strcmp(variant->isa, isa) == 0) && ql_runs_here(variant->isa))
-            return QLOOM_OK;
+        if (variant->type != type || !(variant->ops >> op & 1)) continue;
+        if (!takes_best && strcmp(variant->isa, isa) != 0) continue;
+        if (runs_here(variant->isa)) return QLOOM_OK;
+        too_new = variant->isa;
     }
+    if (too_new)
+        return ql_fail(error, QLOOM_NO_KERNEL,
+                       "this CPU does not run %s; `qloom gen --bundle --isa %s,portable` runs on "
+                       "any",
+                       too_new, too_new);
     return ql_fail(error, QLOOM_NO_KERNEL,
-                   "no %s kernel for %s on %.64s was generated, or none that this CPU runs; see "
-                   "the --op, --type and --isa of `qloom gen`",
+                   "no %s kernel for %s on %.64s was generated; see the --op, --type and --isa of "
+                   "`qloom gen`",
                    qloom_op_name(op), qloom_type_name(type), takes_best ? "any ISA" : isa);
 }
 

@@ -1,7 +1,7 @@
 /* Stand-alone output has no parser, interpreter or registry: its schemes are constants.
  *
- * The library leaves this directory out. The generator pastes what the output needs of the runtime,
- * and a function defined here replaces the library's of the same name. */
+ * The library leaves this directory out, and templates/emit/join.lua joins it to the layers that
+ * the two share. */
 #ifndef QL_STANDALONE_H
 #define QL_STANDALONE_H
 
@@ -21,9 +21,6 @@ typedef struct ql_standalone {
     const char *text, *activations_text;
     const ql_variant *variants; /* the best ISA first; a NULL `isa` ends them */
 } ql_standalone;
-
-/* Generated. With one ISA it asks the CPU nothing. */
-bool ql_runs_here(const char *isa);
 
 qloom_status ql_standalone_sizes(const ql_standalone *scheme, qloom_type type,
                                  const qloom_shape *shape, int64_t groups, qloom_sizes *sizes,

@@ -4,7 +4,7 @@
 #include "tensor/passes.h"
 
 /* Enough tasks to even out the threads, and few enough that starting one costs nothing. */
-enum { TASKS_PER_WORKER = 8 };
+enum { RANGES_PER_WORKER = 8 };
 
 static void add_pass(ql_schedule *schedule, ql_pass_kind kind, int stage, const ql_nest *nest) {
     schedule->pass[schedule->pass_count++] = (ql_pass){kind, stage, nest};
@@ -92,13 +92,14 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     const bool blockless =
         direct || ((job->op == QLOOM_PACK || job->op == QLOOM_UNPACK) && !nest->has_inline);
     if (blockless) ql_nest_loops(nest, job, QL_CUT_ANYWHERE, true);
-    if (nest->ragged_flat || (geometry->map_axis >= 0 && !blockless)) {
+    if (QL_WITH_INDEXED && (nest->ragged_flat || (geometry->map_axis >= 0 && !blockless))) {
         schedule_indexed(schedule);
-    } else if (geometry->blocks == 1 && geometry->elements > QL_LONGEST_RUN && !blockless) {
+    } else if (QL_WITH_LONG_BLOCKS && geometry->blocks == 1 &&
+               geometry->elements > QL_LONGEST_RUN && !blockless) {
         schedule_in_parts(schedule);
     } else {
         ql_nest_cut(nest, job, codelets);
-        schedule_sharing(schedule);
+        if (QL_WITH_NESTED) schedule_sharing(schedule);
         add_pass(schedule, direct ? QL_PASS_DECODE_RECORDS : QL_PASS_FUSED, QL_STAGES, nest);
     }
 }
@@ -158,7 +159,7 @@ QL_INTERNAL qloom_status ql_run_job(const ql_codelets *codelets, ql_job *job,
             ql_run_pass(&schedule, shared.pass, 0, shared.granules);
             continue;
         }
-        shared.per_task = 1 + (shared.granules - 1) / TASKS_PER_WORKER / parallel->workers;
+        shared.per_task = 1 + (shared.granules - 1) / RANGES_PER_WORKER / parallel->workers;
         parallel->run(parallel->context, run_task, &shared,
                       1 + (shared.granules - 1) / shared.per_task);
     }

@@ -181,7 +181,7 @@ static void run_across(ql_worker *worker, ql_codelet *codelet, const ql_tile *ti
 QL_INTERNAL void ql_run_packer(ql_worker *worker, const ql_packer *packer, ql_tile tile) {
     tile.first = 0;
     tile.pitch = worker->slab.pitch;
-    if (worker->nest->across)
+    if (QL_WITH_ACROSS && worker->nest->across)
         run_across(worker, packer->across, &tile);
     else
         ql_run_along(worker, packer->along, tile, ql_type_size(worker->job->format->code_type));

@@ -58,7 +58,7 @@ QL_INTERNAL void ql_store_array(const ql_worker *worker, const void *slot, void 
 static void load_values(const ql_worker *worker, int f, void *slot, const void *array,
                         size_t size) {
     const ql_field_format *field = &worker->job->format->field[f];
-    if (ql_is_shared(field))
+    if (QL_WITH_NESTED && ql_is_shared(field))
         ql_move_shared(worker, field, slot, (void *)array, size, false);
     else
         ql_load_array(worker, slot, array, size);
@@ -126,7 +126,7 @@ static void move_packed(const ql_worker *worker, int field, char *slot, bool sto
 QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones) {
     for (int f = 0; f < QL_STORED_FIELDS; f++) {
         const ql_field_format *field = &worker->job->format->field[f];
-        if (field->placement == QL_PACKED && !inline_ones)
+        if (QL_WITH_PACKED && field->placement == QL_PACKED && !inline_ones)
             move_packed(worker, f, (char *)worker->blocks.field[f], false);
         else if (field->placement == (inline_ones ? QL_INLINE : QL_ARRAY) &&
                  (inline_ones || f != QLOOM_SUM))
@@ -141,9 +141,9 @@ QL_INTERNAL void ql_store_fields(const ql_worker *worker) {
         void *array = worker->job->call.field[f];
         if (!array || field->placement == QL_ABSENT) continue;
         if (worker->job->op == QLOOM_UNPACK && field->placement != QL_INLINE) continue;
-        if (field->placement == QL_PACKED)
+        if (QL_WITH_PACKED && field->placement == QL_PACKED)
             move_packed(worker, f, (char *)worker->blocks.field[f], true);
-        else if (ql_is_shared(field))
+        else if (QL_WITH_NESTED && ql_is_shared(field))
             ql_move_shared(worker, field, (void *)worker->blocks.field[f], array,
                            ql_type_size(field->type), true);
         else

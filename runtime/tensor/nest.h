@@ -7,6 +7,7 @@
 
 #include "abi/codelet.h"
 #include "base/counts.h"
+#include "base/switches.h"
 
 enum { QL_IN, QL_OUT, QL_NO_SIDE };
 enum { QL_MAX_LOOPS = QLOOM_MAX_RANK + 2, QL_TILE_BYTES = 8192 };

@@ -43,8 +43,9 @@ static void run_stages(const ql_schedule *schedule, ql_worker *worker, int end) 
     for (int stage = 0; stage < end; stage++) {
         if (!ql_stage_needed(schedule, stage)) continue;
         if (codelets->stage[stage].rows) ql_reduce_slab(worker, &codelets->stage[stage]);
-        if (codelets->search[stage]) ql_search_slab(worker, codelets->search[stage]);
-        if (codelets->share[stage]) share_stats(worker, stage);
+        if (QL_WITH_SEARCH && codelets->search[stage])
+            ql_search_slab(worker, codelets->search[stage]);
+        if (QL_WITH_NESTED && codelets->share[stage]) share_stats(worker, stage);
     }
 }
 
@@ -278,17 +279,19 @@ QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, s
     worker.nest = nest;
     worker.blocks.given_mask = job->given;
     worker.blocks.book = schedule->codelets->book;
-    if (job->format->table_size && job->op != QLOOM_PACK && job->op != QLOOM_UNPACK) {
+    if (QL_WITH_TABLES && job->format->table_size && job->op != QLOOM_PACK &&
+        job->op != QLOOM_UNPACK) {
         ql_build_codebook(&worker.table, job->call.field[QLOOM_TABLE], job->format->table_size);
         worker.blocks.book = &worker.table.book;
     }
 
-    if (schedule->strategy == QL_IN_PARTS) {
+    if (QL_WITH_LONG_BLOCKS && schedule->strategy == QL_IN_PARTS) {
         for (size_t part = begin; part < end; part++) run_part(schedule, pass, &worker, part);
         return;
     }
-    if (schedule->pass[0].kind == QL_PASS_SHARE) gather_shares(schedule, pass, &worker);
-    if (pass->kind == QL_PASS_SHARE) {
+    if (QL_WITH_NESTED && schedule->pass[0].kind == QL_PASS_SHARE)
+        gather_shares(schedule, pass, &worker);
+    if (QL_WITH_NESTED && pass->kind == QL_PASS_SHARE) {
         for (size_t part = begin; part < end; part++) share_part(schedule, pass, &worker, part);
         return;
     }
@@ -299,9 +302,9 @@ QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, s
             run_fused(schedule, &worker);
         else if (pass->kind == QL_PASS_DECODE_RECORDS)
             ql_decode_records(&worker);
-        else if (pass->kind == QL_PASS_CALIBRATE)
+        else if (QL_WITH_INDEXED && pass->kind == QL_PASS_CALIBRATE)
             run_calibration(schedule, &worker);
-        else
+        else if (QL_WITH_INDEXED)
             run_indexed(schedule, &worker);
     }
 }

@@ -121,7 +121,8 @@ QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const q
     if (!sweep->rows) return; /* a recipe without gradients for min and max */
     const ql_loop *row = &nest->loop[nest->row];
     const ql_loop *col = &nest->loop[nest->col];
-    const bool in_lanes = col->span == 1 && !col->mapped && nest->cut != QL_CUT_ANYWHERE;
+    const bool in_lanes =
+        QL_WITH_LANES && col->span == 1 && !col->mapped && nest->cut != QL_CUT_ANYWHERE;
     const bool rows_differ = row->span == 1 && slab->block_rows > 1;
 
     /* Rows go together where that keeps the order: when they are different blocks, or when no

@@ -6,10 +6,10 @@
 
 enum { MOST_LANES = 16, BATCH_FLOATS = MOST_LANES * QL_LONGEST_SEARCHED };
 
-typedef struct batch {
+typedef struct search_batch {
     _Alignas(64) float elements[BATCH_FLOATS], weights[BATCH_FLOATS];
     bool weights_are_ones;
-} batch;
+} search_batch;
 
 /* Follows the slab's slots through the grid. */
 typedef struct slot_cursor {
@@ -61,7 +61,7 @@ static bool are_in_line(const ql_worker *worker, const slot_cursor *cursor, int 
            (cursor->cell[axis] + 1) * geometry->span[axis] <= geometry->extent[axis];
 }
 
-static void gather_line(const ql_worker *worker, const slot_cursor *cursor, batch *next) {
+static void gather_line(const ql_worker *worker, const slot_cursor *cursor, search_batch *next) {
     const ql_job *job = worker->job;
     const ql_gatherers *gather = &worker->codelets->gather;
     const ptrdiff_t step = job->in_stride[job->geometry.block_axis], block = job->format->block;
@@ -96,7 +96,7 @@ static size_t stage_block(const ql_worker *worker, const slot_cursor *cursor, ch
     return length;
 }
 
-static void gather_scattered(const ql_worker *worker, slot_cursor *cursor, batch *next) {
+static void gather_scattered(const ql_worker *worker, slot_cursor *cursor, search_batch *next) {
     const ql_job *job = worker->job;
     const ql_gatherers *gather = &worker->codelets->gather;
     const char *importance = job->call.field[QLOOM_IMPORTANCE];
@@ -118,7 +118,7 @@ static void gather_scattered(const ql_worker *worker, slot_cursor *cursor, batch
 /* Not inlined, so that only searches pay for its stack. */
 __attribute__((noinline)) QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search) {
     const int lanes = worker->codelets->gather.lanes;
-    batch next;
+    search_batch next;
     next.weights_are_ones = false;
     slot_cursor cursor = {0};
     seek_row(worker, &cursor, 0);

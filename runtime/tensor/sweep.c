@@ -21,7 +21,7 @@ static void transform_rows(ql_worker *worker, const ql_sweep *sweep, ql_tile til
     const size_t span = (size_t)nest->loop[nest->col].span;
     if (worker->slab.block_cols == 1) {
         ql_run_padded(worker, sweep->rows, tile, size, (size_t)width->elements, 0);
-    } else if (span == 1 || (nest->unrolled && sweep->blocks)) {
+    } else if (span == 1 ? QL_WITH_LANES : nest->unrolled && sweep->blocks) {
         if (right) tile.first += right / span;
         ql_run_padded(worker, span == 1 ? sweep->lanes : sweep->blocks, tile, size,
                       (size_t)(span == 1 ? width->elements : width->blocks), span);

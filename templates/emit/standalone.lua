@@ -1,14 +1,13 @@
--- Output that needs nothing of qloom: a header, and one C file with the runtime that it reaches,
--- the codelets of each ISA, and a few functions for each scheme.
+-- Output that needs nothing of qloom: a header, and one C file with the runtime, the
+-- codelets of each ISA, and a few functions for each scheme.
 local Unit = require "emit.unit"
-local libc = require "emit.libc"
-local linker = require "emit.linker"
+local join = require "emit.join"
 local list = require "dsl.list"
 local prelude = require "emit.prelude"
 local simd = require "dsl.simd"
 local sources = require "emit.sources"
+local switches = require "emit.switches"
 local types = require "dsl.types"
-local unreached = require "emit.unreached"
 
 --- An ISA's code is compiled only where its header exists.
 local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] = "defined(__aarch64__)" }
@@ -21,6 +20,7 @@ local CALLED_THROUGH = {
     matmul = "qloom_get_matmul_info qloom_matmul_scratch_size qloom_matmul qloom_matmul_tile",
 }
 local ANY_KERNEL = "qloom_kernel_isa qloom_run qloom_get_plan qloom_run_range"
+local ALWAYS = "qloom_type_name qloom_op_name"
 local PRODUCTS = { repack = true, prepare = true, matmul = true }
 
 local function joined(items, write, separator)
@@ -45,20 +45,6 @@ local function target_of(request, plan, isa)
     }
 end
 
---- Drops the codelets that nothing can reach, and returns all that is unreached.
-local function prune(targets)
-    local found = unreached(
-        list.map(targets[1].kernels, function(kernel) return kernel.variant.format end),
-        joined(targets, function(target) return target.constants end))
-    for _, target in ipairs(targets) do
-        for _, pattern in ipairs(found.codelets) do target.constants = target.constants:gsub(pattern, "") end
-        local named = {}
-        for name in target.constants:gmatch("ql_[%w_]+") do named[name] = true end
-        target.codelets = list.filter(target.codelets, function(codelet) return named[codelet.name] end)
-    end
-    return found
-end
-
 local function codelets_of(target)
     return joined(target.codelets, function(codelet) return codelet.text end, "\n")
 end
@@ -72,9 +58,13 @@ local function write_target(target)
         :format(target.name, target.prelude, codelets_of(target), target.constants))
 end
 
-local function detection(targets)
-    return ("static bool ql_runs_here(const char *isa) {\n    %s\n}\n")
-        :format(#targets > 1 and "return ql_isa_runs(ql_find_isa(isa));" or "(void)isa;\n    return true;")
+--- The preprocessor's condition for detecting the CPU. Only an operating system can tell what an Arm
+--- CPU runs, so without one a single ISA is taken on trust.
+local function asks_cpu(isas)
+    if #isas > 1 then return "1" end
+    if isas[1] == "portable" then return "0" end
+    return "defined(__x86_64__) || defined(__i386__) || \\\n"
+        .. "    __STDC_HOSTED__ && (defined(__linux__) || defined(__APPLE__) || defined(_WIN32))"
 end
 
 -- ---- Schemes ----
@@ -152,7 +142,25 @@ local function write_schemes(request, targets)
     local wanted = list.map(request.ops, function(op)
         return (CALLED_THROUGH[op] or "") .. (PRODUCTS[op] and "" or " " .. ANY_KERNEL)
     end)
-    return table.concat(prototypes, "\n"), table.concat(definitions, "\n"), wanted
+    return table.concat(prototypes, "\n"), table.concat(definitions, "\n"), table.concat(wanted, " ") .. " " .. ALWAYS
+end
+
+--- The `wanted` of the headers' functions take the user's prefix, and the others become static.
+--- Returns the prototypes of the first, and the C that renames them all.
+local function rename_public(headers, prefix, wanted)
+    local prototypes, renamings = {}, {}
+    for result, stem, parameters in headers:gmatch("\nQLOOM_API ([^(]-)qloom_([%w_]+)(%b())") do
+        local name = prefix .. "_" .. stem
+        if wanted:find("qloom_" .. stem .. "%f[^%w_]") then
+            local indent = (" "):rep(#result + #name + 1)
+            prototypes[#prototypes + 1] = ("%s%s%s;\n"):format(result, name, parameters:gsub("\n +", "\n" .. indent))
+        else
+            name = "ql_private_" .. stem
+            renamings[#renamings + 1] = ("static __typeof__(qloom_%s) %s;\n"):format(stem, name)
+        end
+        renamings[#renamings + 1] = ("#define qloom_%s %s\n"):format(stem, name)
+    end
+    return table.concat(prototypes), table.concat(renamings)
 end
 
 -- ---- Files ----
@@ -172,11 +180,19 @@ local SMALL = [[
 local PREAMBLE = [[
 #include "%s.h"
 
-/* At some -O levels gcc cannot see that a loop over a tile's rows runs at least once. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+%s
+#if %s
+#define QL_ASKS_CPU 1
+#else
+#define QL_ASKS_CPU 0
 #endif
-]]
+
+/* ---- What these schemes need of the runtime ---- */
+
+%s
+/* ---- The library's functions, under this bundle's names ---- */
+
+%s]]
 
 local HEADER = [[
 %s#ifndef %s
@@ -193,6 +209,7 @@ extern "C" {
 
 %s
 /* ---- For the kernels that this file's lookups find, and no others ---- */
+
 %s
 #ifdef __cplusplus
 }
@@ -207,20 +224,22 @@ return function(request, plan)
     local isas = { request.isa, table.unpack(request.fallbacks) }
     local targets = list.map(isas, function(isa) return target_of(request, plan, isa) end)
     local prototypes, definitions, wanted = write_schemes(request, targets)
-    local unused = prune(targets)
+    local settings = switches(targets)
     local generated = table.concat({
         "/* ---- What codelets are written in ---- */\n", prelude.constants .. prelude.macros,
         types.declare(joined(targets, codelets_of)), joined(targets, write_target, "\n"),
-        "/* ---- The schemes ---- */\n", SMALL:format(detection(targets) .. "\n" .. definitions),
+        "/* ---- The schemes ---- */\n", SMALL:format(definitions),
     }, "\n")
-    local runtime, public = linker.link(request, generated, wanted, unused)
+    local runtime = join(request, { ["base/cpu.c"] = "QL_ASKS_CPU" })
 
     local banner = ("/* Generated by qloom for %s. Do not edit.\n *\n%s */\n"):format(table.concat(isas, ", "),
         joined(request.schemes, function(scheme) return (" *     %s\n"):format(sources.escape(scheme.name)) end))
     local guard = ("QLOOM_GENERATED_%s_H"):format(request.prefix)
     local headers = sources.paste(request, { "qloom_matmul.h" })
-    local source = banner
-        .. table.concat({ PREAMBLE:format(request.prefix), libc(runtime), SMALL:format(runtime), generated }, "\n")
+    local public, renamings = rename_public(headers, request.prefix, wanted)
+    local preamble = PREAMBLE:format(request.prefix, request.source("runtime/standalone/bundle.h"), asks_cpu(isas),
+        settings, renamings)
+    local source = banner .. table.concat({ preamble, SMALL:format(runtime), generated }, "\n")
     return {
         { name = request.prefix .. ".h", text = HEADER:format(banner, guard, guard, headers, prototypes, public) },
         { name = request.prefix .. ".c", text = source },

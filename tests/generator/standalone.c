@@ -33,13 +33,46 @@ START_TEST(each_operation_builds_alone) {
     ql_expect(
         QL_QLOOM("gen", "bits=3,block=48", "--isa=portable", "--type=bf16", "--op", op, "-o", "."),
         0, "kernels.h");
-    ql_expect(QL_RUN(compilers[_i % 2], STRICT, "-fsyntax-only", "kernels.c"), 0, "");
-    const char *source = read_text("kernels.c");
-    ck_assert_int_eq(strstr(source, "ql_multiply(") != NULL, _i >= QLOOM_REPACK);
-    ck_assert_ptr_null(strstr(source, "cpuid"));
-    ck_assert_ptr_null(strstr(source, "ql_compile"));
+    ql_expect(QL_RUN("clang", STRICT, "-c", "kernels.c"), 0, "");
+    const char *symbols = QL_RUN("nm", "kernels.o").out;
+    ck_assert_int_eq(strstr(symbols, " ql_multiply") != NULL, _i >= QLOOM_REPACK);
+    ck_assert_ptr_null(strstr(symbols, "ql_isa_runs"));
+    ck_assert_ptr_null(strstr(read_text("kernels.c"), "__builtin_unreachable"));
 }
 END_TEST
+
+/* Without optimization gcc keeps every function, so all that any of them calls must be there. */
+START_TEST(two_bundles_link_into_one_program) {
+    static const char *const prefixes[] = {"one", "two"};
+    for (size_t i = 0; i < COUNT(prefixes); i++)
+        ql_expect(QL_QLOOM("gen", "bits=8", "--op=pack", "--prefix", prefixes[i], "-o", "."), 0,
+                  "");
+    ql_write_text("main.c", "#include \"one.h\"\n#include \"two.h\"\n"
+                            "int main(void) { return !one_op_name(0) || !two_op_name(0); }\n");
+    ql_expect(QL_RUN(compilers[_i], STRICT, "main.c", "one.c", "two.c", "-lm"), 0, "");
+    ql_expect(QL_RUN("./a.out"), 0, "");
+}
+END_TEST
+
+#ifdef __x86_64__
+/* The test's own <cpuid.h> describes a CPU with no features. */
+START_TEST(an_older_cpu_gets_an_error) {
+    ql_expect(QL_QLOOM("gen", "ggml.q8_0", "--isa=avx2", "--type=f32", "-o", "."), 0, "");
+    ql_write_text("cpuid.h", "#define __get_cpuid_count(leaf, ...) ((leaf) > 99)\n");
+    ql_write_text("main.c",
+                  "#include <stdio.h>\n#include \"kernels.h\"\n"
+                  "int main(void) {\n"
+                  "    qloom_error error;\n"
+                  "    qloom_matmul_kernel kernel;\n"
+                  "    if (kernels_ggml_q8_0_quantize(QLOOM_F32, NULL, NULL, &error) !=\n"
+                  "        kernels_ggml_q8_0_matmul_lookup(&kernel, NULL, &error)) return 1;\n"
+                  "    return fputs(error.message, stderr) < 0;\n"
+                  "}\n");
+    ql_expect(QL_RUN("clang", "-I.", "main.c", "kernels.c", "-lm"), 0, "");
+    ql_expect(QL_RUN("./a.out"), 0, "this CPU does not run avx2");
+}
+END_TEST
+#endif
 
 START_TEST(unlike_schemes_build_together_and_the_same_each_time) {
     for (int run = 0; run < 2; run++) {
@@ -215,6 +248,10 @@ Suite *ql_test_suite(void) {
     ql_add_sandbox(text);
     ql_add_sandbox(results);
     tcase_add_loop_test(text, each_operation_builds_alone, 0, QLOOM_MATMUL + 1);
+    tcase_add_loop_test(text, two_bundles_link_into_one_program, 0, COUNT(compilers));
+#ifdef __x86_64__
+    tcase_add_test(text, an_older_cpu_gets_an_error);
+#endif
     tcase_add_test(text, unlike_schemes_build_together_and_the_same_each_time);
     tcase_add_loop_test(text, fast_math_is_refused, 0, COUNT(compilers));
     tcase_add_loop_test(results, results_are_the_librarys, 0, COUNT(compilers));

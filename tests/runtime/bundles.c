@@ -1,4 +1,4 @@
-/* A bundle leaves out what its scheme cannot reach (templates/emit/unreached.lua). What is left
+/* A bundle switches off what its scheme cannot reach (templates/emit/switches.lua). What is left
  * must still give the interpreter's bits, on the shapes that send the driver down its rarer paths.
  */
 #include <dlfcn.h>
@@ -9,7 +9,7 @@
 #include "common.h"
 #include "qloom_matmul.h"
 
-/* For each rule there, a scheme that it holds for, and one that needs what it leaves out. */
+/* For each switch, a scheme that turns it off and one that needs it. */
 static const char *const schemes[] = {
     "ggml.q4_0",
     "bits=8,block=32,zero=int",
@@ -47,7 +47,6 @@ typedef qloom_status bundle_matmul_lookup(qloom_matmul_kernel *, const qloom_mat
 typedef qloom_status bundle_lookup(qloom_kernel *, qloom_op, qloom_type,
                                    const qloom_lookup_options *, qloom_error *);
 
-/* Reaching what was left out then stops the program. */
 static void *build_bundle(const char *scheme, const char *ops) {
     char catalog[128];
     snprintf(catalog, sizeof catalog, "w = %s\n", scheme);
@@ -55,9 +54,8 @@ static void *build_bundle(const char *scheme, const char *ops) {
     ql_expect(
         QL_QLOOM("gen", "-c", "w.catalog", "--isa=portable", "--type=f32", "--op", ops, "-o", "."),
         0, "kernels.h");
-    ql_expect(QL_RUN("clang", "-Wall", "-Wextra", "-Werror", "-fsanitize=unreachable",
-                     "-fsanitize-trap=unreachable", "-fPIC", "-shared", "kernels.c", "-lm", "-o",
-                     "kernels.so"),
+    ql_expect(QL_RUN("clang", "-Wall", "-Wextra", "-Werror", "-fPIC", "-shared", "kernels.c", "-lm",
+                     "-o", "kernels.so"),
               0, "");
     void *bundle = dlopen("./kernels.so", RTLD_NOW);
     ck_assert_msg(bundle, "%s", dlerror());
@@ -122,7 +120,7 @@ START_TEST(gives_the_interpreters_bits) {
 }
 END_TEST
 
-/* The activations' quantizer is pruned with the rest. Every weight is 1. */
+/* The switches hold for the activations' quantizer too. Every weight is 1. */
 START_TEST(multiplies_short_rows) {
     enum { M = 3, LONGEST = 32 };
     static const char record[] =

@@ -5,6 +5,7 @@
 #include "api/matmul/matmul.h"
 #include "base/hash.h"
 
+#ifndef QL_BUNDLE
 /* The interpreter could round the activations for any weights. It does where every ISA would. */
 static void choose_operand(ql_matmul *kernel, ql_operand least, int64_t block) {
     const ql_scheme *weights = kernel->weights;
@@ -45,6 +46,7 @@ static qloom_status find_quantizer(ql_matmul *kernel, const qloom_lookup_options
     if (kernel->quantizing.data_is_codes) return QLOOM_OK;
     return find_step(kernel, QLOOM_UNPACK, options, kernel->unpacker, error);
 }
+#endif
 
 /* `arrangement` says where the bytes lie, and the scheme's text, if any, what they mean. */
 static uint64_t layout_of(uint64_t arrangement, const char *text) {
@@ -63,6 +65,7 @@ void ql_name_layouts(ql_matmul *kernel, const char *weights, const char *activat
     kernel->n_granule = is_generated ? ql_panel_rows(product) : 1;
 }
 
+#ifndef QL_BUNDLE
 static void name_layouts(ql_matmul *kernel, const qloom_scheme *weights,
                          const qloom_scheme *activations) {
     char weights_text[QLOOM_MAX_SCHEME_TEXT], activations_text[QLOOM_MAX_SCHEME_TEXT];
@@ -93,6 +96,7 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
     kernel->activations = quantizing;
     return find_quantizer(kernel, &search, error);
 }
+#endif
 
 qloom_status ql_start_matmul_lookup(qloom_matmul_kernel *kernel,
                                     const qloom_matmul_options *options,
@@ -109,6 +113,7 @@ qloom_status ql_start_matmul_lookup(qloom_matmul_kernel *kernel,
     return QLOOM_OK;
 }
 
+#ifndef QL_BUNDLE
 qloom_status qloom_matmul_lookup(qloom_matmul_kernel *kernel, const qloom_scheme *weights,
                                  const qloom_matmul_options *options, qloom_error *error) {
     qloom_matmul_options chosen;
@@ -122,6 +127,7 @@ qloom_status qloom_matmul_lookup(qloom_matmul_kernel *kernel, const qloom_scheme
     memcpy(kernel, &found, sizeof found);
     return QLOOM_OK;
 }
+#endif
 
 qloom_status ql_open_matmul(const qloom_matmul_kernel *opaque, ql_matmul *kernel,
                             qloom_error *error) {

@@ -1,0 +1,19 @@
+/* The parts of the driver that only some schemes need. A bundle sets these for its own schemes
+ * (templates/emit/switches.lua), and its compiler then drops what they guard. */
+#ifndef QL_SWITCHES_H
+#define QL_SWITCHES_H
+
+#ifndef QL_BUNDLE
+enum {
+    QL_WITH_TABLES = 1,      /* levels given at run time */
+    QL_WITH_PACKED = 1,      /* fields of QL_PACKED */
+    QL_WITH_SEARCH = 1,      /* search codelets */
+    QL_WITH_NESTED = 1,      /* outer scales */
+    QL_WITH_INDEXED = 1,     /* block=map, or pack_axis=flat */
+    QL_WITH_LONG_BLOCKS = 1, /* above QL_LONGEST_RUN */
+    QL_WITH_LANES = 1,       /* the `lanes` codelets, for blocks side by side in columns */
+    QL_WITH_ACROSS = 1       /* the `across` packers, for a pack_axis that is not the last */
+};
+#endif
+
+#endif

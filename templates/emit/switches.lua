@@ -1,0 +1,57 @@
+-- Sets the switches of runtime/base/switches.h for a bundle's schemes. The library has them all on,
+-- since one table entry there serves a scheme on every axis.
+local list = require "dsl.list"
+
+local FLAT, LONGEST_RUN = 1000, 32768 -- QL_FLAT and QL_LONGEST_RUN
+
+local function is_indexed(format)
+    return format.blocking == "map" or format.pack_axis == FLAT
+end
+
+local function has_long_blocks(format)
+    local is_fixed = format.blocking == "run" or format.blocking == "tile"
+    return not is_fixed or format.block * format.block_rows > LONGEST_RUN
+end
+
+local function has_blocks_in_columns(format)
+    return format.blocking ~= "run" or format.block == 1 or format.axis ~= -1 or is_indexed(format)
+end
+
+--- A switch is on if some format passes its `test`, or the kernels' constants hold its `member`.
+--- While it is off, the driver does not call its `codelets`.
+local SWITCHES = {
+    { name = "TABLES", member = "%.table_size = [1-9]" },
+    { name = "PACKED", member = "%.placement = QL_PACKED" },
+    { name = "SEARCH", member = "%.search = " },
+    { name = "NESTED", test = function(format) return format.field.scale_scale end },
+    { name = "INDEXED", test = is_indexed },
+    { name = "LONG_BLOCKS", test = has_long_blocks },
+    { name = "LANES", test = has_blocks_in_columns, codelets = "%.lanes = ql_[%w_]+,%s*" },
+    {
+        name = "ACROSS", test = function(format) return format.pack_axis ~= -1 end,
+        codelets = "%.across = ql_[%w_]-pack_[%w_]+,%s*",
+    },
+}
+
+local function drop_codelets(target, pattern)
+    target.constants = target.constants:gsub(pattern, "")
+    local named = {}
+    for name in target.constants:gmatch("ql_[%w_]+") do named[name] = true end
+    target.codelets = list.filter(target.codelets, function(codelet) return named[codelet.name] end)
+end
+
+--- Returns the switches as C, and takes from the targets the codelets that are switched off.
+---@param targets {kernels: Kernel[], codelets: table[], constants: string}[] one for each ISA
+---@return string
+return function(targets)
+    local formats = list.map(targets[1].kernels, function(kernel) return kernel.variant.format end)
+    local lines = list.map(SWITCHES, function(switch)
+        local is_on = switch.member and targets[1].constants:find(switch.member)
+            or switch.test and #list.filter(formats, switch.test) > 0
+        for _, target in ipairs(switch.codelets and not is_on and targets or {}) do
+            drop_codelets(target, switch.codelets)
+        end
+        return ("    QL_WITH_%s = %d,\n"):format(switch.name, is_on and 1 or 0)
+    end)
+    return ("enum {\n%s};\n"):format(table.concat(lines))
+end
