@@ -16,16 +16,27 @@ bool ql_refuse(qloom_error *error, const char *format, ...) {
     return false;
 }
 
+/* Controls, and the marks that break a line or turn it round, would garble a message. */
+static bool is_printable(int point) {
+    return (point > ' ' && point <= '~') || (point > 0xA0 && !(point >= 0x2028 && point <= 0x206F));
+}
+
 ql_quotation ql_quote(ql_span text) {
     ql_quotation quotation;
     ql_writer out = ql_writer_on(quotation.text, sizeof quotation.text);
     ql_skip_blanks(&text);
-    while (text.at != text.end && out.length + sizeof "? ..." <= out.capacity) {
-        const char c = *text.at++;
+    while (text.at != text.end && out.length + sizeof "<U+0000> ..." <= out.capacity) {
+        const char *first = text.at;
+        const int point = ql_take_character(&text);
         const char *next = text.at;
+        if (is_printable(point))
+            ql_print(&out, "%.*s", (int)(next - first), first);
+        else if (point == QL_NOT_UTF8)
+            ql_print(&out, "\\x%02X", (unsigned char)*first);
+        else
+            ql_print(&out, "<U+%04X>", (unsigned)point);
         ql_skip_blanks(&text);
-        const bool spaced = text.at != next && text.at != text.end;
-        ql_print(&out, "%c%s", c > ' ' && c <= '~' ? c : '?', spaced ? " " : "");
+        if (text.at != next && text.at != text.end) ql_print(&out, " ");
     }
     if (text.at != text.end) ql_print(&out, "...");
     return quotation;

@@ -20,9 +20,24 @@ typedef struct reader {
 
 static bool read_items(reader *from, ql_span text);
 
-static bool check_brackets(ql_span text, qloom_error *error) {
+/* A curly quote or a dash looks much like its ASCII twin, so its number is given too. */
+static bool refuse_character(ql_span text, ql_span place, qloom_error *error) {
+    ql_span rest = place;
+    const int point = ql_take_character(&rest);
+    place.end = rest.at;
+    if (point == QL_NOT_UTF8)
+        return ql_refuse(error, "'%s': byte %s is not UTF-8; write the scheme in plain ASCII",
+                         ql_quote(text).text, ql_quote(place).text);
+    return ql_refuse(error,
+                     "'%s': a scheme cannot hold '%s' (U+%04X); write it in plain ASCII, "
+                     "with no quotes inside it",
+                     ql_quote(text).text, ql_quote(place).text, (unsigned)point);
+}
+
+static bool check_characters(ql_span text, qloom_error *error) {
     int depth = 0;
     for (ql_span rest = text; ql_skip_blanks(&rest), rest.at != rest.end; rest.at++) {
+        if ((unsigned char)*rest.at > '~') return refuse_character(text, rest, error);
         if (*rest.at == '{' || *rest.at == '}')
             return ql_refuse(error, "'%s': one scheme is needed here, so {a,b} cannot be used",
                              ql_quote(text).text);
@@ -104,7 +119,7 @@ static bool read_items(reader *from, ql_span text) {
         return ql_refuse(from->settings->error,
                          "the scheme, with its presets, is longer than the limit of %d bytes",
                          QL_MAX_SOURCE_TEXT);
-    if (!check_brackets(text, from->settings->error)) return false;
+    if (!check_characters(text, from->settings->error)) return false;
     bool any = false;
     while (text.at) {
         const ql_span item = ql_split(&text, ',');

@@ -32,17 +32,36 @@ ql_span ql_span_of(const char *text) {
     return (ql_span){text, text + strlen(text)};
 }
 
+int ql_take_character(ql_span *text) {
+    static const int least[] = {0, 0x80, 0x800, 0x10000};
+    const int lead = (unsigned char)*text->at++;
+    if (lead < 0x80) return lead;
+    const int more = lead >= 0xF0 ? 3 : lead >= 0xE0 ? 2 : 1;
+    if (lead < 0xC0 || lead > 0xF4 || text->end - text->at < more) return QL_NOT_UTF8;
+    int point = lead & 0x3F >> more;
+    for (int i = 0; i < more; i++) {
+        if ((text->at[i] & 0xC0) != 0x80) return QL_NOT_UTF8;
+        point = point << 6 | (text->at[i] & 0x3F);
+    }
+    if (point < least[more] || point > 0x10FFFF || (point >= 0xD800 && point <= 0xDFFF))
+        return QL_NOT_UTF8;
+    text->at += more;
+    return point;
+}
+
+/* Beyond ASCII's: the spaces, and the invisible marks, that come along when text is pasted. */
+static bool is_space(int point) {
+    if (point < 0x80) return point == ' ' || (point >= '\t' && point <= '\r');
+    return point == 0xA0 || (point >= 0x2000 && point <= 0x200F) || point == 0x202F ||
+           point == 0x205F || point == 0x2060 || point == 0x3000 || point == 0xFEFF;
+}
+
 void ql_skip_blanks(ql_span *text) {
-    while (text->at != text->end) {
-        if (*text->at == '#') {
-            while (text->at != text->end && *text->at != '\n') text->at++;
-        } else if (*text->at == ' ' || (*text->at >= '\t' && *text->at <= '\r')) {
-            text->at++;
-        } else if (starts_with(*text, QL_BYTE_ORDER_MARK)) {
-            text->at += strlen(QL_BYTE_ORDER_MARK);
-        } else {
+    for (ql_span rest = *text; rest.at != rest.end; *text = rest) {
+        if (*rest.at == '#')
+            while (rest.at != rest.end && *rest.at != '\n') rest.at++;
+        else if (!is_space(ql_take_character(&rest)))
             return;
-        }
     }
 }
 

@@ -26,6 +26,10 @@ bool ql_is(ql_span text, const char *word);
 bool ql_is_digit(char c);
 int ql_nesting(char c); /* 1 if it opens a bracket, -1 if it closes one */
 
+/* The code point that text, which is not empty, starts with. A wrong byte is taken alone. */
+enum { QL_NOT_UTF8 = -1 };
+int ql_take_character(ql_span *text);
+
 /* The index of `text` in a list that ends with NULL, or -1. */
 int ql_find_word(ql_span text, const char *const *words);
 
@@ -68,7 +72,7 @@ bool ql_refuse(qloom_error *error, const char *format, ...) QL_PRINTF(2, 3);
 
 /* Text made fit for a message: short, on one line, and printable. */
 typedef struct ql_quotation {
-    char text[64];
+    char text[72];
 } ql_quotation;
 ql_quotation ql_quote(ql_span text);
 
