@@ -107,6 +107,7 @@ static void set_fields(lua_State *lua, const ql_field_format *fields) {
         INTEGER(&fields[f], shared_by);
         BOOLEAN(&fields[f], per_tensor);
         INTEGER(&fields[f], offset);
+        BOOLEAN(&fields[f], carries);
         BOOLEAN(&fields[f], reordered);
         if (fields[f].reordered) set_integers(lua, "place", fields[f].place, QL_MAX_UNIT_BITS);
         lua_setfield(lua, -2, qloom_field_name(f));

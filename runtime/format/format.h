@@ -33,9 +33,10 @@ typedef struct ql_field_format {
     /* Neighbouring blocks along the axis that share a value, if more than one do; or all. */
     int shared_by;
     bool per_tensor;
-    /* A packed value is stored plus `offset`, modulo 2^bits. If `reordered`, value i of each store
-     * unit starts at its bit place[i] * bits. */
-    bool reordered;
+    /* A packed value is stored plus `offset`, modulo 2^bits; if it `carries`, what overflows goes
+     * into the next value of its store unit. If `reordered` instead, value i of each unit starts at
+     * its bit place[i] * bits. */
+    bool carries, reordered;
     int offset;
     int place[QL_MAX_UNIT_BITS];
 } ql_field_format;
@@ -67,7 +68,7 @@ typedef struct ql_format {
 static inline bool ql_packed_end_cleanly(const ql_format *format, int64_t count) {
     for (int f = QLOOM_SCALE; f <= QLOOM_ZERO; f++) {
         const ql_field_format *field = &format->field[f];
-        const int step = field->reordered ? 8 * format->unit_bytes : 8;
+        const int step = field->carries || field->reordered ? 8 * format->unit_bytes : 8;
         if (field->placement == QL_PACKED && count * field->bits % step != 0) return false;
     }
     return true;

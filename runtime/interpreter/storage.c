@@ -232,13 +232,15 @@ void ql_write_inline(const ql_storage *storage, qloom_field field, const ql_bloc
 
 /* ---- Fields ---- */
 
+static int64_t blocks_in_line(const ql_geometry *geometry) {
+    return geometry->pack_axis == QL_FLAT ? geometry->blocks : geometry->grid[geometry->rank - 1];
+}
+
 /* Where a block's value starts in a packed field. One past the last block, where the field ends. */
 static int64_t packed_address(const ql_job *job, qloom_field field, int64_t block) {
-    const ql_geometry *geometry = &job->geometry;
     int64_t width = job->format->field[field].bits;
     int64_t unit = 8 * (int64_t)job->format->unit_bytes;
-    int64_t line =
-        geometry->pack_axis == QL_FLAT ? geometry->blocks : geometry->grid[geometry->rank - 1];
+    int64_t line = blocks_in_line(&job->geometry);
     int64_t padded_line = (line * width + unit - 1) / unit * unit;
     return block / line * padded_line + block % line * width;
 }
@@ -252,6 +254,31 @@ static int64_t ordered_address(const ql_job *job, qloom_field field, int64_t blo
     return address - within + (int64_t)format->place[within / format->bits] * format->bits;
 }
 
+/* With an offset that carries, a unit is one number: the sum of its values, each plus the offset
+ * and shifted to its place. */
+static uint64_t read_carried(const ql_job *job, qloom_field field, int64_t block) {
+    const ql_field_format *format = &job->format->field[field];
+    stream all = {job->call.field[field], 1, 1};
+    int64_t address = packed_address(job, field, block);
+    int place = (int)(address % (8 * (int64_t)job->format->unit_bytes));
+    uint64_t sum = read_bits(&all, address - place, place + format->bits);
+    for (int below = 0; below <= place; below += format->bits)
+        sum -= (uint64_t)format->offset << below;
+    return sum >> place;
+}
+
+static void write_carried(const ql_job *job, qloom_field field, int64_t block, uint64_t bits) {
+    const ql_field_format *format = &job->format->field[field];
+    stream all = {job->call.field[field], 1, 1};
+    int64_t address = packed_address(job, field, block), line = blocks_in_line(&job->geometry);
+    int unit = 8 * job->format->unit_bytes, place = (int)(address % unit);
+    int64_t line_end = place + (line - block % line) * format->bits;
+    uint64_t sum = read_bits(&all, address - place, unit);
+    sum += (low_bits(bits, format->bits) + (uint64_t)format->offset) << place;
+    memset(byte_holding(&all, address - place), 0, (size_t)unit / 8);
+    write_bits(&all, address - place, line_end < unit ? (int)line_end : unit, sum);
+}
+
 void ql_clear_field(const ql_job *job, qloom_field field) {
     if (job->format->field[field].placement != QL_PACKED) return;
     int64_t end = packed_address(job, field, job->geometry.blocks);
@@ -263,6 +290,8 @@ uint64_t ql_read_field(const ql_job *job, qloom_field field, int64_t block) {
     if (format->placement != QL_PACKED)
         return ql_item_bits(format->type, job->call.field[field],
                             ql_value_index(job, field, block));
+    if (format->carries)
+        return ql_extend_bits(format->type, read_carried(job, field, block), format->bits);
     stream all = {job->call.field[field], 1, 1};
     uint64_t bits = read_bits(&all, ordered_address(job, field, block), format->bits);
     return ql_extend_bits(format->type, bits - (uint64_t)format->offset, format->bits);
@@ -273,6 +302,10 @@ void ql_write_field(const ql_job *job, qloom_field field, int64_t block, uint64_
     if (format->placement != QL_PACKED) {
         ql_set_item_bits(format->type, job->call.field[field], ql_value_index(job, field, block),
                          bits);
+        return;
+    }
+    if (format->carries) {
+        write_carried(job, field, block, bits);
         return;
     }
     stream all = {job->call.field[field], 1, 1};

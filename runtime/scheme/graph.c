@@ -3,11 +3,14 @@
 
 #include <math.h>
 
-static bool same_node(const ql_node *a, const ql_node *b) {
+bool ql_same_operation(const ql_node *a, const ql_node *b) {
     if (a->op != b->op || a->type != b->type || a->index != b->index) return false;
-    if (a->a != b->a || a->b != b->b || a->c != b->c) return false;
     if (isnan(a->value)) return isnan(b->value);
     return a->value == b->value && !signbit(a->value) == !signbit(b->value);
+}
+
+static bool same_node(const ql_node *a, const ql_node *b) {
+    return a->a == b->a && a->b == b->b && a->c == b->c && ql_same_operation(a, b);
 }
 
 static ql_scope least_scope(int op) {

@@ -37,6 +37,9 @@ static inline bool ql_is_constant(const ql_graph *graph, int node) {
     return graph->node[node].op == QL_OP_CONSTANT;
 }
 
+/* Whether two nodes are equal, their operands aside. */
+bool ql_same_operation(const ql_node *a, const ql_node *b);
+
 int ql_constant(ql_graph *graph, int type, double value);
 int ql_literal(ql_graph *graph, double value); /* untyped */
 

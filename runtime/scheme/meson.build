@@ -16,6 +16,7 @@ core_sources += files(
   'options.c',
   'parameters.c',
   'presets.c',
+  'same.c',
   'scheme.c',
   'search.c',
   'settings.c',

@@ -15,15 +15,19 @@ static size_t print_scheme(const ql_scheme *scheme, bool is_key, char *text, siz
     if (!is_key) ql_print_shape_rules(&out, &scheme->format);
     ql_print_store(&out, scheme);
     ql_print_parameters(&out, scheme);
-    ql_print_zero_layout(&out, &scheme->format);
+    ql_print_zero_layout(&out, &scheme->format, is_key);
     if (!is_key && scheme->input >= 0)
         ql_print(&out, ",input=%s", qloom_type_name((qloom_type)scheme->input));
     ql_print(&out, "%s", scheme->formulas);
     return out.length;
 }
 
+size_t ql_scheme_text(const ql_scheme *scheme, char *text, size_t capacity) {
+    return print_scheme(scheme, false, text, capacity);
+}
+
 size_t qloom_scheme_text(const qloom_scheme *scheme, char *text, size_t capacity) {
-    return print_scheme(ql_scheme_of(scheme), false, text, capacity);
+    return ql_scheme_text(ql_scheme_of(scheme), text, capacity);
 }
 
 size_t ql_scheme_key(const ql_scheme *scheme, char *text, size_t capacity) {

@@ -98,9 +98,16 @@ static inline qloom_field ql_outer_field(qloom_field field) {
 /* The format when the call's floats are of `type`: resolves scale=input. */
 void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format);
 
+size_t ql_scheme_text(const ql_scheme *scheme, char *text, size_t capacity);
+
 /* What the lookup table is keyed by: the canonical text without the keys that no generated code
- * depends on (axis, pack_axis, tail, empty, min_rank), and without `input`. Like snprintf. */
+ * depends on (axis, pack_axis, tail, empty, min_rank, whether zero_offset carries), and without
+ * `input`. Like snprintf. */
 size_t ql_scheme_key(const ql_scheme *scheme, char *text, size_t capacity);
+
+/* Whether two schemes store the same arrays and decode them alike. Their recipes, searches, ranges
+ * of codes and the shapes that they refuse may differ: ggml.q4_k,search=16 is Q4_K. */
+bool ql_same_format(const qloom_scheme *a, const qloom_scheme *b);
 
 /* The recipe and decode formula in force, defaults included, as lines of text. Like snprintf. */
 size_t ql_scheme_formulas(const ql_scheme *scheme, char *text, size_t capacity);

@@ -133,7 +133,7 @@ void ql_print_slices(ql_writer *out, const ql_scheme *scheme);
 /* ---- zero_layout.c ---- */
 
 bool ql_read_zero_layout(const ql_settings *settings, ql_format *format);
-void ql_print_zero_layout(ql_writer *out, const ql_format *format);
+void ql_print_zero_layout(ql_writer *out, const ql_format *format, bool is_key);
 
 /* ---- levels.c ---- */
 

@@ -1,4 +1,5 @@
 /* The keys zero_offset and zero_order: how packed zero points depart from a dense stream. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "scheme/settings.h"
@@ -29,22 +30,44 @@ static bool read_order(const ql_settings *settings, ql_field_format *zero, int u
         count, count - 1);
 }
 
+static bool read_offset(const ql_settings *settings, ql_format *format) {
+    if (!ql_has(settings, QL_KEY_ZERO_OFFSET)) return true;
+    ql_field_format *zero = &format->field[QLOOM_ZERO];
+    const int most = (1 << format->bits) - 1;
+    const ql_span text = settings->value[QL_KEY_ZERO_OFFSET];
+    ql_span inside;
+    const bool carries = ql_unwrap(text, "carry", &inside);
+    if (!ql_is_int(carries ? inside : text, &zero->offset) || abs(zero->offset) > most)
+        return ql_bad_value(settings, QL_KEY_ZERO_OFFSET,
+                            "expected N or carry(N), with a whole number from %d to %d", -most,
+                            most);
+    /* Values that straddle units are offset one by one. */
+    zero->carries = carries && zero->offset != 0 && 8 * format->unit_bytes % format->bits == 0;
+    return true;
+}
+
 bool ql_read_zero_layout(const ql_settings *settings, ql_format *format) {
     ql_field_format *zero = &format->field[QLOOM_ZERO];
     const bool has_order =
         ql_has(settings, QL_KEY_ZERO_ORDER) && !ql_is(settings->value[QL_KEY_ZERO_ORDER], "plain");
-    const int most = (1 << format->bits) - 1;
-    if (!ql_read_int(settings, QL_KEY_ZERO_OFFSET, -most, most, &zero->offset)) return false;
+    if (!read_offset(settings, format)) return false;
     if (zero->placement != QL_PACKED && (has_order || zero->offset != 0))
         return ql_bad_value(settings, has_order ? QL_KEY_ZERO_ORDER : QL_KEY_ZERO_OFFSET,
                             "only packed zero points have one; use zero=int and store=u32, or %s",
                             has_order ? "zero_order=plain" : "zero_offset=0");
-    return !has_order || read_order(settings, zero, 8 * format->unit_bytes);
+    if (has_order && !read_order(settings, zero, 8 * format->unit_bytes)) return false;
+    return !(zero->carries && zero->reordered) ||
+           ql_bad_value(settings, QL_KEY_ZERO_ORDER,
+                        "an offset that carries needs the plain order; add zero_offset=%d",
+                        zero->offset);
 }
 
-void ql_print_zero_layout(ql_writer *out, const ql_format *format) {
+void ql_print_zero_layout(ql_writer *out, const ql_format *format, bool is_key) {
     const ql_field_format *zero = &format->field[QLOOM_ZERO];
-    if (zero->offset != 0) ql_print(out, ",zero_offset=%d", zero->offset);
+    if (zero->carries && !is_key)
+        ql_print(out, ",zero_offset=carry(%d)", zero->offset);
+    else if (zero->offset != 0)
+        ql_print(out, ",zero_offset=%d", zero->offset);
     if (!zero->reordered) return;
     for (int place = 0; place < 8 * format->unit_bytes / zero->bits; place++) {
         int index = 0;

@@ -10,6 +10,7 @@ typedef struct packed_lines {
     bool is_signed;
     size_t unit_bytes;
     const int *place; /* NULL unless the values of a unit are reordered */
+    uint32_t addend;  /* an offset that carries: it is in every value of a whole unit */
 } packed_lines;
 
 static packed_lines lines_of(const ql_format *format, const ql_geometry *geometry,
@@ -18,15 +19,19 @@ static packed_lines lines_of(const ql_format *format, const ql_geometry *geometr
     int64_t length = geometry->grid[geometry->rank - 1];
     if (geometry->pack_axis == QL_FLAT || length * field->bits % unit_bits == 0)
         length = geometry->blocks;
+    uint32_t addend = 0;
+    for (int bit = 0; field->carries && bit < unit_bits; bit += field->bits)
+        addend += (uint32_t)field->offset << bit;
     return (packed_lines){
         .length = length,
         .bytes = ql_round_up(length * field->bits, unit_bits) / 8,
         .bits = (unsigned)field->bits,
-        .offset = (unsigned)field->offset,
+        .offset = field->carries ? 0 : (unsigned)field->offset,
         .item_size = ql_type_size(field->type),
         .is_signed = field->type == QLOOM_I8 || field->type == QLOOM_I16,
         .unit_bytes = (size_t)format->unit_bytes,
         .place = field->reordered ? field->place : NULL,
+        .addend = addend,
     };
 }
 
@@ -88,26 +93,31 @@ static void write_bits(packed_lines lines, uint8_t *line, int64_t at, const char
         *next = (uint8_t)(*next >> held << held | pending);
 }
 
+static unsigned shift_of(packed_lines lines, int64_t i) {
+    return (unsigned)(lines.place ? lines.place[i] : i) * lines.bits;
+}
+
 /* A unit at a time. Writing keeps the unit's other values, and clears the line's padding. */
-static void move_reordered(packed_lines lines, uint8_t *line, int64_t at, char *slot, int64_t count,
-                           bool store) {
+static void move_units(packed_lines lines, uint8_t *line, int64_t at, char *slot, int64_t count,
+                       bool store) {
     const int64_t per_unit = 8 * (int64_t)lines.unit_bytes / lines.bits, end = at + count;
     const uint32_t mask = (1U << lines.bits) - 1;
     uint8_t *unit = line + (size_t)(at / per_unit) * lines.unit_bytes;
     for (int64_t first = at - at % per_unit; first < end; first += per_unit) {
-        const int64_t last =
-            ql_min(first + per_unit, store && end == lines.length ? INT64_MAX : end);
         uint32_t word = 0;
         for (size_t byte = 0; byte < lines.unit_bytes; byte++)
             word |= (uint32_t)unit[byte] << 8 * byte;
-        for (int64_t i = ql_max(at, first); i < last; i++) {
-            const unsigned shift = (unsigned)lines.place[i - first] * lines.bits;
+        word -= lines.addend;
+        for (int64_t i = ql_max(at, first); i < ql_min(first + per_unit, end); i++) {
+            const unsigned shift = shift_of(lines, i - first);
             if (store)
-                word = (word & ~(mask << shift)) | (i < end ? take_item(lines, slot, i - at) : 0)
-                                                       << shift;
+                word = (word & ~(mask << shift)) | take_item(lines, slot, i - at) << shift;
             else
                 put_item(lines, slot, i - at, word >> shift);
         }
+        word += lines.addend;
+        for (int64_t i = lines.length - first; i < per_unit; i++)
+            word &= ~(mask << shift_of(lines, i));
         if (store) memcpy(unit, &word, lines.unit_bytes);
         unit += lines.unit_bytes;
     }
@@ -120,8 +130,8 @@ QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geom
     uint8_t *line = (uint8_t *)array + first / lines.length * lines.bytes;
     for (int64_t at = first % lines.length; count; at = 0, line += lines.bytes) {
         const int64_t length = ql_min(count, lines.length - at);
-        if (lines.place)
-            move_reordered(lines, line, at, items, length, store);
+        if (lines.place || lines.addend)
+            move_units(lines, line, at, items, length, store);
         else if (store)
             write_bits(lines, line, at, items, length);
         else

@@ -8,6 +8,7 @@ static const example spellings[] = {
     {"element=int,signed=true,range=narrow,axis=-1,store=u8,scale=f32,zero=none,tail=short",
      "bits=8,block=tensor"},
     {"\xEF\xBB\xBF Block = 32 ,\r\n BITS=4, # a comment, (with brackets\n", "bits=4,block=32"},
+    {"\u00A0bits\u2009=\u202F4,\u3000block=32\u200B # \u201Cwhy\u201D \xFF", "bits=4,block=32"},
     {"bits=2,bits=5", "bits=5,block=tensor"},
     {"bits=3,signed=false,block=48,scale=f16,zero=int,store=u32,axis=0",
      "bits=3,signed=false,block=48,axis=0,store=u32,scale=f16,zero=int"},
@@ -53,6 +54,10 @@ static const example spellings[] = {
     {"bits=2,zero=int,zero_order=1:2:3:0,zero_offset=-1",
      "bits=2,block=tensor,zero=int,zero_offset=-1,zero_order=1:2:3:0"},
     {"bits=4,zero=int,zero_order=0:1,zero_offset=0", "bits=4,block=tensor,zero=int"},
+    {"bits=4,zero=int,zero_offset=Carry( -1 )",
+     "bits=4,block=tensor,zero=int,zero_offset=carry(-1)"},
+    {"bits=3,zero=int,zero_offset=carry(-1)", "bits=3,block=tensor,zero=int,zero_offset=-1"},
+    {"bits=4,zero=int,zero_offset=carry(0)", "bits=4,block=tensor,zero=int"},
     {"ggml.q8_0,store=u8,recipe=()", "bits=8,block=32,scale=f16"},
 };
 
@@ -101,6 +106,31 @@ START_TEST(key_leaves_out_shapes_and_input) {
 }
 END_TEST
 
+static const struct {
+    const char *a, *b;
+    bool is_same;
+} formats[] = {
+    {"ggml.q4_k", "ggml.q4_k,search=16", true},
+    {"ggml.q4_0", "ggml.q4_0,recipe=(),search=4,tail=refuse,min_rank=2,input=f16", true},
+    {"ggml.q8_0", "ggml.q8_0,range=full,decode=(level * scale)", true},
+    {"mx.fp4", "element=e2m1,block=32,scale=e8m0", true},
+    {"mx.int8", "mx.int8,one=32", false},
+    {"ggml.q4_0", "ggml.q4_0,offset=7", false},
+    {"ggml.q4_0", "ggml.q4_0,axis=0", false},
+    {"ggml.q4_0", "ggml.q4_0,store=u8", false},
+    {"ggml.q4_0", "ggml.iq4_nl", false},
+    {"ggml.q8_0", "ggml.q8_0,decode=(input(level * scale))", false},
+    {"scale=input,input=f16", "scale=input,input=bf16", false},
+    {"gptq", "gptq,zero_offset=-1", false},
+};
+
+START_TEST(a_format_is_bytes_and_decoding) {
+    const qloom_scheme *a = scheme_of(formats[_i].a), *b = scheme_of(formats[_i].b);
+    ck_assert_int_eq(ql_same_format(a, b), formats[_i].is_same);
+    ck_assert_int_eq(ql_same_format(b, a), formats[_i].is_same);
+}
+END_TEST
+
 START_TEST(numbers_read_back) {
     uint64_t state = 1;
     for (int i = 0; i < 2000; i++) {
@@ -122,6 +152,16 @@ static const example refusals[] = {
     {"bitz=4", "unknown key 'bitz' (did you mean 'bits'?)"},
     {"block_size=4", "did you mean 'block'?"},
     {"q4_0", "unknown preset 'q4_0' (did you mean 'ggml.q4_0'?)"},
+    {"\u201Cggml.q4_0\u201D", "'\u201Cggml.q4_0\u201D': a scheme cannot hold '\u201C' (U+201C)"},
+    {"axis=\u20131", "'\u2013' (U+2013)"},
+    {"bits=4\uFF0Cblock=32", "'\uFF0C' (U+FF0C)"},
+    {"recipe=(q = x \u00D7 2)", "'\u00D7' (U+00D7)"},
+    {"bits=4\U0001F600", "'\U0001F600' (U+1F600)"},
+    {"bits=\u202E4", "'bits=<U+202E>4'"},
+    {"bits=\0334", "bits=<U+001B>4"},
+    {"\x93ggml.q4_0\x94", "'\\x93ggml.q4_0\\x94': byte \\x93 is not UTF-8"},
+    {"bits=4\xE2\x80", "byte \\xE2 is not UTF-8"},
+    {"bits=4\xE0\x80\xA0", "byte \\xE0 is not UTF-8"},
     {"bits", "'bits' needs a value"},
     {"bits=4 block=32", "put commas between keys"},
     {"bits={2,4}", "one scheme is needed"},
@@ -185,6 +225,7 @@ static const example refusals[] = {
     {"ggml.tq1_0,block=5,store=(bytes=2;base=3;codes=8@0(5:0);scale=16@0)", "overlaps"},
     {"gptq,store=native", "only packed zero points"},
     {"gptq,zero_offset=16", "from -15 to 15"},
+    {"gptq,zero_order=1:0:2:3:4:5:6:7", "needs the plain order; add zero_offset=-1"},
     {"bits=3,zero=int,zero_order=1:0", "do not fill a u8 unit"},
     {"bits=4,zero=int,zero_order=1:1", "name each of 0 to 1 once"},
     {"bits=4,zero=int,zero_order=1:0:2", "name each of 0 to 1 once"},
@@ -317,6 +358,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(text, refusal, 0, COUNT(refusals));
     tcase_add_test(text, length_limits);
     tcase_add_test(text, presets_cannot_loop);
+    tcase_add_loop_test(format, a_format_is_bytes_and_decoding, 0, COUNT(formats));
     tcase_add_loop_test(format, record_sizes, 0, COUNT(records));
     tcase_add_test(format, binding_resolves_the_input_type);
     tcase_add_loop_test(format, level_of_code, 0, COUNT(levels));
