@@ -1,0 +1,5 @@
+test('project', find_program('check'),
+  args: qloom_command,
+  protocol: 'tap',
+  timeout: 0,
+)
