@@ -37,14 +37,24 @@ endforeach
 
 subdir('runtime')
 subdir('release')
+subdir('project')
 if cc.get_id() == 'clang'
   subdir('fuzz')
 endif
 
+# These compile a pack for each of many small cases. The matrix holds the optimized code.
+unoptimized = ['answers', 'matmul_answers', 'matmul_refusals',
+               'apot', 'burn', 'formats', 'keras', 'keras_gptq', 'paddle', 'torch']
+
 foreach name, sources : suites
+  env = environment({'QLOOM_CACHE': meson.current_build_dir() / 'cache'})
+  if name in unoptimized
+    env.prepend('QLOOM_CFLAGS', '-O0', separator: ' ')
+  endif
   test(name, executable('test_' + name, sources, dependencies: support_dep),
     depends: qloom_command,
-    env: {'QLOOM_CACHE': meson.current_build_dir() / 'cache'},
+    env: env,
+    priority: name == 'matrix' ? 1 : 0,
     protocol: 'tap',
     timeout: 0,
   )

@@ -5,7 +5,6 @@
  * QLOOM_MATRIX_FRACTION  such as 0.1, runs a seeded share of every part
  * QLOOM_MATRIX_MATCH     runs only the schemes whose text holds this
  * CK_RUN_CASE            runs one part: presets, stores, product, pairs or matmul */
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,28 +46,9 @@ static void read_settings(void) {
     snprintf(names, sizeof names, "%s", setting("QLOOM_MATRIX_ISAS", ""));
     for (size_t i = 0; i < MOST_ISAS; i++) {
         bool listed = *setting("QLOOM_MATRIX_ISAS", "");
-        settings.isas[i] = listed ? strtok(i ? NULL : names, ",") : ql_engine_name((int)i + 1);
+        settings.isas[i] = listed ? strtok(i ? NULL : names, ",") : qloom_cpu_isa(i);
         if (settings.isas[i]) settings.isa_count++;
     }
-}
-
-/* ---- A cache of its own, so that every run generates and compiles ---- */
-
-static char cache[4096];
-
-static void make_cache(void) {
-    snprintf(cache, sizeof cache, "%s/qloom-matrix-XXXXXX", setting("TMPDIR", "/tmp"));
-    ck_assert_ptr_nonnull(mkdtemp(cache));
-    setenv("QLOOM_CACHE", cache, 1);
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-    (void)status, (void)kind, (void)walk;
-    return remove(path);
-}
-
-static void remove_cache(void) {
-    nftw(cache, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 
 /* ---- Packs of schemes ---- */
@@ -123,7 +103,8 @@ static size_t count_failures(const batch *pack) {
 
 static bool is_selected(const ql_cell *cell, size_t index) {
     ql_random random = ql_random_fork((ql_random){settings.seed}, index);
-    return ql_random_unit(&random) < settings.fraction && strstr(cell->scheme, settings.match);
+    return ql_test_has_turn(index) && ql_random_unit(&random) < settings.fraction &&
+           strstr(cell->scheme, settings.match);
 }
 
 /* Checks the list's cells of one float type, and frees it. */
@@ -253,7 +234,6 @@ END_TEST
 
 static void add_part(Suite *suite, const TTest *part, int runs) {
     TCase *test_case = ql_test_case(suite, part->name);
-    tcase_add_unchecked_fixture(test_case, make_cache, remove_cache);
     tcase_add_loop_test(test_case, part, 0, runs);
 }
 

@@ -8,9 +8,11 @@
 
 const char *ql_engine_name(int engine) {
     if (engine == 0) return "interpreter";
-    for (size_t i = 0; qloom_cpu_isa(i); i++)
-        if (ql_can_generate(qloom_cpu_isa(i)) && --engine == 0) return qloom_cpu_isa(i);
-    return NULL;
+    const char *turn = getenv("QLOOM_TURN");
+    size_t isas = 0;
+    while (qloom_cpu_isa(isas)) isas++;
+    if (!turn || engine == 1 || isas == 1) return qloom_cpu_isa((size_t)engine - 1);
+    return engine == 2 ? qloom_cpu_isa(1 + strtoul(turn, NULL, 10) % (isas - 1)) : NULL;
 }
 
 int ql_engine_count(void) {

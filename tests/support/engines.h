@@ -1,5 +1,5 @@
-/* The engines that a test can run on: the interpreter, then each ISA that this machine runs and
- * the generator knows. Loop over them with tcase_add_loop_test. */
+/* The engines that a test can run on: the interpreter, then each ISA that this machine runs, or in
+ * one of ./dev's turns the best and one other. Loop over them with tcase_add_loop_test. */
 #ifndef QL_TEST_ENGINES_H
 #define QL_TEST_ENGINES_H
 

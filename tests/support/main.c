@@ -11,6 +11,11 @@ bool ql_test_is_full(void) {
     return getenv("QLOOM_TEST_FULL") != NULL;
 }
 
+bool ql_test_has_turn(size_t index) {
+    const char *turn = getenv("QLOOM_TURN"), *turns = getenv("QLOOM_TURNS");
+    return !turn || !turns || index % strtoul(turns, NULL, 10) == strtoul(turn, NULL, 10);
+}
+
 TCase *ql_test_case(Suite *suite, const char *name) {
     TCase *test_case = tcase_create(name);
     tcase_set_timeout(test_case, ql_test_is_full() ? FULL_TIMEOUT_SECONDS : TIMEOUT_SECONDS);

@@ -6,6 +6,7 @@
 
 #include <check.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 Suite *ql_test_suite(void);
 
@@ -14,5 +15,8 @@ TCase *ql_test_case(Suite *suite, const char *name);
 
 /* Whether this is `./dev test --full`, which sets QLOOM_TEST_FULL. */
 bool ql_test_is_full(void);
+
+/* Whether this run takes that item of a list too long for every run. ./dev sets the turn. */
+bool ql_test_has_turn(size_t index);
 
 #endif
