@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../support/suite.h"
+#include "generator/on_demand.h"
 #include "qloom.h"
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -29,9 +30,14 @@ static inline const qloom_scheme *scheme_of(const char *text) {
     return scheme;
 }
 
+/* A generated one, whatever the build has built in. */
 static inline qloom_kernel kernel_of(const char *text, qloom_op op) {
     qloom_kernel kernel;
-    SUCCEEDS(qloom_lookup(&kernel, scheme_of(text), op, QLOOM_F32, NULL, &error));
+    const qloom_scheme *scheme = scheme_of(text);
+    ck_assert_msg(ql_ensure_kernels(scheme, 1, 1U << op, 1U << QLOOM_F32, NULL, &error) ==
+                      QL_ENSURED,
+                  "%s", error.message);
+    SUCCEEDS(qloom_lookup(&kernel, scheme, op, QLOOM_F32, NULL, &error));
     return kernel;
 }
 

@@ -15,6 +15,7 @@ foreach name : ['sizes', 'calls', 'lookup', 'self_test', 'observer', 'bundles']
       dependencies: support_dep,
     ),
     depends: [packs, qloom_command],
+    env: {'QLOOM_CACHE': meson.current_build_dir() / '..' / 'cache'},
     protocol: 'tap',
     timeout: 0,
   )
