@@ -91,6 +91,23 @@ if get_option('generator') and get_option('command')
   openmp = dependency('openmp')
   files_library = static_library('qloom-files', files_sources, table_list,
     dependencies: [generator_dep, jansson],
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+  )
+  file_libraries = both_libraries('qloom-file',
+    dependencies: [jansson, dependency('threads')],
+    link_with: runtime_shared,
+    objects: [
+      files_library.extract_objects(reader_sources, support_sources),
+      generator_library.extract_objects(disk_source),
+      runtime_static.extract_objects(fail_source),
+    ],
+    version: meson.project_version(),
+    install: true,
+  )
+  import('pkgconfig').generate(file_libraries,
+    description: 'Reads quantized tensors from GGUF and safetensors files',
+    requires: runtime_shared,
   )
   files_dep = declare_dependency(dependencies: [generator_dep, jansson], link_with: files_library)
   qloom_command = executable('qloom', command_sources,

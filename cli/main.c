@@ -1,9 +1,11 @@
 /* The qloom command: finds the subcommand and runs it. */
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/cli.h"
+#include "models/memory.h"
 
 /* X(name) for each `const ql_command ql_name_command`, in the order that --help lists them. */
 // clang-format off
@@ -58,6 +60,7 @@ static int dispatch(int argc, char **argv) {
 }
 
 int main(int argc, char **argv) {
+    json_set_alloc_funcs(ql_allocate, free); /* so that building JSON cannot fail unseen */
     const int status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))
         return ql_complain("cannot write to standard output: %s", strerror(errno));

@@ -7,9 +7,9 @@ if not dependency(lua_names, version: lua_version, native: true, required: false
 endif
 
 # From catalogs to C: all that the build itself runs.
-emitter_sources = files(
+disk_source = files('disk.c')
+emitter_sources = disk_source + files(
   'catalog.c',
-  'disk.c',
   'entry.c',
   'expand.c',
   'generate.c',

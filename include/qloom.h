@@ -38,7 +38,8 @@ typedef enum qloom_status {
     QLOOM_BAD_ARGUMENT, /* a missing buffer, short scratch, a parameter out of range */
     QLOOM_NO_KERNEL,    /* nothing generated matches, and the interpreter was forbidden */
     QLOOM_BAD_PACK,     /* a kernel pack could not be loaded */
-    QLOOM_WRONG_RESULT  /* the self-test failed */
+    QLOOM_WRONG_RESULT, /* the self-test failed */
+    QLOOM_BAD_FILE      /* see qloom_file.h: it is missing, damaged or of an unknown kind */
 } qloom_status;
 
 /* Filled in when a function fails. Wherever one is taken, NULL will do. */

@@ -1,7 +1,7 @@
+support_sources = files('memory.c', 'message.c')
+
 # These need neither files nor jansson, so that the Python extension can link them too.
-plan_sources = files(
-  'memory.c',
-  'message.c',
+plan_sources = support_sources + files(
   'plan/damage.c',
   'plan/plan.c',
   'plan/roles.c',
@@ -12,9 +12,10 @@ plan_sources = files(
 files_sources = plan_sources + files(
   'convert.c',
   'gguf_conventions.c',
-  'model.c',
-  'model_read.c',
 )
 
+# These need no generator, and make the installed library qloom-file.
+reader_sources = files('file_api.c', 'model.c', 'model_read.c')
 subdir('checkpoints')
 subdir('containers')
+files_sources += reader_sources

@@ -43,17 +43,12 @@ static bool read_tables(ql_model *model, qloom_error *error) {
     return true;
 }
 
-static bool is_shaped(const ql_tensor *tensor, const qloom_shape *shape) {
-    return tensor->shape.rank == shape->rank &&
-           memcmp(tensor->shape.extent, shape->extent, (size_t)shape->rank * sizeof(int64_t)) == 0;
-}
-
 static bool find_part(const ql_model *model, ql_weight *weight, int part, const qloom_array *array,
                       qloom_error *error) {
     char *name = ql_format_text("%s.%s", weight->name, ql_part_name(part));
     const ql_tensor *tensor = weight->part[part] = ql_file_find(&model->file, name);
     const ql_dtype *dtype = ql_dtype_of(array->type);
-    const bool ok = tensor && tensor->dtype == dtype && is_shaped(tensor, &array->shape);
+    const bool ok = tensor && tensor->dtype == dtype && ql_is_shaped(tensor, &array->shape);
     if (!ok)
         ql_describe_fault(error, model->file.path, name,
                           "the metadata calls for %s %s, but it is %s %s", dtype->name,

@@ -1,5 +1,10 @@
-files_sources += files(
+reader_sources += files(
   'checkpoint.c',
   'config.c',
-  'prepare.c',
+  'decode.c',
+  'encoded.c',
+  'gptq.c',
+  'grouped.c',
+  'scaled.c',
 )
+files_sources += files('prepare.c')

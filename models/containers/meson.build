@@ -1,4 +1,4 @@
-files_sources += files(
+reader_sources += files(
   'aside.c',
   'containers.c',
   'disk_file.c',

@@ -130,6 +130,20 @@ static void gather(char *out, const char *in, int64_t stride, int64_t count, int
     }
 }
 
+void ql_exchange_axes(void *out, const void *in, const qloom_shape *shape, size_t item_bytes) {
+    enum { STRIP = 32 }; /* rows at a time, so that the writes fill cache lines */
+    const int64_t rows = shape->extent[shape->rank - 2], columns = shape->extent[shape->rank - 1];
+    const int64_t item = (int64_t)item_bytes;
+    int64_t count = 0;
+    ql_count_elements(shape, &count);
+    for (int64_t first = 0; first < count; first += rows * columns)
+        for (int64_t top = 0; top < rows; top += STRIP)
+            for (int64_t column = 0; column < columns; column++)
+                gather((char *)out + (first + column * rows + top) * item,
+                       (const char *)in + (first + top * columns + column) * item, columns * item,
+                       ql_min(STRIP, rows - top), item);
+}
+
 static void read_tile(void *state, size_t index, size_t worker) {
     (void)worker;
     const tiling *grid = state;
@@ -186,6 +200,15 @@ bool ql_read_span(const ql_tensor_span *span, void *memory, const qloom_parallel
     else
         for_each(parallel, ql_ceil_div(span->bytes, CHUNK_BYTES), read_chunk, &job);
     return !job.failed;
+}
+
+void *ql_read_bytes(const ql_tensor *tensor, int64_t first, int64_t bytes,
+                    const qloom_parallel *parallel, qloom_error *error) {
+    void *memory = ql_allocate((size_t)bytes);
+    if (ql_read_span(&(ql_tensor_span){tensor, first, bytes, false}, memory, parallel, error))
+        return memory;
+    free(memory);
+    return NULL;
 }
 
 bool ql_write_span(const ql_tensor_span *span, const void *memory, const qloom_parallel *parallel,

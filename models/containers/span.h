@@ -20,6 +20,13 @@ bool ql_read_span(const ql_tensor_span *span, void *memory, const qloom_parallel
 bool ql_write_span(const ql_tensor_span *span, const void *memory, const qloom_parallel *parallel,
                    qloom_error *error);
 
+/* Reads into memory to free; NULL on failure. */
+void *ql_read_bytes(const ql_tensor *tensor, int64_t first, int64_t bytes,
+                    const qloom_parallel *parallel, qloom_error *error);
+
+/* Exchanges the last two axes of an array of that shape. */
+void ql_exchange_axes(void *out, const void *in, const qloom_shape *shape, size_t item_bytes);
+
 /* The index of the first NaN or infinity among aligned floats, or -1. */
 int64_t ql_find_nonfinite(const void *floats, qloom_type type, int64_t count,
                           const qloom_parallel *parallel);

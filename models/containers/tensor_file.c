@@ -15,7 +15,6 @@ static ql_container container_for(const char *path) {
 }
 
 void ql_file_start(ql_tensor_file *file, const char *path) {
-    json_set_alloc_funcs(ql_allocate, free); /* so that building JSON cannot fail unseen */
     *file = (ql_tensor_file){.path = ql_format_text("%s", path),
                              .container = container_for(path),
                              .positions = json_object(),
@@ -68,6 +67,11 @@ ql_tensor *ql_file_add(ql_tensor_file *file, const char *name, const ql_dtype *d
 const ql_tensor *ql_file_find(const ql_tensor_file *file, const char *name) {
     const json_t *position = json_object_get(file->positions, name);
     return position ? file->tensors[json_integer_value(position)] : NULL;
+}
+
+bool ql_is_shaped(const ql_tensor *tensor, const qloom_shape *shape) {
+    return tensor->shape.rank == shape->rank &&
+           memcmp(tensor->shape.extent, shape->extent, (size_t)shape->rank * sizeof(int64_t)) == 0;
 }
 
 bool ql_file_create(ql_tensor_file *file, qloom_error *error) {

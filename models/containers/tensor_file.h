@@ -65,6 +65,8 @@ void ql_file_close(ql_tensor_file *file);
 /* Or NULL. */
 const ql_tensor *ql_file_find(const ql_tensor_file *file, const char *name);
 
+bool ql_is_shaped(const ql_tensor *tensor, const qloom_shape *shape);
+
 /* An object's member, if it is a string with no NUL in it; or NULL. */
 const char *ql_json_text(const json_t *object, const char *key);
 

@@ -1,4 +1,4 @@
-core_sources += files(
+fail_source = files('fail.c')
+core_sources += fail_source + files(
   'cpu.c',
-  'fail.c',
 )

@@ -1,0 +1,4 @@
+CFLAGS ?= -O2
+
+matmul: matmul.c
+	$(CC) $(CFLAGS) -fopenmp $< $(shell pkg-config --cflags --libs qloom-file) -lm -o $@
