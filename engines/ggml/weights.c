@@ -1,0 +1,168 @@
+#include "weights.h"
+
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { HUGE_PAGE = 2 << 20, BYTES_AT_ONCE = 2 << 20 };
+
+typedef struct store {
+    char *mapping;
+    size_t mapped;
+    int tensors, loaded;
+    int by_type[GGML_TYPE_COUNT];
+} store;
+
+static atomic_int stores;
+
+bool qg_has_weights(void) {
+    return stores > 0;
+}
+
+bool qg_can_repack(const struct ggml_tensor *tensor) {
+    return !tensor->view_src && ggml_is_contiguous(tensor) && !ggml_is_empty(tensor) &&
+           qg_matmul_of(tensor->type);
+}
+
+qloom_weights qg_first_matrix(const struct ggml_tensor *tensor) {
+    const int64_t n = tensor->ne[1], k = tensor->ne[0];
+    const size_t size = qloom_repacked_size(&qg_matmul_of(tensor->type)->kernel, n, k);
+    return (qloom_weights){sizeof(qloom_weights), n, k, tensor->data,
+                           .data_size = qg_whole_lines(size)};
+}
+
+/* ---- Loading ---- */
+
+/* A model's file is mapped whole, and would stay resident beside its repacked copy. Pages that
+ * the kernel says are a file's can be dropped with no loss: they come back when read. */
+static void release_file_pages(int pagemap, const char *begin, const char *end) {
+    enum { FILE_PAGE_BIT = 61 };
+    uint64_t entries[512];
+    const uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+    for (begin += -(uintptr_t)begin % page; begin + page <= end;) {
+        const size_t pages = MIN((size_t)(end - begin) / page, sizeof entries / sizeof *entries);
+        const off_t offset = (off_t)((uintptr_t)begin / page * sizeof *entries);
+        const size_t size = pages * sizeof *entries;
+        if (pread(pagemap, entries, size, offset) != (ssize_t)size) return;
+        for (size_t i = 0; i < pages; i++)
+            if (!(entries[i] >> FILE_PAGE_BIT & 1)) return;
+        madvise((void *)begin, pages * page, MADV_DONTNEED);
+        begin += pages * page;
+    }
+}
+
+static void repack(struct ggml_tensor *tensor, const char *data) {
+    const qloom_matmul_kernel *kernel = &qg_matmul_of(tensor->type)->kernel;
+    const size_t size = qg_first_matrix(tensor).data_size;
+    const int64_t n = tensor->ne[1], row = (int64_t)tensor->nb[1];
+    const int64_t step = QG_GRANULE * qg_ceil_div(BYTES_AT_ONCE, QG_GRANULE * row);
+    const int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    for (int64_t matrix = 0; matrix < tensor->ne[2] * tensor->ne[3]; matrix++, data += n * row) {
+        const qloom_weights stored = {sizeof stored, n, tensor->ne[0], data,
+                                      .data_size = (size_t)(n * row)};
+        char *repacked = (char *)tensor->data + matrix * size;
+        for (int64_t begin = 0; begin < n; begin += step) {
+            const int64_t end = MIN(begin + step, n);
+            qloom_error error;
+            if (qloom_repack(kernel, &stored, begin, end, repacked, size, &error))
+                GGML_ABORT("qloom: %s: %s", tensor->name, error.message);
+            release_file_pages(pagemap, data + begin * row, data + end * row);
+        }
+    }
+    if (pagemap >= 0) close(pagemap);
+}
+
+static void announce(const store *self, size_t bytes) {
+    char types[GGML_TYPE_COUNT * 24] = "";
+    const char *isa = NULL;
+    for (int type = 0, length = 0; type < GGML_TYPE_COUNT; type++) {
+        if (!self->by_type[type]) continue;
+        length += sprintf(types + length, "%d %s, ", self->by_type[type], ggml_type_name(type));
+        isa = qg_matmul_of(type)->info.isa;
+    }
+    qg_say("took %d weights (%s%.0f MiB) on %s", self->loaded, types, (double)bytes / (1 << 20),
+           isa);
+}
+
+static enum ggml_status init_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor) {
+    if (tensor->view_src) return GGML_STATUS_SUCCESS;
+    ((store *)buffer->context)->tensors++;
+    if (qg_can_repack(tensor)) return GGML_STATUS_SUCCESS;
+    qg_say("cannot hold %s, of type %s", tensor->name, ggml_type_name(tensor->type));
+    return GGML_STATUS_FAILED;
+}
+
+static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor, const void *data,
+                       size_t offset, size_t size) {
+    store *self = buffer->context;
+    if (tensor->view_src || offset != 0 || size != ggml_nbytes(tensor))
+        GGML_ABORT("qloom: %s must be set whole", tensor->name);
+    repack(tensor, data);
+    if (qg_is_verbose()) qg_say("repacked %s (%s)", tensor->name, ggml_type_name(tensor->type));
+    self->by_type[tensor->type]++;
+    if (++self->loaded == self->tensors) announce(self, buffer->size);
+}
+
+/* ---- Memory ---- */
+
+static void *get_base(ggml_backend_buffer_t buffer) {
+    char *mapping = ((store *)buffer->context)->mapping;
+    return mapping + -(uintptr_t)mapping % HUGE_PAGE;
+}
+
+static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
+    memset(get_base(buffer), value, buffer->size);
+}
+
+static void free_buffer(ggml_backend_buffer_t buffer) {
+    store *self = buffer->context;
+    munmap(self->mapping, self->mapped);
+    free(self);
+    stores--;
+}
+
+static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_t size) {
+    static const struct ggml_backend_buffer_i methods = {.free_buffer = free_buffer,
+                                                         .get_base = get_base,
+                                                         .init_tensor = init_tensor,
+                                                         .set_tensor = set_tensor,
+                                                         .clear = clear};
+    store *self = calloc(1, sizeof *self);
+    if (!self) return NULL;
+    self->mapped = size + HUGE_PAGE;
+    self->mapping =
+        mmap(NULL, self->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (self->mapping == MAP_FAILED) {
+        free(self);
+        return NULL;
+    }
+    stores++;
+    ggml_backend_buffer_t buffer = ggml_backend_buffer_init(type, methods, self, size);
+    /* Each token reads all the weights, and would miss the TLB on every small page. */
+    madvise(get_base(buffer), size, MADV_HUGEPAGE);
+    return buffer;
+}
+
+static size_t get_alloc_size(ggml_backend_buffer_type_t type, const struct ggml_tensor *tensor) {
+    (void)type;
+    if (!qg_can_repack(tensor)) return ggml_nbytes(tensor);
+    const size_t matrices = (size_t)(tensor->ne[2] * tensor->ne[3]);
+    return MAX(matrices * qg_first_matrix(tensor).data_size, ggml_nbytes(tensor));
+}
+
+static size_t get_alignment(ggml_backend_buffer_type_t type) {
+    (void)type;
+    return qg_whole_lines(1);
+}
+
+static const char *get_name(ggml_backend_buffer_type_t type) {
+    (void)type;
+    return "CPU_QLOOM";
+}
+
+struct ggml_backend_buffer_type qg_buffer_type = {.iface = {.get_name = get_name,
+                                                            .alloc_buffer = alloc_buffer,
+                                                            .get_alignment = get_alignment,
+                                                            .get_alloc_size = get_alloc_size}};

@@ -1,0 +1,3 @@
+if get_option('llama') != ''
+  subdir('ggml')
+endif
