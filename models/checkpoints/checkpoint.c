@@ -86,31 +86,13 @@ static bool check_settings(const ql_checkpoint *checkpoint, const char *method, 
 
 /* ---- The tensors ---- */
 
-static bool is_unclaimed(const ql_checkpoint *checkpoint, const ql_tensor *tensor) {
-    return !json_object_get(checkpoint->claimed, tensor->name);
-}
-
-/* A scale of attention's quantized cache, which the float model lacks. */
-static bool is_of_cache(const ql_tensor *tensor) {
-    static const char *const endings[] = {".q_scale",     ".k_scale",      ".v_scale",
-                                          ".kv_scale",    ".q_zero_point", ".k_zero_point",
-                                          ".v_zero_point"};
-    for (size_t i = 0; i < COUNT(endings); i++)
-        if (ql_name_ends(tensor, endings[i])) return ql_extent(&tensor->shape, -1) == 1;
-    return false;
-}
-
 static bool read_weights(const ql_checkpoint *checkpoint, const char *method,
                          ql_weight_reader *read) {
     ql_model *model = checkpoint->model;
     ql_file_start(&model->decoded, model->file.path);
-    for (size_t i = 0; i < model->file.count; i++) {
-        const ql_tensor *tensor = model->file.tensors[i];
-        if (checkpoint->settings && is_of_cache(tensor)) ql_claim(checkpoint, tensor, "", "");
-        /* An FP8 scale is not codes, though it may come before the weight that takes it. */
-        const bool is_parameter = ql_name_ends(tensor, "_scale") || ql_name_ends(tensor, "_inv");
-        if (!is_parameter && tensor->elements > 0 && !read(checkpoint, tensor)) return false;
-    }
+    for (size_t i = 0; i < model->file.count; i++)
+        if (model->file.tensors[i]->elements > 0 && !read(checkpoint, model->file.tensors[i]))
+            return false;
     if (model->decoded.count > 0) model->checkpoint = method;
     return true;
 }
@@ -124,10 +106,14 @@ static bool check_leftover(const ql_checkpoint *checkpoint, const ql_tensor *ten
 #define SIGN(...) {__VA_ARGS__},
 #include "models/checkpoints/kinds.def"
     };
+    if (json_object_get(checkpoint->claimed, tensor->name)) return true;
+    const bool is_alone = !checkpoint->settings && !checkpoint->model->folder;
     for (size_t i = 0; i < COUNT(signs); i++) {
         if (!ql_name_ends(tensor, signs[i].ending)) continue;
         const ql_tensor *codes =
             signs[i].codes ? ql_sibling(checkpoint, tensor, signs[i].ending, signs[i].codes) : NULL;
+        /* Someone's own int8 and its vector of scales are merely copied. */
+        if (is_alone && codes && ql_has_dtype(codes, "I8") && tensor->shape.rank < 2) return true;
         if ((codes && !ql_is_float(codes->dtype)) ||
             (signs[i].name_is_proof && tensor->shape.rank >= 2))
             return QL_REFUSE(checkpoint, tensor, "is a parameter of %s, not a weight; %s",
@@ -176,16 +162,15 @@ static bool read_kind(const ql_checkpoint *checkpoint, const char *method) {
 static bool read_safetensors(ql_checkpoint *checkpoint) {
     const ql_model *model = checkpoint->model;
     const char *method = NULL;
-    /* A lone file owes nothing to a damaged config, as long as it has no scales. */
-    if (!read_settings(checkpoint, &method) && (model->folder || !is_all_float(&model->file)) &&
-        !model->is_versioned)
-        return false;
+    if (!read_settings(checkpoint, &method)) {
+        if (model->folder) return false;
+        /* A lone file needs no sound config. If it has scales, that fault is the one to report. */
+        checkpoint->error = NULL;
+    }
     if (model->is_versioned) return true;
     if (method && !read_kind(checkpoint, method)) return false;
-    for (size_t i = 0; i < model->file.count; i++) {
-        const ql_tensor *tensor = model->file.tensors[i];
-        if (is_unclaimed(checkpoint, tensor) && !check_leftover(checkpoint, tensor)) return false;
-    }
+    for (size_t i = 0; i < model->file.count; i++)
+        if (!check_leftover(checkpoint, model->file.tensors[i])) return false;
     return true;
 }
 

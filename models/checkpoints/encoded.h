@@ -25,7 +25,7 @@ typedef struct ql_checkpoint {
     qloom_error *error;
 } ql_checkpoint;
 
-/* Is shown each tensor, and passes over those that are not a weight's codes. */
+/* Is shown each tensor that is not empty, and adds a weight if it holds codes. */
 typedef bool ql_weight_reader(const ql_checkpoint *checkpoint, const ql_tensor *codes);
 ql_weight_reader ql_read_gptq, ql_read_awq, ql_read_fp8, ql_read_compressed, ql_read_mlx,
     ql_read_mxfp4, ql_read_ggml_fp8;

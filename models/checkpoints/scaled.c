@@ -20,21 +20,23 @@ static keys scale_keys(ql_encoded *weight, const json_t *tile) {
     const int fewer_axes = scale->elements == 1 ? 2 : weight->shape.rank - scale->shape.rank;
     int64_t height = fewer_axes == 1 ? 1 : rows, width = columns;
     if (fewer_axes <= 0) {
-        height = ql_block_length(rows, ql_extent(&scale->shape, -2),
-                                 json_integer_value(json_array_get(tile, 0)));
-        width = ql_block_length(columns, ql_extent(&scale->shape, -1),
-                                json_integer_value(json_array_get(tile, 1)));
+        const int64_t down = ql_extent(&scale->shape, -2), across = ql_extent(&scale->shape, -1);
+        const int64_t tall = json_integer_value(json_array_get(tile, 0));
+        height = ql_block_length(rows, down, tall);
+        width = ql_block_length(columns, across,
+                                height == tall ? json_integer_value(json_array_get(tile, 1)) : 0);
     }
-    weight->block_rows = height < rows ? height : 1;
+    const bool is_one = height >= rows && width >= columns;
+    weight->block_rows = is_one ? 1 : height;
     char block[48];
-    if (height >= rows && width >= columns)
+    if (is_one)
         strcpy(block, "tensor");
     else if (height == 1 && width >= columns)
         strcpy(block, "token");
     else if (height == 1)
         snprintf(block, sizeof block, "%" PRId64, width);
     else
-        snprintf(block, sizeof block, "%" PRId64 "x%" PRId64, weight->block_rows = height, width);
+        snprintf(block, sizeof block, "%" PRId64 "x%" PRId64, height, width);
     keys made;
     snprintf(made.text, sizeof made.text, "block=%s,scale=%s", block, ql_scale_type(scale));
     return made;
@@ -55,9 +57,20 @@ static void drop_activations(const ql_checkpoint *checkpoint, const ql_tensor *c
     ql_claim(checkpoint, codes, "", "_activation_scale");
 }
 
+/* Nor for those of attention's cache. */
+static void drop_if_of_cache(const ql_checkpoint *checkpoint, const ql_tensor *tensor) {
+    static const char *const endings[] = {".q_scale",     ".k_scale",      ".v_scale",
+                                          ".kv_scale",    ".q_zero_point", ".k_zero_point",
+                                          ".v_zero_point"};
+    for (size_t i = 0; i < sizeof endings / sizeof *endings; i++)
+        if (ql_name_ends(tensor, endings[i]) && ql_extent(&tensor->shape, -1) == 1)
+            ql_claim(checkpoint, tensor, "", "");
+}
+
 /* ---- FP8 ---- */
 
 bool ql_read_fp8(const ql_checkpoint *checkpoint, const ql_tensor *codes) {
+    drop_if_of_cache(checkpoint, codes);
     const char *element = fp8_element(codes);
     const bool is_fp4 = ql_has_dtype(codes, "I8"); /* some models' experts, two to a byte */
     if (!element && !is_fp4) return true;
@@ -181,7 +194,7 @@ static bool read_shape(const ql_checkpoint *checkpoint, const ql_tensor *codes,
            QL_REFUSE(checkpoint, stated, "is negative or impossibly large");
 }
 
-/* Before 0.18, a code never ran on into the next word; `in_word` is 0 if codes do. */
+/* In older releases a code never ran on into the next word; `in_word` is 0 if codes do. */
 static int64_t words_for(int64_t count, int bits, int in_word) {
     return in_word ? ql_ceil_div(count, in_word) : ql_ceil_div(count * bits, 32);
 }
@@ -234,6 +247,7 @@ static bool read_packed(const ql_checkpoint *checkpoint, ql_encoded *weight) {
 }
 
 bool ql_read_compressed(const ql_checkpoint *checkpoint, const ql_tensor *codes) {
+    drop_if_of_cache(checkpoint, codes);
     const bool is_packed = ql_name_ends(codes, PACKED);
     const char *ending = is_packed ? PACKED : WEIGHT;
     if (!ql_name_ends(codes, ending)) return true;

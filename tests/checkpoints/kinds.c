@@ -149,6 +149,7 @@ static const struct {
     {"l.weight_scale", N, 1, {3, {2, N, K}}, {3, {2, 1, K}}},
     {"l.weight_scale", N, K, {2, {N, K}}, {0}},
     {"l.weight_scale", N, K, {3, {2, N, K}}, {1, {2}}},
+    {"l.weight_scale", 1, 48, {2, {N, K}}, {2, {N, 2}}},
     {"l.scale", 1, 32, {2, {N, K}}, {2, {N, 3}}},
 };
 
@@ -291,6 +292,16 @@ START_TEST(floats_that_only_resemble_a_checkpoint_are_plain) {
     ck_assert_int_eq(open_model("m/model.safetensors")->count, 3);
 }
 
+START_TEST(a_damaged_config_matters_only_where_it_is_needed) {
+    put_checkpoint(
+        NULL, (stored[]){TENSOR("l.weight", "I8", 8, 8), {"l.scale", "F32", SHAPE(8), NULL}, {0}});
+    put_json("m/config.json", "{\n'dtype'");
+    ck_assert_int_eq(open_model("m/model.safetensors")->count, 2);
+    assert_refused("m", "config.json: damaged JSON in line 2");
+    put_checkpoint(NULL, (stored[]){GPTQ, {0}});
+    assert_refused("m/model.safetensors", "config.json: damaged JSON in line 2");
+}
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("checkpoints");
     TCase *tests = case_in_directory(suite, "layouts");
@@ -302,6 +313,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, packed_with_whole_codes_to_a_word_and_a_group_index, 0, 16);
     tcase_add_loop_test(tests, what_cannot_be_read_is_refused_by_name, 0, COUNT(refused));
     tcase_add_test(tests, floats_that_only_resemble_a_checkpoint_are_plain);
+    tcase_add_test(tests, a_damaged_config_matters_only_where_it_is_needed);
     tests = case_in_directory(suite, "command");
     tcase_add_test(tests, a_group_that_is_not_there_is_refused);
     tcase_add_test(tests, the_command_decodes_on_generated_kernels);

@@ -37,6 +37,9 @@ def given(tmp_path_factory):
     safetensors.torch.save_file(tensors, folder / "model.safetensors")
     quantize = "quantize model.safetensors -q -s bits=4,block=32 -o model-4bit.safetensors"
     subprocess.run([BUILD / "qloom", *quantize.split()], cwd=folder, check=True)
+    subprocess.run(
+        [sys.executable, ROOT / "examples/gguf/sample.py", folder / "f32.gguf"], check=True
+    )
     for name in "book.txt", "constitution.txt":
         (folder / name).write_text(" ".join(WORDS))
     (folder / "my.catalog").write_text("mine = bits=5,block=40\n")

@@ -66,7 +66,7 @@ def run_session(text):
 def run_c(program):
     Path("example.c").write_text(program)
     strictly = "-std=c11 -Wall -Wextra -Werror"
-    shell(f"cc {strictly} example.c $(pkg-config --libs qloom) -o example && ./example")
+    shell(f"cc {strictly} example.c $(pkg-config --libs qloom-file) -o example && ./example")
 
 
 def as_program(fragments):

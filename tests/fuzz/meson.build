@@ -17,7 +17,7 @@ instrumented = static_library('instrumented', core_sources, files_sources,
 )
 
 fuzzers = []
-foreach parser : ['scheme', 'catalog', 'profile', 'npy', 'safetensors', 'gguf']
+foreach parser : ['scheme', 'catalog', 'profile', 'npy', 'safetensors', 'gguf', 'checkpoint']
   fuzzers += executable(parser, parser + '.c',
     build_by_default: false,
     c_args: sanitizers + ['-gline-tables-only'],
