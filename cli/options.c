@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "generator/disk.h"
 
 enum { MAX_OPTIONS = 32, FIRST_LONG_KEY = 256, HELP_COLUMN = 28 };
 
@@ -76,6 +77,25 @@ static void add_settings(ql_arguments *arguments, const ql_option *option, char 
     } while (value);
 }
 
+static bool is_output(const ql_option *option) {
+    return strcmp(option->name, "output") == 0 || strcmp(option->name, "plot") == 0;
+}
+
+/* No option may write to a file that another names. */
+static bool spares_inputs(const ql_arguments *arguments) {
+    const ql_setting *first = arguments->settings, *end = first + arguments->setting_count;
+    for (const ql_setting *out = first; out < end; out++) {
+        for (const ql_setting *in = first; is_output(out->option) && in < end; in++) {
+            const char *kind = in->option == out->option ? NULL : in->option->value;
+            if (!kind || !strstr(kind, "FILE") || !ql_is_same_file(in->value, out->value)) continue;
+            ql_complain("--%s would overwrite %s, which is the --%s; write elsewhere",
+                        out->option->name, in->value, in->option->name);
+            return false;
+        }
+    }
+    return true;
+}
+
 static int parse_and_run(ql_arguments *arguments, const grammar *grammar, int argc, char **argv) {
     const ql_command *command = arguments->command;
     for (;;) {
@@ -101,7 +121,7 @@ static int parse_and_run(ql_arguments *arguments, const grammar *grammar, int ar
         return ql_bad_usage(arguments, "unexpected argument '%s'",
                             arguments->operands[command->max_operands]);
     }
-    return command->run(arguments);
+    return spares_inputs(arguments) ? command->run(arguments) : QL_EXIT_FAILURE;
 }
 
 int ql_run_command(const ql_command *command, int argc, char **argv) {

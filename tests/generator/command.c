@@ -164,6 +164,22 @@ START_TEST(gen_spares_a_file_that_it_did_not_write) {
 }
 END_TEST
 
+static const char *const overwriters[][9] = {
+    {QL_COMMAND, "tune", "-c", "mine", "-o", "mine"},
+    {QL_COMMAND, "tune", "-c", "link", "-o", "./mine"},
+    {QL_COMMAND, "gen", "bits=4", "--profile", "mine", "-o", "link"},
+    {QL_COMMAND, "quantize", "in.npy", "-sw", "-c", "mine", "-o", "link"},
+    {QL_COMMAND, "explore", "in.npy", "-c", "mine", "--plot", "mine"},
+};
+
+START_TEST(no_output_replaces_an_input) {
+    ql_write_text("mine", "w = bits=3\n");
+    ql_expect(QL_RUN("ln", "-s", "mine", "link"), 0, "");
+    ql_expect(ql_run_program(overwriters[_i]), 1, "would overwrite");
+    ck_assert_str_eq(QL_RUN("cat", "mine").out, "w = bits=3\n");
+}
+END_TEST
+
 START_TEST(gen_writes_through_links) {
     ql_expect(QL_RUN("sh", "-c",
                      "mkdir out real && ln -s ../real/a.c out/next && ln -s next out/kernels.c && "
@@ -223,6 +239,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, show_expands_and_takes_presets_from_a_catalog);
     tcase_add_test(tests, gen_writes_a_pack_that_the_runtime_loads);
     tcase_add_loop_test(tests, gen_spares_a_file_that_it_did_not_write, 0, COUNT(own_files));
+    tcase_add_loop_test(tests, no_output_replaces_an_input, 0, COUNT(overwriters));
     tcase_add_test(tests, gen_writes_through_links);
     tcase_add_test(tests, check_compiles_a_new_scheme_and_passes_it);
     tcase_add_test(tests, check_fails_a_wrong_kernel);
