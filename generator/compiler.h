@@ -5,29 +5,30 @@
 #include "generator/disk.h"
 #include "generator/generate.h"
 
-enum { QL_MAX_FLAGS = 64 };
+enum { QL_MAX_WORDS = 96 };
 
-typedef struct ql_compiler {
-    ql_path program;
-    char flag_text[4096]; /* what `flags` point into */
-    const char *flags[QL_MAX_FLAGS];
-    int flag_count;
-} ql_compiler;
+typedef struct ql_c_compiler {
+    ql_path program;                 /* empty if there is none */
+    char text[8192];                 /* what `words` point into */
+    const char *words[QL_MAX_WORDS]; /* the program's arguments */
+    int word_count;
+} ql_c_compiler;
 
-/* Finds QLOOM_CC, or else clang, or else cc. */
-bool ql_find_compiler(ql_compiler *compiler, qloom_error *error);
+/* Takes the words of QLOOM_CC, or else of CC, or else clang or cc; then the usual flags and
+ * QLOOM_CFLAGS. If there is no such program, it succeeds but explains that in `error`. */
+bool ql_choose_compiler(ql_c_compiler *compiler, qloom_error *error);
 
-/* Sets the usual flags, then the words of QLOOM_CFLAGS. */
-bool ql_set_flags(ql_compiler *compiler, qloom_error *error);
+/* Mixes in what decides where the code runs: the flags and, under -march=native, the CPU. */
+uint64_t ql_hash_flags(uint64_t hash, const ql_c_compiler *compiler);
 
-/* Mixes in the flags, and enough about the program to notice an upgrade. */
-uint64_t ql_hash_compiler(uint64_t hash, const ql_compiler *compiler);
+/* Enough about the program, and any that it wraps, to notice an upgrade. */
+uint64_t ql_hash_programs(const ql_c_compiler *compiler);
 
 /* How many compilers run at once. */
 int ql_compiler_jobs(void);
 
 /* Compiles the sources in `directory`, which is left for the caller to remove, and links them. */
-bool ql_build_pack(const ql_compiler *compiler, const ql_output *sources, const char *directory,
+bool ql_build_pack(const ql_c_compiler *compiler, const ql_output *sources, const char *directory,
                    ql_path *pack, qloom_error *error);
 
 #endif

@@ -19,9 +19,13 @@ emitter_sources = disk_source + files(
   'profile.c',
   'request.c',
 )
+
+# All that a codelet's text depends on. Cached packs are keyed by a digest of it.
+codelet_inputs = ['templates', 'generator', 'include',
+                  'runtime/base', 'runtime/format', 'runtime/scheme', 'runtime/abi']
 emitter_sources += custom_target('generator_files',
   command: embed_command + ['ql_generator_files', 'templates', 'include', 'runtime',
-                            '--', 'generator/request.c', 'generator/knobs.c'],
+                            '--', codelet_inputs],
   depfile: 'generator_files.d',
   output: 'generator_files.c',
 )

@@ -1,10 +1,9 @@
 #include "generator/on_demand.h"
 
-#include <dlfcn.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "api/matmul/matmul.h"
+#include "api/registry.h"
 #include "base/cpu.h"
 #include "base/hash.h"
 #include "generator/cache.h"
@@ -122,13 +121,13 @@ static bool fill_order(order *order, const qloom_scheme *schemes, size_t count, 
 
 /* ---- Getting it ---- */
 
-static uint64_t cache_key(const order *order, const ql_compiler *compiler) {
+static uint64_t cache_key(const order *order, const ql_c_compiler *compiler) {
     const ql_request *request = &order->request;
     const uint64_t numbers[] = {ql_generator_files_digest, request->ops, request->types,
                                 request->stands_in};
     uint64_t key = ql_hash(QL_HASH_START, numbers, sizeof numbers);
     key = ql_hash(key, order->identities, request->count * sizeof *order->identities);
-    return ql_hash_compiler(ql_hash_text(key, request->isa), compiler);
+    return ql_hash_flags(ql_hash_text(key, request->isa), compiler);
 }
 
 static int count_shards(size_t schemes) {
@@ -139,7 +138,7 @@ static int count_shards(size_t schemes) {
 }
 
 static bool build_entry(const ql_cache_entry *entry, ql_request request,
-                        const ql_compiler *compiler, qloom_error *error) {
+                        const ql_c_compiler *compiler, qloom_error *error) {
     ql_output sources;
     ql_path workshop, pack;
     request.shards = count_shards(request.count);
@@ -154,25 +153,30 @@ static bool build_entry(const ql_cache_entry *entry, ql_request request,
     return built;
 }
 
-static ql_ensured find_or_build(const order *order, ql_cache_entry *entry, qloom_error *error) {
-    ql_compiler compiler;
-    if (!ql_find_compiler(&compiler, error)) return QL_NO_COMPILER;
-    if (!ql_set_flags(&compiler, error) ||
-        !ql_cache_locate(entry, cache_key(order, &compiler), error))
+static ql_ensured load_pack(const order *order, const ql_table **table, qloom_error *error) {
+    ql_c_compiler compiler;
+    ql_cache_entry entry;
+    if (!ql_choose_compiler(&compiler, error)) return QL_ENSURE_FAILED;
+    const uint64_t key = cache_key(order, &compiler);
+    if (!*compiler.program.text) {
+        if (!ql_cache_locate(&entry, key, 0, NULL) || !ql_cache_find_any(&entry))
+            return QL_NO_COMPILER;
+    } else if (!ql_cache_locate(&entry, key, ql_hash_programs(&compiler), error) ||
+               !(ql_cache_find(&entry) || build_entry(&entry, order->request, &compiler, error))) {
         return QL_ENSURE_FAILED;
-    if (!ql_cache_is_sound(entry) && !build_entry(entry, order->request, &compiler, error))
-        return QL_ENSURE_FAILED;
-    return QL_ENSURED;
+    }
+    *table = ql_cache_load(&entry, error);
+    return *table ? QL_ENSURED : QL_ENSURE_FAILED;
 }
 
+/* The key vouches that these are the codelets that this build would generate, so a pack outlives
+ * changes to the driver, which qloom_load_pack would refuse it for. */
 static ql_ensured fulfil(const order *order, qloom_error *error) {
-    ql_cache_entry entry;
+    const ql_table *table = NULL;
     if (!can_run(order->request.isa, error)) return QL_ENSURE_FAILED;
-    const ql_ensured built = find_or_build(order, &entry, error);
-    if (built != QL_ENSURED) return built;
-    if (qloom_load_pack(entry.path.text, error) == QLOOM_OK) return QL_ENSURED;
-    unlink(entry.path.text); /* it would fail the same way next time */
-    return QL_ENSURE_FAILED;
+    const ql_ensured loaded = load_pack(order, &table, error);
+    if (loaded != QL_ENSURED) return loaded;
+    return ql_add_table(table, "the new kernels", error) ? QL_ENSURE_FAILED : QL_ENSURED;
 }
 
 ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned ops,
@@ -210,11 +214,8 @@ static const ql_table *load_stand_in(const qloom_scheme *scheme, const char *isa
                                  .mode = QL_MODE_PACK,
                                  .stands_in = true};
     add_to_order(&order, scheme);
-    ql_cache_entry entry;
-    if (find_or_build(&order, &entry, error) != QL_ENSURED) return NULL;
-    void *pack = dlopen(entry.path.text, RTLD_NOW | RTLD_LOCAL);
-    const ql_table *table = pack ? dlsym(pack, "qloom_pack") : NULL;
-    if (!table) ql_fail(error, QLOOM_BAD_PACK, "cannot load %s: %s", entry.path.text, dlerror());
+    const ql_table *table = NULL;
+    load_pack(&order, &table, error);
     return table;
 }
 

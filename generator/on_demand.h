@@ -1,7 +1,8 @@
 /* Kernels for schemes outside the built catalog: generated, compiled, cached and loaded.
  * Nothing here prints or exits, and threads and processes may call it at once.
  *
- * QLOOM_CACHE names the cache, QLOOM_CC the compiler, and QLOOM_CFLAGS adds flags. */
+ * QLOOM_CACHE names the cache and QLOOM_CACHE_MB bounds it; QLOOM_CC or CC is the compiler, and
+ * QLOOM_CFLAGS adds flags. */
 #ifndef QL_ON_DEMAND_H
 #define QL_ON_DEMAND_H
 

@@ -3,7 +3,7 @@
  *     embed OUTPUT DEPFILE ROOT SYMBOL PATH... [-- PATH...]
  *
  * A directory stands for every file below it, in the same order on every machine. SYMBOL_digest is
- * a hash of all the files; those after `--` count towards it without being embedded. */
+ * a hash of the files after `--`, which are not embedded. */
 #include <dirent.h>
 #include <inttypes.h>
 #include <stdbool.h>
@@ -57,8 +57,10 @@ static void embed_file(embedder *out, const char *name, const char *path, size_t
     unsigned char *bytes = malloc(size + 1);
     if (!bytes || fread(bytes, 1, size, file) != size) die(path);
     close_file(file, path);
-    out->digest = ql_hash(ql_hash_text(out->digest, name), bytes, size);
-    if (!out->digest_only) write_entry(out->table, name, bytes, size);
+    if (out->digest_only)
+        out->digest = ql_hash(ql_hash_text(out->digest, name), bytes, size);
+    else
+        write_entry(out->table, name, bytes, size);
     free(bytes);
 }
 

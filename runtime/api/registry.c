@@ -20,7 +20,10 @@ qloom_status ql_add_pack(const ql_table *table, const char *path, qloom_error *e
         return ql_fail(error, QLOOM_BAD_PACK,
                        "%s is a pack for %s, which this CPU does not run; generate it for %s", path,
                        table->isa ? table->isa : "no ISA", qloom_cpu_isa(0));
+    return ql_add_table(table, path, error);
+}
 
+qloom_status ql_add_table(const ql_table *table, const char *path, qloom_error *error) {
     for (size_t slot = 0; slot < QL_MAX_PACKS; slot++) {
         const ql_table *held = atomic_load(&packs[slot]);
         if (!held && atomic_compare_exchange_strong(&packs[slot], &held, table)) return QLOOM_OK;

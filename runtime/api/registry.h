@@ -20,4 +20,7 @@ const ql_table *ql_pack_at(size_t index);
 /* Checks a pack's table and adds it for good. Adding it again does nothing. */
 qloom_status ql_add_pack(const ql_table *table, const char *path, qloom_error *error);
 
+/* The same, without the checks. */
+qloom_status ql_add_table(const ql_table *table, const char *path, qloom_error *error);
+
 #endif

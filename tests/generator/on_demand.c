@@ -1,11 +1,17 @@
 /* On-demand compilation and its cache. A loaded pack stays loaded, so each use is a process. */
+#define _GNU_SOURCE /* unshare */
 #include "generator/on_demand.h"
 
 #include <glob.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "../support/process.h"
@@ -139,6 +145,7 @@ START_TEST(no_compiler_is_told_apart) {
     ck_assert_int_eq(ensure(UNBUILT), QL_NO_COMPILER);
     ql_assert_contains(error.message, "no-such-compiler");
     unsetenv("QLOOM_CC");
+    unsetenv("CC");
     setenv("PATH", "/no/such/directory", true);
     ck_assert_int_eq(ensure(UNBUILT), QL_NO_COMPILER);
     ql_assert_contains(error.message, "install clang");
@@ -189,6 +196,132 @@ START_TEST(only_abandoned_workshops_are_swept) {
 }
 END_TEST
 
+/* ---- The cache's bounds and keys ---- */
+
+static void add_old_file(const char *name, off_t size, time_t age) {
+    ql_write_text(name, "");
+    const struct timeval then = {time(NULL) - age, 0};
+    ck_assert(truncate(name, size) == 0 && utimes(name, (struct timeval[2]){then, then}) == 0);
+}
+
+START_TEST(the_entries_used_longest_ago_go) {
+    await(start_ensuring(UNBUILT));
+    const char *used_again = only_entry();
+    ck_assert_int_eq(utimes(used_again, (struct timeval[2]){{0}}), 0);
+    add_old_file("cache/000000000000000a-0000000000000000.so", 600000, 1000);
+    add_old_file("cache/000000000000000b.so", 600000, 2000);
+    add_old_file("cache/mine.so", 600000, 3000);
+    await(start_ensuring(UNBUILT));
+    setenv("QLOOM_CACHE_MB", "1", true);
+    await(start_ensuring(UNBUILT ",scale=f16"));
+    ck_assert_uint_eq(ql_count_paths("cache/000000000000000b*"), 0);
+    ck_assert_uint_eq(ql_count_paths(used_again), 1);
+    ck_assert_uint_eq(ql_count_paths("cache/*.so"), 4);
+
+    setenv("QLOOM_CACHE_MB", "2G", true);
+    ck_assert_int_eq(ensure(UNBUILT ",scale=bf16"), QL_ENSURE_FAILED);
+    ql_assert_contains(error.message, "QLOOM_CACHE_MB is '2G'");
+}
+END_TEST
+
+START_TEST(the_cache_serves_without_a_compiler) {
+    setenv("QLOOM_CC", "env cc", true);
+    unsetenv("QLOOM_CFLAGS");
+    await(start_ensuring(UNBUILT));
+    unsetenv("QLOOM_CC");
+    unsetenv("CC");
+    setenv("PATH", "/no/such/directory", true);
+    ck_assert_int_eq(ensure(UNBUILT), QL_ENSURED);
+    ck_assert_int_eq(ensure(UNBUILT ",scale=f16"), QL_NO_COMPILER);
+}
+END_TEST
+
+/* The emulator stands for another machine that shares the cache. */
+START_TEST(native_code_is_not_shared_between_cpus) {
+#ifdef __x86_64__
+    const bool can_emulate = QL_RUN("sh", "-c", "command -v qemu-x86_64").status == 0;
+#else
+    const bool can_emulate = false;
+#endif
+    if (!can_emulate || getenv("QLOOM_CFLAGS")) {
+        fputs("SKIPPED another CPU: it takes x86-64, qemu-x86_64, and no QLOOM_CFLAGS\n", stderr);
+        return;
+    }
+#define CHECK QL_COMMAND, "check", UNBUILT, "--isa=portable", "--op=unpack", "--type=f32"
+    setenv("QLOOM_CFLAGS", _i ? "-mtune=native" : "", true);
+    ql_expect(QL_RUN(CHECK), 0, "");
+    ql_expect(QL_RUN(CHECK), 0, "");
+    ql_expect(QL_RUN("qemu-x86_64", "-cpu", "Nehalem", CHECK), 0, "");
+    ck_assert_uint_eq(ql_count_paths("cache/*.so"), _i ? 2 : 1);
+}
+END_TEST
+
+/* ---- The host's habits ---- */
+
+static const char *const commands[][2] = {
+    {"CC", "./my cc"},
+    {"QLOOM_CC", "./my cc"},
+    {"QLOOM_CC", " ./my cc  -DGIVEN\r"},
+    {"CC", "sh cc.sh -DGIVEN"},
+};
+
+START_TEST(the_compiler_is_a_command) {
+    static const char script[] = "#!/bin/sh\necho \"$1\" > first\nexec cc \"$@\"\n";
+    ql_write_text("my cc", script);
+    ql_write_text("cc.sh", script);
+    unsetenv("QLOOM_CFLAGS");
+    setenv("QLOOM_CC", "", true);
+    setenv("CC", "no-such-compiler", true);
+    setenv(commands[_i][0], commands[_i][1], true);
+    ck_assert_msg(ensure(UNBUILT) == QL_ENSURED, "%s", error.message);
+    const bool is_given = strstr(commands[_i][1], "-DGIVEN");
+    ck_assert_str_eq(QL_RUN("cat", "first").out, is_given ? "-DGIVEN\n" : "-O2\n");
+}
+END_TEST
+
+static void reap_all(int signal_number) {
+    (void)signal_number;
+    while (waitpid(-1, NULL, WNOHANG) > 0) continue;
+}
+
+START_TEST(the_host_may_ignore_or_reap_its_children) {
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = _i ? reap_all : SIG_IGN}, NULL);
+    unsetenv("QLOOM_CFLAGS");
+    setenv("QLOOM_CC", "gcc", true);
+    ck_assert_msg(ensure(UNBUILT) == QL_ENSURED, "%s", error.message);
+    setenv("QLOOM_CC", "gcc -fno-such-flag", true);
+    ck_assert_int_eq(ensure(UNBUILT ",scale=f16"), QL_ENSURE_FAILED);
+    ql_assert_contains(error.message, "-fno-such-flag");
+}
+END_TEST
+
+/* The mount is this process's own, and ends with it. */
+START_TEST(a_noexec_cache_works) {
+    ck_assert_int_eq(mkdir("cache", 0700), 0);
+    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+        mount("none", "cache", "tmpfs", MS_NOEXEC, "mode=700")) {
+        fputs("SKIPPED a noexec cache: this process may not mount one\n", stderr);
+        return;
+    }
+    ck_assert_msg(ensure(UNBUILT) == QL_ENSURED, "%s", error.message);
+    ck_assert_msg(ensure(UNBUILT ",scale=f16") == QL_ENSURED, "%s", error.message);
+    ck_assert_uint_eq(ql_count_paths("cache/*.so"), 2);
+    ck_assert_int_eq(umount2("cache", MNT_DETACH), 0);
+}
+END_TEST
+
+START_TEST(without_a_home_the_cache_is_temporary) {
+    unsetenv("QLOOM_CACHE");
+    unsetenv("XDG_CACHE_HOME");
+    setenv("HOME", "/dev/null", true);
+    setenv("TMPDIR", ".", true);
+    setenv("QLOOM_CC", "/usr/bin/cc", true);
+    unsetenv("QLOOM_CFLAGS");
+    ck_assert_msg(ensure(UNBUILT) == QL_ENSURED, "%s", error.message);
+    ck_assert_uint_eq(ql_count_paths("qloom-cache-*/*.so"), 1);
+}
+END_TEST
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("on_demand");
     TCase *tests = ql_test_case(suite, "on_demand");
@@ -204,5 +337,12 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, a_cache_that_others_can_write_is_refused);
     tcase_add_test(tests, an_odd_path_reaches_no_shell);
     tcase_add_test(tests, only_abandoned_workshops_are_swept);
+    tcase_add_test(tests, the_entries_used_longest_ago_go);
+    tcase_add_test(tests, the_cache_serves_without_a_compiler);
+    tcase_add_loop_test(tests, native_code_is_not_shared_between_cpus, 0, 2);
+    tcase_add_loop_test(tests, the_compiler_is_a_command, 0, sizeof commands / sizeof *commands);
+    tcase_add_loop_test(tests, the_host_may_ignore_or_reap_its_children, 0, 2);
+    tcase_add_test(tests, a_noexec_cache_works);
+    tcase_add_test(tests, without_a_home_the_cache_is_temporary);
     return suite;
 }

@@ -6,7 +6,6 @@
 
 #include "../support/process.h"
 #include "api/kernel.h"
-#include "generator/compiler.h"
 #include "generator/on_demand.h"
 #include "measure/check/check.h"
 #include "measure/tune/track.h"
@@ -61,12 +60,6 @@ static void write_extreme_profile(const char *path, const char *isa, bool greate
     ql_profile_free(&profile);
 }
 
-static void run_compiler(const char *command) {
-    ql_compiler compiler;
-    ck_assert_msg(ql_find_compiler(&compiler, &error), "%s", error.message);
-    ql_expect(QL_RUN("sh", "-c", command, compiler.program.text), 0, "");
-}
-
 START_TEST(kernels_from_an_extreme_profile_pass_the_checker) {
     const char *isa = ql_usable_isa(0);
     const qloom_scheme scheme = parse(ODD);
@@ -74,7 +67,7 @@ START_TEST(kernels_from_an_extreme_profile_pass_the_checker) {
     ql_expect(QL_QLOOM("gen", ODD, "--profile=p", "--pack", "--type=f32",
                        "--op=quantize,dequantize,matmul", "-o", "pack"),
               0, "");
-    run_compiler("\"$0\" -O1 -fPIC -shared pack/*.c -lm -o pack.so");
+    ql_expect(QL_RUN("sh", "-c", "clang -O1 -fPIC -shared pack/*.c -lm -o pack.so"), 0, "");
     EXPECT_OK(qloom_load_pack("pack.so", &error));
 
     for (const ql_knob *knob = ql_knobs; knob < ql_knobs + QL_KNOBS; knob++) {
@@ -176,7 +169,7 @@ END_TEST
 
 START_TEST(the_emitted_program_prints_a_profile_that_gen_takes) {
     ql_expect(QL_QLOOM("tune", ODD, "--op=dequantize", "--emit", "-o", "src"), 0, "./tune >");
-    run_compiler("\"$0\" -std=gnu11 -ffp-contract=off src/*.c -lm -o tune");
+    ql_expect(QL_RUN("sh", "-c", "clang -std=gnu11 -ffp-contract=off src/*.c -lm -o tune"), 0, "");
     const ql_outcome outcome = QL_RUN("./tune");
     ql_expect(outcome, 0, "timed 1 kernels");
     ql_write_text("p", outcome.out);
