@@ -173,7 +173,7 @@ static int run_bench(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     QL_OPTION_CATALOG,
     {"isa", 0, "ISA,...", "the instruction sets (default: native), or interpreter"},
     {"op", 0, "OP,...", "the operations (default: quantize,dequantize), or matmul by itself"},

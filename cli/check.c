@@ -157,7 +157,7 @@ static int run_check(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     QL_OPTION_CATALOG,
     {"isa", 0, "ISA,...", "the instruction sets (default: native); all: those this CPU runs"},
     QL_OPTION_OP,

@@ -12,12 +12,12 @@ enum { QL_EXIT_OK, QL_EXIT_FAILURE /* bad input, or a failed check */, QL_EXIT_U
 
 /* ---- options.c ---- */
 
-typedef struct ql_option {
+typedef struct ql_command_option {
     const char *name;  /* without dashes; NULL ends a list */
     char letter;       /* or 0 */
     const char *value; /* what --help calls its value, or NULL; one like "OP,..." is a list */
     const char *help;
-} ql_option;
+} ql_command_option;
 
 #define QL_OPTION_JSON                                                                             \
     { "json", 0, NULL, "print the report as JSON" }
@@ -42,13 +42,13 @@ typedef struct ql_command {
     const char *synopsis;    /* what follows the name in the usage line */
     const char *summary;     /* one line, for `qloom --help` */
     const char *description; /* whole lines, examples included */
-    const ql_option *options;
+    const ql_command_option *options;
     int min_operands, max_operands;
     int (*run)(const ql_arguments *arguments); /* returns the exit status */
 } ql_command;
 
 typedef struct ql_setting {
-    const ql_option *option;
+    const ql_command_option *option;
     const char *value;
 } ql_setting;
 

@@ -7,51 +7,46 @@
 
 #include "cli/rewrite.h"
 #include "generator/disk.h"
+#include "models/checkpoints/checkpoint.h"
 #include "models/memory.h"
 
 enum { DEFAULT_BATCH = 128, MAX_BATCH = 4096 };
 
 /* ---- Choosing ---- */
 
-static bool is_chosen(const ql_arguments *arguments, const ql_weight *weight) {
-    if (weight->scheme || !ql_is_float(weight->dtype) || weight->shape.rank < 2 ||
-        weight->part[QL_DATA]->elements == 0 ||
-        ql_option_matches(arguments, "exclude", weight->name))
+static bool is_chosen(const ql_arguments *arguments, const ql_model_plan *plan,
+                      const ql_planned *tensor) {
+    if (ql_obstacle(plan, tensor) || ql_option_matches(arguments, "exclude", tensor->name))
         return false;
-    return ql_flag(arguments, "include") ? ql_option_matches(arguments, "include", weight->name)
-                                         : weight->shape.rank == 2;
+    return ql_flag(arguments, "include") ? ql_option_matches(arguments, "include", tensor->name)
+                                         : tensor->shape.rank == 2 && tensor->role <= QL_ROLE_HEAD;
 }
 
-static bool is_transposed(const ql_arguments *arguments, const ql_model *model,
-                          const ql_weight *weight) {
-    if (ql_option_matches(arguments, "transposed", weight->name)) return true;
-    return !ql_flag(arguments, "as-stored") && ql_looks_transposed(model, weight);
-}
-
-static void check_globs(const ql_arguments *arguments, const ql_model *model) {
-    static const char *const options[] = {"include", "exclude", "transposed", NULL};
-    const char *glob;
-    for (const char *const *option = options; *option; option++)
-        for (int i = 0; (glob = ql_nth_value(arguments, *option, i)); i++)
-            ql_glob_finds_weight(model, *option, glob);
+static bool is_transposed(const ql_arguments *arguments, const ql_planned *tensor) {
+    if (ql_option_matches(arguments, "transposed", tensor->name)) return true;
+    return !ql_flag(arguments, "as-stored") && tensor->shape.rank == 2 && tensor->axis == 0;
 }
 
 static int choose_matrices(const ql_arguments *arguments, const ql_model *model,
                            ql_exploration *x) {
     size_t transposed = 0;
     int64_t weights = 0;
-    check_globs(arguments, model);
-    for (const ql_weight *w = model->weights; w < model->weights + model->count; w++) {
-        if (!is_chosen(arguments, w)) continue;
-        const ql_matrix matrix = ql_matrix_of(w, is_transposed(arguments, model, w));
+    json_decref(ql_unmatched_globs(arguments, model));
+    ql_model_plan plan = ql_survey(model, false);
+    if (!ql_find_roles(&plan, NULL)) ql_out_of_memory();
+    for (size_t i = 0; i < model->count; i++) {
+        if (!is_chosen(arguments, &plan, &plan.tensors[i])) continue;
+        const ql_matrix matrix =
+            ql_matrix_of(&model->weights[i], is_transposed(arguments, &plan.tensors[i]));
         x->matrices = ql_grow(x->matrices, x->matrix_count, sizeof matrix);
         x->matrices[x->matrix_count++] = matrix;
         transposed += matrix.transposed;
         weights += matrix.n * matrix.k;
     }
+    ql_end_survey(&plan);
     if (x->matrix_count == 0)
-        return ql_complain("%s: nothing to explore: it takes unquantized float tensors of rank 2, "
-                           "and those of higher rank that --include names",
+        return ql_complain("%s: nothing to explore: it takes unquantized weight matrices, "
+                           "and other float tensors that --include names",
                            ql_printable(x->source).text);
     if (!ql_flag(arguments, "quiet"))
         fprintf(stderr, "%zu of %zu tensors, %" PRId64 " weights; %zu are stored as [in, out]\n",
@@ -138,8 +133,9 @@ static int explore(const ql_arguments *arguments, const ql_catalog *catalog, ql_
                    ql_exploration *x) {
     qloom_error error;
     if (!ql_model_open(model, x->source, &error)) return ql_complain("%s", error.message);
-    if (ql_disk_is(model->file.disk, ql_value(arguments, "plot", "")))
+    if (ql_is_part_of(model, ql_value(arguments, "plot", "")))
         return ql_complain("--plot names the input; choose another file");
+    if (!ql_prepare_decoders(model, NULL, NULL, &error)) ql_warn_of_interpreter(&error);
     int status = choose_matrices(arguments, model, x);
     if (status != QL_EXIT_OK) return status;
     ql_enlist(x, catalog);
@@ -171,12 +167,12 @@ static int run(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     QL_OPTION_CATALOG,
     {"include", 0, "GLOB", "only these tensors, of any rank from 2; may be repeated"},
     {"exclude", 0, "GLOB", "leave these tensors out; may be repeated"},
     {"transposed", 0, "GLOB", "these tensors are stored as [in, out]; may be repeated"},
-    {"as-stored", 0, NULL, "do not infer from the biases which tensors are [in, out]"},
+    {"as-stored", 0, NULL, "do not infer which tensors are [in, out]"},
     {"batch", 0, "M", "the rows of the batched matmul (default: 128)"},
     {"per-tensor", 0, NULL, "report each tensor too"},
     {"plot", 0, "FILE.svg", "draw error against size and against speed"},
@@ -194,8 +190,8 @@ const ql_command ql_explore_command = {
     .description =
         "Quantizes each matrix of IN with each scheme, and times the generated kernels. A scheme\n"
         "is on the Pareto front for size, or for speed at M=1, if no other is at least as good\n"
-        "in both that and error, and better in one. Blocks run along a layer's inputs.\n"
-        "IN is a .safetensors file, a .safetensors.index.json, a .npy or a .gguf.\n\n"
+        "in both that and error, and better in one. Blocks run along a layer's "
+        "inputs.\n" QL_MODEL_HELP
         "  qloom explore model.safetensors 'bits={2,3,4,5},block={32,64,128},scale=f16' \\\n"
         "      ggml.q4_0 mx.fp4 --exclude '*embed*' --plot schemes.svg\n",
     .options = options,

@@ -100,7 +100,7 @@ static int run_gen(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     {"output", 'o', "DIR", "write into DIR, making it if need be"},
     QL_OPTION_CATALOG,
     {"isa", 0, "ISA,...", "the instruction set (default: native), or with --bundle several"},

@@ -110,7 +110,7 @@ static int run_list(const ql_arguments *arguments) {
     return QL_EXIT_OK;
 }
 
-static const ql_option options[] = {QL_OPTION_JSON, {0}};
+static const ql_command_option options[] = {QL_OPTION_JSON, {0}};
 
 const ql_command ql_list_command = {
     .name = "list",

@@ -17,7 +17,7 @@
     X(bench) X(tune) \
     \
     /* files */ \
-    X(quantize) X(dequantize) X(repack) X(explore)
+    X(plan) X(quantize) X(dequantize) X(repack) X(explore)
 
 // clang-format on
 

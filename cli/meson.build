@@ -9,6 +9,8 @@ command_sources = explore_sources + files(
   'list.c',
   'main.c',
   'options.c',
+  'plan.c',
+  'planning.c',
   'progress.c',
   'quantize.c',
   'repack.c',

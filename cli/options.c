@@ -11,17 +11,17 @@
 
 enum { MAX_OPTIONS = 32, FIRST_LONG_KEY = 256, HELP_COLUMN = 28 };
 
-static const ql_option help_option = {"help", 'h', NULL, "print this help"};
+static const ql_command_option help_option = {"help", 'h', NULL, "print this help"};
 
 /* A command's options and --help, as getopt_long wants them. */
 typedef struct grammar {
     int count;
-    const ql_option *options[MAX_OPTIONS];
+    const ql_command_option *options[MAX_OPTIONS];
     struct option words[MAX_OPTIONS + 1];
     char letters[2 * MAX_OPTIONS + 2];
 } grammar;
 
-static void add_option(grammar *grammar, const ql_option *option) {
+static void add_option(grammar *grammar, const ql_command_option *option) {
     const int index = grammar->count++;
     grammar->options[index] = option;
     grammar->words[index] = (struct option){
@@ -35,7 +35,7 @@ static void add_option(grammar *grammar, const ql_option *option) {
     end[1] = option->value ? ':' : '\0';
 }
 
-static const ql_option *option_of(const grammar *grammar, int key) {
+static const ql_command_option *option_of(const grammar *grammar, int key) {
     for (int i = 0; i < grammar->count; i++)
         if (grammar->words[i].val == key) return grammar->options[i];
     return NULL;
@@ -45,7 +45,7 @@ static void print_help(const ql_command *command, const grammar *grammar) {
     printf("usage: qloom %s %s\n\n%s\noptions:\n", command->name, command->synopsis,
            command->description);
     for (int i = 0; i < grammar->count; i++) {
-        const ql_option *option = grammar->options[i];
+        const ql_command_option *option = grammar->options[i];
         int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
         width += printf("--%s %s", option->name, option->value ? option->value : "");
         printf("%*s %s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 0, "", option->help);
@@ -53,7 +53,7 @@ static void print_help(const ql_command *command, const grammar *grammar) {
 }
 
 static int refuse_option(const ql_arguments *arguments, const grammar *grammar, const char *word) {
-    const ql_option *option = option_of(grammar, optopt);
+    const ql_command_option *option = option_of(grammar, optopt);
     if (option) {
         return ql_bad_usage(arguments, "--%s %s", option->name,
                             option->value ? "needs a value" : "takes no value");
@@ -63,11 +63,11 @@ static int refuse_option(const ql_arguments *arguments, const grammar *grammar, 
 }
 
 /* getopt_long also takes a prefix of a name, which a later option could make ambiguous. */
-static bool is_spelled_out(const char *word, const ql_option *option) {
+static bool is_spelled_out(const char *word, const ql_command_option *option) {
     return strcspn(word + strlen("--"), "=") == strlen(option->name);
 }
 
-static void add_settings(ql_arguments *arguments, const ql_option *option, char *value) {
+static void add_settings(ql_arguments *arguments, const ql_command_option *option, char *value) {
     if (!option->value && ql_flag(arguments, option->name)) return;
     const bool is_list = option->value && strstr(option->value, ",...");
     do {
@@ -77,7 +77,7 @@ static void add_settings(ql_arguments *arguments, const ql_option *option, char 
     } while (value);
 }
 
-static bool is_output(const ql_option *option) {
+static bool is_output(const ql_command_option *option) {
     return strcmp(option->name, "output") == 0 || strcmp(option->name, "plot") == 0;
 }
 
@@ -102,7 +102,7 @@ static int parse_and_run(ql_arguments *arguments, const grammar *grammar, int ar
         int long_index = -1;
         const int key = getopt_long(argc, argv, grammar->letters, grammar->words, &long_index);
         if (key == -1) break;
-        const ql_option *option = option_of(grammar, key);
+        const ql_command_option *option = option_of(grammar, key);
         if (!option) return refuse_option(arguments, grammar, argv[optind - 1]);
         const char *word = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
         if (long_index >= 0 && !is_spelled_out(word, option))
@@ -126,7 +126,7 @@ static int parse_and_run(ql_arguments *arguments, const grammar *grammar, int ar
 
 int ql_run_command(const ql_command *command, int argc, char **argv) {
     grammar grammar = {.letters = ":"}; /* the colon keeps getopt quiet */
-    for (const ql_option *option = command->options; option->name; option++)
+    for (const ql_command_option *option = command->options; option->name; option++)
         add_option(&grammar, option);
     add_option(&grammar, &help_option);
 

@@ -8,29 +8,30 @@
 #include "generator/disk.h"
 #include "generator/on_demand.h"
 #include "models/containers/span.h"
+#include "models/folder_write.h"
 #include "models/memory.h"
 #include "models/message.h"
 #include "models/model.h"
 
-typedef struct matrix {
+typedef struct repacked_matrix {
     const ql_weight *source;
     const ql_tensor *repacked;
     qloom_matmul_kernel kernel;
     int64_t n, k;
-} matrix;
+} repacked_matrix;
 
 typedef struct repacking {
     const char *isa;
     qloom_parallel parallel;
     ql_model input;
     ql_tensor_file output;
-    matrix *matrices; /* one for each tensor of the output */
+    repacked_matrix *matrices; /* one for each tensor of the output */
     json_t *table;
     qloom_error error;
 } repacking;
 
 /* Blocks must run along K, which decides whether the stored matrix is [N, K] or [K, N]. */
-static bool orient(matrix *m, bool *transposed, qloom_error *why_not) {
+static bool orient(repacked_matrix *m, bool *transposed, qloom_error *why_not) {
     const qloom_shape *shape = &m->source->shape;
     if (shape->rank != 2) return QL_FAILED(why_not, "it is not a matrix");
     const qloom_scheme *scheme = &m->source->scheme->scheme;
@@ -43,7 +44,7 @@ static bool orient(matrix *m, bool *transposed, qloom_error *why_not) {
 }
 
 static bool plan_matrix(repacking *self, const ql_weight *source) {
-    matrix m = {.source = source};
+    repacked_matrix m = {.source = source};
     bool transposed = false;
     qloom_error why_not;
     if (!orient(&m, &transposed, &why_not)) {
@@ -69,7 +70,7 @@ static bool plan_matrix(repacking *self, const ql_weight *source) {
 
 static bool plan(repacking *self, const char *path) {
     if (!ql_model_open(&self->input, path, &self->error)) return false;
-    if (ql_disk_is(self->input.file.disk, self->output.path))
+    if (ql_is_part_of(&self->input, self->output.path))
         return QL_FILE_FAULT(&self->error, path, "is the output too; choose another");
     for (size_t i = 0; i < self->input.count; i++)
         if (self->input.weights[i].scheme && !plan_matrix(self, &self->input.weights[i]))
@@ -86,7 +87,7 @@ static bool plan(repacking *self, const char *path) {
     return ql_file_create(&self->output, &self->error);
 }
 
-static bool repack_matrix(repacking *self, const matrix *m) {
+static bool repack_matrix(repacking *self, const repacked_matrix *m) {
     const ql_tensor *const *stored = m->source->part;
     void *parts[QL_PARTS] = {0};
     bool ok = true;
@@ -143,7 +144,7 @@ static int run(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     {"output", 'o', "FILE", "the .safetensors to write"},
     {"isa", 0, "ISA", "the instruction set that will multiply, on any CPU (default: native)"},
     {0},

@@ -1,11 +1,10 @@
-/* What quantize and dequantize share: each decides what becomes of every weight of a file, and
+/* What quantize and dequantize share: each decides what becomes of every weight of a model, and
  * the rest happens here. */
 #ifndef QL_REWRITE_H
 #define QL_REWRITE_H
 
-#include "cli/cli.h"
-#include "models/convert.h"
-#include "models/plan/plan.h"
+#include "cli/planning.h"
+#include "models/folder_write.h"
 
 #define QL_REWRITE_OPTIONS                                                                         \
     {"isa", 0, "ISA", "use this instruction set, or \"interpreter\" (default: the best)"},         \
@@ -19,32 +18,29 @@ typedef struct ql_step {
 } ql_step;
 
 typedef struct ql_rewrite {
+    /* The command fills in these. */
     const ql_arguments *arguments;
     qloom_op op;
+    const ql_dtype *dtype;     /* to decode to; NULL for each weight's own */
+    const ql_catalog *catalog; /* for quantizing, as are the next two */
+    ql_model_plan plan;
+    ql_tensor_file importance; /* has no path unless it is opened */
+
+    const char *path; /* of the output: its file, or its folder */
     ql_model input, output;
-    ql_tensor_file importance; /* has no path unless the planner opens it */
-    ql_step *steps;            /* one for each weight of the output */
-    json_t *unmatched;         /* globs that matched no tensor */
+    ql_step *steps;    /* one for each weight of the output */
+    json_t *unmatched; /* globs that matched no tensor */
     qloom_error error;
 } ql_rewrite;
 
-/* Calls ql_rewrite_add for each weight that the output is to have, or fills in the error. */
-typedef bool ql_planner(ql_rewrite *rewrite, void *context);
+/* Turns the operand into what --output names, and returns the exit status. `decide` calls
+ * ql_rewrite_add for each weight that the output is to have, or fills in the error. */
+int ql_run_rewrite(ql_rewrite *rewrite, bool (*decide)(ql_rewrite *rewrite));
 
-/* Turns the operand into the file that --output names. Returns the exit status. */
-int ql_run_rewrite(const ql_arguments *arguments, qloom_op op, ql_planner *plan, void *context);
+bool ql_rewrite_add(ql_rewrite *rewrite, const ql_weight *source, ql_weight weight,
+                    const char *note);
 
-/* Gives the source's name and shape to a weight of that dtype and scheme, which may be NULL. */
-bool ql_rewrite_add(ql_rewrite *rewrite, const ql_weight *source, const ql_dtype *dtype,
-                    const ql_file_scheme *scheme, const char *note);
-
-/* Whether any value of a repeated option matches. */
-bool ql_option_matches(const ql_arguments *arguments, const char *option, const char *name);
-
-/* Warns about a glob, or about each value of an option, that matches no weight of the input. */
-bool ql_glob_finds_weight(const ql_model *input, const char *option, const char *glob);
-void ql_check_glob(ql_rewrite *rewrite, const char *option, const char *glob);
-void ql_check_globs(ql_rewrite *rewrite, const char *option);
+void ql_warn_of_interpreter(const qloom_error *cause);
 
 /* ---- progress.c ---- */
 

@@ -117,7 +117,7 @@ static int run_show(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     {"catalog", 'c', "FILE", "take presets from FILE; may be repeated"},
     QL_OPTION_JSON,
     {0},

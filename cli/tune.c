@@ -98,7 +98,7 @@ static int run_tune(const ql_arguments *arguments) {
     return status;
 }
 
-static const ql_option options[] = {
+static const ql_command_option options[] = {
     {"output", 'o', "PATH", "write the profile, or with --emit a directory, there"},
     QL_OPTION_CATALOG,
     QL_OPTION_ISA,

@@ -1,11 +1,16 @@
 #include "models/convert.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/counts.h"
 #include "models/containers/span.h"
 #include "models/memory.h"
+#include "models/plan/plan.h"
 #include "scheme/scheme.h"
+
+/* Below this, f16 has fewer than four bits left. */
+#define FAINTEST_F16 0x1p-20
 
 static void announce(const ql_converter *converter, int64_t done, int64_t total) {
     if (converter->progress) converter->progress(converter->context, (double)done / (double)total);
@@ -27,11 +32,14 @@ static bool copy_tensor(const ql_converter *converter, const ql_tensor *from, co
                           error) &&
              ql_write_span(&(ql_tensor_span){to, first, bytes, false}, memory, converter->parallel,
                            error);
-        if (ok && converter->check_finite && ql_is_float(dtype))
+        if (ok && (converter->check_finite || from->decoder) && ql_is_float(dtype))
             *nonfinite |= ql_find_nonfinite(memory, (qloom_type)dtype->type,
                                             bytes / dtype->item_bytes, converter->parallel) >= 0;
     }
     free(memory);
+    if (ok && *nonfinite && from->decoder && dtype->type == QLOOM_F16)
+        return QL_TENSOR_FAULT(error, from->home->path, from->name,
+                               "decodes to NaN or Inf in f16; use dequantize --type f32");
     return ok;
 }
 
@@ -42,13 +50,16 @@ typedef struct slab {
     const ql_weight *quantized;
     const ql_tensor *plain;
     const ql_disk_file *input;
-    qloom_op op;
-    qloom_kernel kernel;
+    qloom_type type; /* of the plain tensor, in memory */
+    qloom_kernel kernel, to_f32;
+    ql_conversion *outcome;
 
-    qloom_shape shape;
+    qloom_shape shape; /* as it is quantized */
+    int64_t count;
     ql_tensor_span plain_span, part_span[QL_PARTS];
     void *floats, *part[QL_PARTS];
-    float *importance;
+    void *turned; /* the floats as the plain tensor has them; the same unless it is transposed */
+    float *exact, *importance;
 } slab;
 
 static int64_t least_common_multiple(int64_t a, int64_t b) {
@@ -63,7 +74,8 @@ static int64_t independent_rows(const ql_weight *weight, bool has_importance) {
     ql_geometry geometry;
     if (ql_resolve(format, &weight->shape, 0, &geometry, NULL) != QLOOM_OK) return 0;
     if (geometry.rank < 2 || geometry.pack_axis == QL_FLAT || geometry.elements == 0) return 0;
-    if (has_importance && geometry.block_axis == 0) return 0;
+    if ((has_importance && geometry.block_axis == 0) || (weight->transposed && geometry.rank == 2))
+        return 0;
     const int shared_by = geometry.block_axis == 0 ? format->field[QLOOM_SCALE_SCALE].shared_by : 0;
     const int64_t rows = least_common_multiple(geometry.span[0] * (shared_by ? shared_by : 1),
                                                geometry.pack_axis == 0 ? format->record_codes : 1);
@@ -106,7 +118,12 @@ static bool advance(slab *job, int64_t rows, int64_t total, qloom_error *error) 
     ql_tensor_span *span = &job->plain_span;
     span->first += span->bytes;
     span->bytes = job->plain->bytes / total * rows;
-    if (!job->floats) job->floats = ql_allocate((size_t)span->bytes / (span->f64_as_f32 ? 2 : 1));
+    job->count = span->bytes / job->plain->dtype->item_bytes;
+    if (!job->floats) {
+        const size_t bytes = (size_t)job->count * ql_type_size(job->type);
+        job->floats = ql_allocate(bytes);
+        job->turned = job->quantized->transposed ? ql_allocate(bytes) : job->floats;
+    }
     for (int part = 0; part < QL_PARTS; part++) {
         if (!arrays[part].present) continue;
         span = &job->part_span[part];
@@ -117,28 +134,33 @@ static bool advance(slab *job, int64_t rows, int64_t total, qloom_error *error) 
     return true;
 }
 
-static bool run_kernel(const slab *job, const void *in, void *out, qloom_error *error) {
+static bool run_kernel(const slab *job, const qloom_kernel *kernel, const void *in, void *out,
+                       qloom_error *error) {
     qloom_call call = {.size = sizeof call, .shape = job->shape, .in = in, .out = out};
+    if (in == job->floats) call.findings = &job->outcome->findings;
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) call.field[field] = job->part[field];
     call.field[QLOOM_IMPORTANCE] = job->importance;
     qloom_plan plan = {.size = sizeof plan};
     qloom_error cause;
-    if (qloom_get_plan(&job->kernel, &call, &plan, &cause) != QLOOM_OK)
-        return blame(job, &cause, error);
+    if (qloom_get_plan(kernel, &call, &plan, &cause) != QLOOM_OK) return blame(job, &cause, error);
     call.scratch = ql_allocate(plan.scratch_size);
     call.scratch_size = plan.scratch_size;
-    const qloom_status status = qloom_run(&job->kernel, &call, job->converter->parallel, &cause);
+    const qloom_status status = qloom_run(kernel, &call, job->converter->parallel, &cause);
     free(call.scratch);
     return status == QLOOM_OK || blame(job, &cause, error);
+}
+
+static bool decode_exactly(slab *job, qloom_error *error) {
+    if (!job->exact) job->exact = ql_allocate((size_t)job->count * sizeof *job->exact);
+    return run_kernel(job, &job->to_f32, job->part[QL_DATA], job->exact, error);
 }
 
 static bool check_finite(const slab *job, qloom_error *error) {
     const ql_tensor *tensor = job->plain;
     const ql_tensor_span *span = &job->plain_span;
-    int64_t index =
-        ql_find_nonfinite(job->floats, ql_working_type(tensor->dtype),
-                          span->bytes / tensor->dtype->item_bytes, job->converter->parallel);
-    if (index < 0) return true;
+    int64_t index = ql_find_nonfinite(job->turned, job->type, job->count, job->converter->parallel);
+    job->outcome->read_nonfinite |= index >= 0;
+    if (index < 0 || !job->converter->check_finite) return true;
     index += span->first / tensor->dtype->item_bytes;
     qloom_shape position = tensor->shape;
     for (int axis = position.rank - 1; axis >= 0; axis--) {
@@ -152,38 +174,77 @@ static bool check_finite(const slab *job, qloom_error *error) {
                            ql_shape_label(&position).text);
 }
 
-static bool quantize_slab(const slab *job, qloom_error *error) {
+static bool quantize_slab(slab *job, qloom_error *error) {
     const qloom_parallel *parallel = job->converter->parallel;
-    bool ok = ql_read_span(&job->plain_span, job->floats, parallel, error) &&
-              (!job->converter->check_finite || check_finite(job, error)) &&
-              run_kernel(job, job->floats, job->part[QL_DATA], error);
-    for (int part = 0; ok && part < QL_PARTS; part++)
-        ok = !job->part[part] ||
-             ql_write_span(&job->part_span[part], job->part[part], parallel, error);
-    return ok;
+    if (!ql_read_span(&job->plain_span, job->turned, parallel, error) || !check_finite(job, error))
+        return false;
+    if (job->quantized->transposed) {
+        const qloom_shape shape = ql_turned_shape(job->shape, true);
+        ql_exchange_axes(job->floats, job->turned, &shape, ql_type_size(job->type));
+    }
+    if (!run_kernel(job, &job->kernel, job->floats, job->part[QL_DATA], error)) return false;
+    for (int part = 0; part < QL_PARTS; part++)
+        if (job->quantized->part[part] &&
+            !ql_write_span(&job->part_span[part], job->part[part], parallel, error))
+            return false;
+    if (job->outcome->read_nonfinite) return true;
+    if (!decode_exactly(job, error)) return false;
+    ql_add_damage(&job->outcome->damage, job->floats, job->type, job->exact, job->count, parallel);
+    return true;
 }
 
-static bool dequantize_slab(const slab *job, qloom_error *error) {
+static bool narrows_to_f16(const slab *job) {
+    return job->type == QLOOM_F16 && job->quantized->dtype->type != QLOOM_F16;
+}
+
+/* Notes the largest finite weight, if the output's type may be too narrow for the slab. */
+static bool watch_range(slab *job, qloom_error *error) {
+    double *largest = &job->outcome->damage.largest_weight;
+    const bool may_vanish = narrows_to_f16(job) && *largest < FAINTEST_F16;
+    if (job->type == QLOOM_F32 ||
+        (!may_vanish &&
+         ql_find_nonfinite(job->floats, job->type, job->count, job->converter->parallel) < 0))
+        return true;
+    if (!decode_exactly(job, error)) return false;
+    for (const float *value = job->exact; value < job->exact + job->count; value++)
+        if (fabsf(*value) > *largest && isfinite(*value)) *largest = fabsf(*value);
+    return true;
+}
+
+static bool check_range(const slab *job, qloom_error *error) {
+    const double largest = job->outcome->damage.largest_weight;
+    const bool overflows = largest >= ql_overflow_of(job->type);
+    if (!overflows && (!narrows_to_f16(job) || largest == 0 || largest >= FAINTEST_F16))
+        return true;
+    return QL_TENSOR_FAULT(error, job->input->path, job->plain->name,
+                           "weights of up to %.3g are too %s for %s; use --type f32", largest,
+                           overflows ? "large" : "small", qloom_type_name(job->type));
+}
+
+static bool dequantize_slab(slab *job, qloom_error *error) {
     const qloom_parallel *parallel = job->converter->parallel;
     for (int part = 0; part < QL_PARTS; part++)
         if (job->part[part] &&
             !ql_read_span(&job->part_span[part], job->part[part], parallel, error))
             return false;
-    return run_kernel(job, job->part[QL_DATA], job->floats, error) &&
-           ql_write_span(&job->plain_span, job->floats, parallel, error);
+    if (!run_kernel(job, &job->kernel, job->part[QL_DATA], job->floats, error)) return false;
+    if (job->quantized->transposed)
+        ql_exchange_axes(job->turned, job->floats, &job->shape, ql_type_size(job->type));
+    return watch_range(job, error) && ql_write_span(&job->plain_span, job->turned, parallel, error);
 }
 
-static bool run_slabs(slab *job, qloom_error *error) {
+static bool run_slabs(slab *job, bool (*convert)(slab *, qloom_error *), qloom_error *error) {
     if (job->plain->elements == 0) return true;
     const int64_t total = job->shape.rank > 0 ? job->shape.extent[0] : 1;
     const int64_t step = rows_in_a_slab(job, total);
     bool ok = true;
     for (int64_t row = 0; ok && row < total; row += step) {
         announce(job->converter, row, total);
-        ok = advance(job, ql_min(step, total - row), total, error) &&
-             (job->op == QLOOM_QUANTIZE ? quantize_slab : dequantize_slab)(job, error);
+        ok = advance(job, ql_min(step, total - row), total, error) && convert(job, error);
     }
+    if (job->turned != job->floats) free(job->turned);
     free(job->floats);
+    free(job->exact);
     for (int part = 0; part < QL_PARTS; part++) free(job->part[part]);
     return ok;
 }
@@ -216,23 +277,36 @@ static bool read_importance(slab *job, qloom_error *error) {
 
 static bool transform(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
                       ql_conversion *outcome, qloom_error *error) {
+    const ql_weight *quantized = to->scheme ? to : from;
     const ql_tensor *plain = (to->scheme ? from : to)->part[QL_DATA];
     slab job = {.converter = converter,
-                .quantized = to->scheme ? to : from,
+                .quantized = quantized,
                 .plain = plain,
                 .input = from->part[QL_DATA]->home,
-                .op = to->scheme ? QLOOM_QUANTIZE : QLOOM_DEQUANTIZE,
-                .shape = plain->shape,
+                .type = ql_working_type(plain->dtype),
+                .outcome = outcome,
+                .shape = quantized->shape,
                 .plain_span = {.tensor = plain, .f64_as_f32 = plain->dtype->type == QLOOM_F64}};
+    const qloom_scheme *scheme = &quantized->scheme->scheme;
     const qloom_lookup_options options = {.size = sizeof options, .isa = converter->isa};
     qloom_error cause;
-    if (qloom_lookup(&job.kernel, &job.quantized->scheme->scheme, job.op,
-                     ql_working_type(plain->dtype), &options, &cause) != QLOOM_OK)
+    if (qloom_lookup(&job.kernel, scheme, to->scheme ? QLOOM_QUANTIZE : QLOOM_DEQUANTIZE, job.type,
+                     &options, &cause) ||
+        qloom_lookup(&job.to_f32, scheme, QLOOM_DEQUANTIZE, QLOOM_F32, &options, &cause))
         return blame(&job, &cause, error);
     outcome->isa = qloom_kernel_isa(&job.kernel);
-    const bool ok = read_importance(&job, error) && run_slabs(&job, error);
+    const bool ok = to->scheme
+                        ? read_importance(&job, error) && run_slabs(&job, quantize_slab, error)
+                        : run_slabs(&job, dequantize_slab, error) && check_range(&job, error);
     free(job.importance);
     return ok;
+}
+
+bool ql_ruined(const ql_conversion *outcome, const ql_weight *weight, qloom_error *how) {
+    if (!outcome->isa || !weight->scheme || outcome->read_nonfinite) return false;
+    return ql_overflowed(&outcome->damage, outcome->findings, how) ||
+           ql_is_ruined(&outcome->damage, &weight->scheme->scheme, ql_working_type(weight->dtype),
+                        how);
 }
 
 bool ql_convert_weight(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
@@ -241,7 +315,7 @@ bool ql_convert_weight(const ql_converter *converter, const ql_weight *from, con
     if (!from->scheme != !to->scheme) return transform(converter, from, to, outcome, error);
     for (int part = 0; part < QL_PARTS; part++)
         if (from->part[part] && !copy_tensor(converter, from->part[part], to->part[part],
-                                             &outcome->copied_nonfinite, error))
+                                             &outcome->read_nonfinite, error))
             return false;
     return true;
 }

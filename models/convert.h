@@ -3,6 +3,7 @@
 #define QL_CONVERT_H
 
 #include "models/model.h"
+#include "models/plan/damage.h"
 
 typedef struct ql_converter {
     const qloom_parallel *parallel;
@@ -16,15 +17,22 @@ typedef struct ql_converter {
 
 typedef struct ql_conversion {
     const char *isa; /* of the kernel that served; NULL for a copy */
-    bool copied_nonfinite;
+    bool read_nonfinite;
+    /* Of quantizing. They mean nothing if it read NaN or infinity. */
+    ql_damage damage;
+    uint32_t findings;
 } ql_conversion;
+
+/* Whether quantizing to that weight ruined it, and if so how. */
+bool ql_ruined(const ql_conversion *outcome, const ql_weight *weight, qloom_error *how);
 
 /* The vector that weighs a weight's search, or NULL if the file has none for it. Fails if it has
  * one that does not fit. A .npy file's vector is every weight's. */
 bool ql_find_importance(const ql_tensor_file *file, const ql_weight *weight,
                         const ql_tensor **vector, qloom_error *error);
 
-/* What happens follows from which of the two weights have a scheme. */
+/* What happens follows from which of the two weights have a scheme. Quantizing to a weight that has
+ * no parts only measures. */
 bool ql_convert_weight(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
                        ql_conversion *outcome, qloom_error *error);
 

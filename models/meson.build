@@ -11,7 +11,9 @@ plan_sources = support_sources + files(
 
 files_sources = plan_sources + files(
   'convert.c',
-  'gguf_conventions.c',
+  'folder_write.c',
+  'gguf_keys.c',
+  'survey.c',
 )
 
 # These need no generator, and make the installed library qloom-file.

@@ -40,20 +40,6 @@ char *ql_canonical_text(const qloom_scheme *scheme) {
     return ql_format_text("%s", text);
 }
 
-static const ql_dtype *ggml_type_of(const char *text) {
-    const ql_dtype *dtype;
-    for (size_t i = 0; (dtype = ql_ggml_quantized(i)); i++) {
-        qloom_scheme preset;
-        if (!dtype->preset || qloom_scheme_parse(&preset, dtype->preset, NULL) != QLOOM_OK)
-            continue;
-        char *preset_text = ql_canonical_text(&preset);
-        const bool same = strcmp(preset_text, text) == 0;
-        free(preset_text);
-        if (same) break;
-    }
-    return dtype;
-}
-
 static const ql_file_scheme *intern(ql_model *model, const char *text, const char *name,
                                     qloom_error *error) {
     const json_t *position = json_object_get(model->scheme_positions, text);
@@ -73,7 +59,6 @@ static const ql_file_scheme *intern(ql_model *model, const char *text, const cha
     ql_file_scheme *entry = ql_allocate(sizeof *entry);
     entry->scheme = scheme;
     entry->text = ql_canonical_text(&scheme);
-    entry->ggml = model->file.container == QL_GGUF ? ggml_type_of(entry->text) : NULL;
     json_object_set_new(model->scheme_positions, text,
                         json_integer((json_int_t)model->scheme_count));
     return model->schemes[model->scheme_count++] = entry;
@@ -118,6 +103,7 @@ const char *ql_part_name(int part) {
 }
 
 int64_t ql_stored_bytes(const ql_weight *weight) {
+    if (weight->part[QL_DATA]->decoder) return weight->part[QL_DATA]->decoder->stored_bytes;
     int64_t bytes = 0;
     for (int part = 0; part < QL_PARTS; part++)
         if (weight->part[part]) bytes += weight->part[part]->bytes;
@@ -140,8 +126,9 @@ static const ql_tensor *add_tensor(ql_model *model, const char *name, const ql_d
     return NULL;
 }
 
-static bool add_parts(ql_model *model, ql_weight *weight, const qloom_array arrays[QL_PARTS],
-                      qloom_error *error) {
+static bool add_parts(ql_model *model, ql_weight *weight, qloom_error *error) {
+    qloom_array arrays[QL_PARTS];
+    if (!ql_weight_arrays(weight, &weight->shape, arrays, error)) return false;
     for (int part = 0; part < QL_PARTS; part++) {
         if (!arrays[part].present) continue;
         char *name = ql_format_text("%s.%s", weight->name, ql_part_name(part));
@@ -153,35 +140,28 @@ static bool add_parts(ql_model *model, ql_weight *weight, const qloom_array arra
     return true;
 }
 
-static bool add_whole(ql_model *model, ql_weight *weight, const ql_dtype *dtype,
-                      qloom_error *error) {
-    if (!dtype)
-        return QL_TENSOR_FAULT(error, model->file.path, weight->name,
-                               "GGUF holds only ggml's own types, unchanged; pick one of their "
-                               "presets from `qloom list`, or write .safetensors");
-    weight->part[QL_DATA] = add_tensor(model, weight->name, dtype, &weight->shape, error);
-    return weight->part[QL_DATA] != NULL;
+static bool add_placeholder(ql_model *model, const ql_weight *weight, qloom_error *error) {
+    qloom_shape shape = weight->shape;
+    int64_t *last = &shape.extent[shape.rank - 1];
+    if (weight->transposed) last[-1] = *last;
+    *last = 0;
+    return add_tensor(model, weight->name, weight->dtype, &shape, error) != NULL;
 }
 
-static bool add_quantized(ql_model *model, ql_weight *weight, const char *origin,
-                          qloom_error *error) {
-    qloom_array arrays[QL_PARTS];
-    qloom_error cause;
-    if (!ql_weight_arrays(weight, &weight->shape, arrays, &cause))
-        return QL_TENSOR_FAULT(error, origin, weight->name,
-                               "%s does not fit the scheme: %s; use --tensor or --exclude for it",
-                               ql_shape_label(&weight->shape).text, cause.message);
-    return model->file.container == QL_GGUF ? add_whole(model, weight, weight->scheme->ggml, error)
-                                            : add_parts(model, weight, arrays, error);
-}
-
-bool ql_model_add(ql_model *model, const ql_weight *source, const ql_dtype *dtype,
-                  const ql_file_scheme *scheme, qloom_error *error) {
-    ql_weight added = {source->name, source->shape, dtype, scheme, {0}};
-    const bool ok = scheme ? add_quantized(model, &added, source->part[QL_DATA]->home->path, error)
-                           : add_whole(model, &added, dtype, error);
-    if (ok) ql_model_append(model, &added);
-    return ok;
+bool ql_model_add(ql_model *model, ql_weight weight, const ql_dtype *ggml, qloom_error *error) {
+    for (int part = 0; part < QL_PARTS; part++) weight.part[part] = NULL;
+    if (weight.scheme && !ggml) {
+        if (!add_parts(model, &weight, error)) return false;
+        if (model->has_placeholders && weight.shape.rank > 0 &&
+            !add_placeholder(model, &weight, error))
+            return false;
+    } else {
+        weight.part[QL_DATA] =
+            add_tensor(model, weight.name, ggml ? ggml : weight.dtype, &weight.shape, error);
+        if (!weight.part[QL_DATA]) return false;
+    }
+    ql_model_append(model, &weight);
+    return true;
 }
 
 /* Returns a string to free. */
@@ -192,9 +172,10 @@ static char *print_table(const ql_model *model) {
         const ql_weight *weight = &model->weights[i];
         if (!weight->scheme) continue;
         ql_object_add(&table, weight->name,
-                      json_pack("{s:o, s:s, s:s}", "shape", ql_shape_to_json(&weight->shape),
+                      json_pack("{s:o, s:s, s:s, s:o*}", "shape", ql_shape_to_json(&weight->shape),
                                 "type", qloom_type_name((qloom_type)weight->dtype->type), "scheme",
-                                weight->scheme->text));
+                                weight->scheme->text, "transposed",
+                                weight->transposed ? json_true() : NULL));
     }
     return ql_object_finish(&table);
 }
@@ -203,7 +184,9 @@ bool ql_model_create(ql_model *model, qloom_error *error) {
     if (model->is_versioned) {
         char *table = print_table(model);
         json_t *metadata = model->file.metadata;
-        json_object_set_new(metadata, QL_VERSION_KEY, json_sprintf("%d", QL_FORMAT_VERSION));
+        bool is_second = model->has_placeholders;
+        for (size_t i = 0; i < model->count; i++) is_second |= model->weights[i].transposed;
+        json_object_set_new(metadata, QL_VERSION_KEY, json_string(is_second ? "2" : "1"));
         json_object_set_new(metadata, QL_TABLE_KEY, json_string(table));
         free(table);
     }

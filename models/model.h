@@ -5,15 +5,15 @@
 
 #include "models/containers/tensor_file.h"
 
-enum { QL_FORMAT_VERSION = 1, QL_MAX_FILE_SCHEMES = 256 };
+/* Version 2 adds transposed weights and placeholders. A file that has neither says 1. */
+enum { QL_FORMAT_VERSION = 2, QL_MAX_FILE_SCHEMES = 256 };
 
 /* A weight's arrays are numbered by qloom_field, with its data last. */
 enum { QL_DATA = QLOOM_MAX_FIELDS, QL_PARTS };
 
 typedef struct ql_file_scheme {
     qloom_scheme scheme;
-    char *text;           /* canonical */
-    const ql_dtype *ggml; /* in a GGUF file: the type that this scheme is, or NULL */
+    char *text; /* canonical */
 } ql_file_scheme;
 
 typedef struct ql_weight {
@@ -22,11 +22,15 @@ typedef struct ql_weight {
     const ql_dtype *dtype;           /* if quantized: of the floats that it came from */
     const ql_file_scheme *scheme;    /* NULL if plain */
     const ql_tensor *part[QL_PARTS]; /* NULL where nothing is stored */
+    bool transposed; /* the float model has it with the last two axes of `shape` exchanged */
 } ql_weight;
 
 typedef struct ql_model {
     ql_tensor_file file; /* its metadata is the user's alone, until the model is created */
     bool is_versioned;   /* it says, or will say, that it is a quantized file */
+    /* Each quantized weight will leave an empty tensor of its name, on which transformers without
+     * qloom fails. A missing one it would fill with random numbers. */
+    bool has_placeholders;
     ql_weight *weights;
     size_t count;
     ql_file_scheme *schemes[QL_MAX_FILE_SCHEMES];
@@ -49,9 +53,9 @@ void ql_model_start(ql_model *model, const char *path);
 bool ql_model_create(ql_model *model, qloom_error *error);
 void ql_model_close(ql_model *model);
 
-/* Adds the tensors that will hold another model's weight in that dtype and scheme (or NULL). */
-bool ql_model_add(ql_model *model, const ql_weight *source, const ql_dtype *dtype,
-                  const ql_file_scheme *scheme, qloom_error *error);
+/* Adds a weight, and the tensors that will hold it in place of its parts. `ggml` is its scheme's
+ * type if it goes quantized into a GGUF, and otherwise NULL. */
+bool ql_model_add(ql_model *model, ql_weight weight, const ql_dtype *ggml, qloom_error *error);
 
 /* Parses a scheme for a weight, once for each text, and fixes its `input` to the weight's type if
  * decoding needs that. The model owns the result; NULL on failure. */

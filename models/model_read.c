@@ -15,8 +15,9 @@ static bool check_version(const char *version, const char *path, qloom_error *er
                              "its metadata has " QL_TABLE_KEY " but no " QL_VERSION_KEY);
     char *end;
     const long number = strtol(version, &end, 10);
-    if (number == QL_FORMAT_VERSION && *end == '\0') return true;
-    return QL_FILE_FAULT(error, path, "has format version %s, but this qloom reads version %d%s",
+    if (number >= 1 && number <= QL_FORMAT_VERSION && *end == '\0') return true;
+    return QL_FILE_FAULT(error, path,
+                         "has format version %s, but this qloom reads versions 1 to %d%s",
                          ql_printable(version).text, QL_FORMAT_VERSION,
                          number > QL_FORMAT_VERSION ? "; upgrade qloom" : "");
 }
@@ -77,6 +78,10 @@ static bool read_quantized(ql_model *model, const char *name, json_t *entry, jso
     const char *fault = ql_shape_from_json(json_object_get(entry, "shape"), &weight.shape);
     weight.dtype = ql_float_dtype(type);
     if (!weight.dtype) fault = "its type is not f32, f16, bf16 or f64";
+    const json_t *transposed = json_object_get(entry, "transposed");
+    weight.transposed = json_is_true(transposed);
+    if (transposed && !json_is_false(transposed) && (!weight.transposed || weight.shape.rank < 2))
+        fault = "\"transposed\" must be a boolean, and true only of a rank of 2 or more";
     if (fault) return QL_TENSOR_FAULT(error, path, name, "%s", fault);
 
     qloom_array arrays[QL_PARTS];
@@ -101,7 +106,7 @@ static bool bind_ggml_type(ql_model *model, ql_weight *weight, qloom_error *erro
 }
 
 static bool read_whole(ql_model *model, const ql_tensor *tensor, qloom_error *error) {
-    ql_weight weight = {tensor->name, tensor->shape, tensor->dtype, NULL, {[QL_DATA] = tensor}};
+    ql_weight weight = {tensor->name, tensor->shape, tensor->dtype, .part[QL_DATA] = tensor};
     if (tensor->dtype->preset && !bind_ggml_type(model, &weight, error)) return false;
     ql_model_append(model, &weight);
     return true;
@@ -120,6 +125,8 @@ static bool read_weights(ql_model *model, json_t *claimed, qloom_error *error) {
         if (claim)
             tensor = json_is_string(claim) ? ql_file_find(&model->decoded, json_string_value(claim))
                                            : NULL;
+        if (tensor && tensor->elements == 0 && json_object_get(model->table, tensor->name))
+            continue; /* a placeholder */
         if (tensor && !read_whole(model, tensor, error)) return false;
     }
     return true;

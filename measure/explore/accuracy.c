@@ -9,45 +9,10 @@
 #include "measure/timing/workload.h"
 #include "models/containers/span.h"
 #include "models/memory.h"
+#include "models/plan/damage.h"
 #include "scheme/scheme.h"
 
 static const ql_effort QUANTIZE_EFFORT = {.rounds = 2, .batch_seconds = 2e-4};
-
-/* ---- Comparing ---- */
-
-/* Chunks are summed in order, so the figures do not depend on the number of threads. */
-enum { CHUNK = 1 << 16 };
-
-typedef struct comparison {
-    const float *original, *decoded;
-    size_t count;
-    ql_cell *chunks;
-} comparison;
-
-static void compare_chunk(void *argument, size_t index, size_t worker) {
-    (void)worker;
-    const comparison *job = argument;
-    const size_t begin = index * CHUNK,
-                 end = begin + CHUNK < job->count ? begin + CHUNK : job->count;
-    double signal = 0, noise = 0, largest = 0;
-    for (size_t i = begin; i < end; i++) {
-        const double value = job->original[i], miss = fabs(value - job->decoded[i]);
-        signal += value * value;
-        noise += miss * miss;
-        largest = miss > largest ? miss : largest;
-    }
-    job->chunks[index] = (ql_cell){.score = {.signal = signal, .noise = noise, .largest = largest}};
-}
-
-static ql_score compare(const float *original, const float *decoded, size_t count,
-                        const qloom_parallel *parallel) {
-    const size_t chunks = (count + CHUNK - 1) / CHUNK;
-    comparison job = {original, decoded, count, ql_allocate(chunks * sizeof(ql_cell))};
-    parallel->run(parallel->context, compare_chunk, &job, chunks);
-    const ql_score score = ql_total_of(job.chunks, chunks);
-    free(job.chunks);
-    return score;
-}
 
 /* ---- One scheme ---- */
 
@@ -101,10 +66,11 @@ static bool travel(round_trip *trip, const ql_weight *weight, ql_score *score, q
     const double seconds = time_again(work);
     if (!run(work, QLOOM_DEQUANTIZE, work->data, trip->decoded, error)) return false;
 
-    *score = compare(trip->original, trip->decoded, work->elements, work->parallel);
-    score->matrices = 1;
-    score->elements = (int64_t)work->elements;
-    score->bytes = bytes;
+    const int64_t count = (int64_t)work->elements;
+    ql_damage damage = {0};
+    ql_add_damage(&damage, trip->original, QLOOM_F32, trip->decoded, count, work->parallel);
+    *score =
+        (ql_score){1, count, bytes, damage.signal, damage.noise, .largest = damage.largest_error};
     score->seconds[QL_QUANTIZING] = seconds;
     return isfinite(score->noise) ||
            QL_FAILED(error, "some weights decode to NaN or Inf; try a wider type of scale");
@@ -126,12 +92,14 @@ static qloom_shape shape_of(const ql_matrix *matrix, bool transposed) {
 static const float *values_of(specimen *s, bool transposed) {
     if (transposed == s->matrix->transposed) return s->stored;
     const qloom_shape shape = shape_of(s->matrix, s->matrix->transposed);
-    if (!s->turned) s->turned = ql_transpose(s->stored, shape.extent[0], shape.extent[1]);
+    if (s->turned) return s->turned;
+    s->turned = ql_allocate((size_t)(s->matrix->n * s->matrix->k) * sizeof *s->turned);
+    ql_exchange_axes(s->turned, s->stored, &shape, sizeof *s->turned);
     return s->turned;
 }
 
-static ql_cell try_candidate(specimen *s, const ql_candidate *candidate,
-                             const qloom_parallel *parallel) {
+static ql_attempt try_candidate(specimen *s, const ql_candidate *candidate,
+                                const qloom_parallel *parallel) {
     const ql_weight weight = {.dtype = s->matrix->weight->dtype,
                               .scheme = ql_scheme_for(candidate, s->matrix)};
     round_trip trip = {
@@ -142,10 +110,10 @@ static ql_cell try_candidate(specimen *s, const ql_candidate *candidate,
         .original = values_of(s, candidate->transposed),
         .decoded = s->decoded,
     };
-    ql_cell cell = {0};
+    ql_attempt cell = {0};
     qloom_error error;
     if (!travel(&trip, &weight, &cell.score, &error))
-        cell = (ql_cell){.misfit = ql_format_text("%s", error.message)};
+        cell = (ql_attempt){.misfit = ql_format_text("%s", error.message)};
     ql_workload_close(&trip.work);
     return cell;
 }

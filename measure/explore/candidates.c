@@ -5,13 +5,8 @@
 #include "measure/explore/explore.h"
 #include "measure/timing/product.h"
 #include "models/memory.h"
+#include "models/plan/plan.h"
 #include "scheme/scheme.h"
-
-static bool multiplies(const qloom_scheme *scheme, bool transposed) {
-    const qloom_matmul_options options = {.size = sizeof options, .transposed = transposed};
-    qloom_matmul_kernel kernel;
-    return qloom_matmul_lookup(&kernel, scheme, &options, NULL) == QLOOM_OK;
-}
 
 static void fix_input(qloom_scheme *fixed, const ql_catalog_entry *entry, qloom_type type) {
     char *text = ql_format_text("%s,input=%s", entry->text, qloom_type_name(type));
@@ -27,9 +22,8 @@ void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog) {
         const ql_catalog_entry *entry = &catalog->entries[i];
         ql_candidate *candidate = &exploration->candidates[i];
         candidate->name = entry->name;
-        candidate->transposed =
-            !multiplies(&entry->scheme, false) && multiplies(&entry->scheme, true);
-        candidate->cells = ql_need(calloc(exploration->matrix_count, sizeof(ql_cell)));
+        candidate->transposed = ql_lies_k_by_n(&entry->scheme);
+        candidate->cells = ql_need(calloc(exploration->matrix_count, sizeof(ql_attempt)));
         for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
             fix_input(&candidate->by_type[type].scheme, entry, type);
             candidate->by_type[type].text = entry->text;

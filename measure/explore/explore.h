@@ -16,15 +16,11 @@ typedef struct ql_matrix {
     bool transposed; /* stored as [K, N] */
 } ql_matrix;
 
-/* Whether the model's biases show that a weight is stored as [K, N], as GPT-2's are. */
-bool ql_looks_transposed(const ql_model *model, const ql_weight *weight);
-
 /* Axes before the last two fold into the rows. */
 ql_matrix ql_matrix_of(const ql_weight *weight, bool transposed);
 
-/* These return floats to free. Loading gives them in their stored order, or NULL. */
+/* Floats to free, in their stored order; or NULL. */
 float *ql_load_matrix(const ql_matrix *matrix, const qloom_parallel *parallel, qloom_error *error);
-float *ql_transpose(const float *values, int64_t rows, int64_t columns);
 
 /* ---- Results ---- */
 
@@ -38,10 +34,10 @@ typedef struct ql_score {
     double seconds[QL_SPEEDS]; /* NaN without a generated kernel */
 } ql_score;
 
-typedef struct ql_cell {
+typedef struct ql_attempt {
     ql_score score;
     char *misfit; /* why there is no score, or NULL */
-} ql_cell;
+} ql_attempt;
 
 typedef enum ql_front { QL_SIZE_FRONT, QL_SPEED_FRONT, QL_FRONTS } ql_front;
 
@@ -49,8 +45,8 @@ typedef struct ql_candidate {
     const char *name;
     /* Everything runs in f32, so the scheme is told which float type a matrix came from. */
     ql_file_scheme by_type[QLOOM_BF16 + 1];
-    bool transposed; /* its blocks run down the columns, so it is given [K, N] */
-    ql_cell *cells;  /* one for each matrix */
+    bool transposed;   /* its blocks run down the columns, so it is given [K, N] */
+    ql_attempt *cells; /* one for each matrix */
     ql_score total;
     const char *isa, *path; /* of its matmul; NULL if it has none */
     char *no_matmul;        /* why, or NULL */
@@ -90,7 +86,7 @@ void ql_time_products(const ql_exploration *exploration, ql_candidate *candidate
 
 /* ---- score.c ---- */
 
-ql_score ql_total_of(const ql_cell *cells, size_t count);
+ql_score ql_total_of(const ql_attempt *cells, size_t count);
 
 double ql_bits_per_weight(const ql_score *score);
 double ql_rmse(const ql_score *score);

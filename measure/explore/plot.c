@@ -169,7 +169,7 @@ static void draw_front(FILE *svg, const panel *p) {
     }
 }
 
-static const char *worst_tensor(const ql_exploration *exploration, const ql_cell *cells) {
+static const char *worst_tensor(const ql_exploration *exploration, const ql_attempt *cells) {
     size_t worst = 0;
     for (size_t m = 1; m < exploration->matrix_count; m++)
         if (cells[worst].misfit || ql_sqnr(&cells[m].score) < ql_sqnr(&cells[worst].score))

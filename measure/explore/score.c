@@ -3,7 +3,7 @@
 
 #include "measure/explore/explore.h"
 
-ql_score ql_total_of(const ql_cell *cells, size_t count) {
+ql_score ql_total_of(const ql_attempt *cells, size_t count) {
     ql_score total = {0};
     for (size_t i = 0; i < count; i++) {
         const ql_score *score = &cells[i].score;

@@ -64,7 +64,7 @@ static size_t first_alike(const ql_exploration *exploration, const ql_candidate 
 }
 
 void ql_time_products(const ql_exploration *exploration, ql_candidate *candidate) {
-    ql_cell *cells = candidate->cells;
+    ql_attempt *cells = candidate->cells;
     candidate->total = ql_total_of(cells, exploration->matrix_count); /* for cold_bytes */
     for (size_t i = 0; i < exploration->matrix_count; i++) {
         if (cells[i].misfit) continue;

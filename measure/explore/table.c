@@ -81,7 +81,7 @@ static void print_total(const table *t, const ql_candidate *candidate) {
     putchar('\n');
 }
 
-static void print_cell(const table *t, const ql_matrix *matrix, const ql_cell *cell) {
+static void print_cell(const table *t, const ql_matrix *matrix, const ql_attempt *cell) {
     print_name(t, INDENT, matrix->weight->name);
     if (cell->misfit)
         printf("  does not fit: %s", cell->misfit);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -11,13 +10,24 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "generator/disk.h"
+#include "models/memory.h"
+
+typedef struct claim {
+    struct claim *earlier;
+    char path[];
+} claim;
+
 /* Static, because a signal handler reads them. */
-static char temporary[PATH_MAX], destination[PATH_MAX];
+static ql_path temporary, destination;
 static atomic_int pending = -1; /* the descriptor, while `temporary` is ours to remove */
+static claim *_Atomic claims;
 
 static void remove_pending(void) {
-    if (pending >= 0) unlink(temporary);
+    if (pending >= 0) unlink(temporary.text);
     pending = -1;
+    for (const claim *made = claims; made; made = made->earlier)
+        if (unlink(made->path) != 0) rmdir(made->path);
 }
 
 static void die_cleanly(int number) {
@@ -45,33 +55,38 @@ static sigset_t watch_for_death(void) {
     return handled;
 }
 
-/* A link is followed, as any write to it would. */
+void ql_aside_claim(const char *path) {
+    watch_for_death();
+    const size_t size = strlen(path) + 1;
+    claim *made = ql_allocate(sizeof *made + size);
+    made->earlier = claims;
+    memcpy(made->path, path, size);
+    claims = made;
+}
+
 static bool choose_paths(const char *path) {
-    if (!realpath(path, destination) && snprintf(destination, PATH_MAX, "%s", path) >= PATH_MAX)
-        return false;
-    const char *slash = strrchr(destination, '/');
-    const int directory = slash ? (int)(slash + 1 - destination) : 0;
-    return snprintf(temporary, PATH_MAX, "%.*s.qloom-XXXXXX", directory, destination) < PATH_MAX;
+    if (!ql_follow_links(path, &destination, NULL)) return false;
+    const char *slash = strrchr(destination.text, '/');
+    const int directory = slash ? (int)(slash + 1 - destination.text) : 0;
+    errno = ENAMETOOLONG;
+    return ql_format_path(&temporary, NULL, "%.*s.qloom-XXXXXX", directory, destination.text);
 }
 
 /* Those of the file being replaced, or else of any new file. */
 static mode_t permissions(void) {
     struct stat status;
-    if (stat(destination, &status) == 0) return status.st_mode & 0777;
+    if (stat(destination.text, &status) == 0) return status.st_mode & 0777;
     const mode_t mask = umask(0);
     umask(mask);
     return 0666 & ~mask;
 }
 
 int ql_aside_open(const char *path) {
-    if (!choose_paths(path)) {
-        errno = ENAMETOOLONG;
-        return -1;
-    }
+    if (!choose_paths(path)) return -1;
     const sigset_t handled = watch_for_death();
     sigset_t before;
     pthread_sigmask(SIG_BLOCK, &handled, &before);
-    const int descriptor = mkstemp(temporary);
+    const int descriptor = mkstemp(temporary.text);
     pending = descriptor;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (descriptor < 0) return -1;
@@ -81,8 +96,12 @@ int ql_aside_open(const char *path) {
 }
 
 bool ql_aside_rename(void) {
-    if (rename(temporary, destination) != 0) return false;
+    if (rename(temporary.text, destination.text) != 0) return false;
     pending = -1;
+    for (claim *made = atomic_exchange(&claims, NULL), *earlier; made; made = earlier) {
+        earlier = made->earlier;
+        free(made);
+    }
     return true;
 }
 

@@ -26,17 +26,8 @@ typedef enum ql_gguf_type {
 /* The file's general.alignment or the default; 0 if it is not a u32 power of two. */
 int64_t ql_gguf_alignment(const ql_tensor_file *file);
 
-/* ---- gguf_conventions.c ---- */
-
-/* Sets the keys that tell llama.cpp which type most tensors have; with NULL, it will look. */
-void ql_gguf_declare_type(ql_tensor_file *file, const ql_dtype *dtype);
-
-/* Whether llama.cpp needs this tensor in float. */
-bool ql_gguf_needs_float(const ql_tensor_file *file, const char *name, const qloom_shape *shape);
-
-/* The type for a tensor of a model that is to be mostly `usual`. As in llama.cpp, the projection to
- * the vocabulary keeps about six bits: with fewer, a small model's text falls apart. */
-const ql_dtype *ql_gguf_type_for(const ql_tensor_file *model, const char *name,
-                                 const ql_dtype *usual);
+/* Steps over a value that has been read, and gives it as other containers keep it. NULL for arrays,
+ * and for strings that are not UTF-8. */
+json_t *ql_gguf_take_text(ql_gguf_type type, const char **value);
 
 #endif

@@ -73,11 +73,10 @@ static bool skip_value(cursor *in, const char *key) {
     return in->ok;
 }
 
-/* A value as other containers keep it. NULL for arrays, and strings that are not text. */
-static json_t *value_as_text(const char *value, size_t length) {
-    const uint64_t type = ql_get_integer(value, 4);
+json_t *ql_gguf_take_text(ql_gguf_type type, const char **value) {
     const size_t width = value_bytes[type];
-    const char *bytes = value + 4;
+    const char *bytes = *value;
+    *value += type == QL_GGUF_STRING ? 8 + ql_get_integer(bytes, 8) : width;
     const uint64_t bits = ql_get_integer(bytes, width);
     const uint64_t sign = width ? UINT64_C(1) << (8 * width - 1) : 0;
     union {
@@ -87,7 +86,7 @@ static json_t *value_as_text(const char *value, size_t length) {
     } real = {bits};
     switch (type) {
     case QL_GGUF_ARRAY: return NULL;
-    case QL_GGUF_STRING: return json_stringn(bytes + 8, length - 12);
+    case QL_GGUF_STRING: return json_stringn(bytes + 8, (size_t)(*value - bytes) - 8);
     case QL_GGUF_BOOL: return json_string(bits ? "true" : "false");
     case QL_GGUF_F32: return json_sprintf("%.9g", (double)real.f32);
     case QL_GGUF_F64: return json_sprintf("%.17g", real.f64);
@@ -108,7 +107,8 @@ static bool read_value(cursor *in, ql_tensor_file *file, const char *key) {
         json_object_set_new(file->gguf_keys, key, json_stringn_nocheck(value, length)) != 0)
         return QL_FILE_FAULT(in->error, in->disk->path, "key '%s' is repeated, or is not UTF-8",
                              ql_printable(key).text);
-    json_t *text = value_as_text(value, length);
+    json_t *text =
+        ql_gguf_take_text((ql_gguf_type)ql_get_integer(value, 4), &(const char *){value + 4});
     if (text) json_object_set_new(file->metadata, key, text);
     return true;
 }

@@ -139,6 +139,20 @@ double ql_relative_error(const ql_damage *damage) {
 
 /* ---- Judging ---- */
 
+double ql_overflow_of(qloom_type type) {
+    return type == QLOOM_F16 ? 65520 : type == QLOOM_BF16 ? 0x1.FFp127 : INFINITY;
+}
+
+bool ql_overflowed(const ql_damage *damage, uint32_t findings, qloom_error *how) {
+    if (!(findings & (QLOOM_UNFIT_SCALE | QLOOM_UNFIT_ZERO | QLOOM_UNFIT_SUM))) return false;
+    ql_fail(how, QLOOM_WRONG_RESULT, "weights of up to %.3g overflow the type of its %s",
+            damage->largest_weight,
+            findings & QLOOM_UNFIT_SCALE  ? "scales"
+            : findings & QLOOM_UNFIT_ZERO ? "zero points or biases"
+                                          : "sums");
+    return true;
+}
+
 /* Levels that are not evenly spaced may lie as far apart as sixteen that are. */
 static int even_levels(const ql_scheme *scheme) {
     if (scheme->element == QL_ELEMENT_INT) return scheme->hi - scheme->lo + 1;
@@ -148,7 +162,6 @@ static int even_levels(const ql_scheme *scheme) {
 bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_type type,
                   qloom_error *how) {
     const int levels = even_levels(ql_scheme_of(scheme));
-    const double overflow = type == QLOOM_F16 ? 65520 : type == QLOOM_BF16 ? 0x1.FFp127 : INFINITY;
     /* Three steps, or what a search or a coarse scale may shave off the largest weight. */
     const double worst_error = fmax(6.0 / levels, 0.15) * damage->largest_weight;
     /* Ternary codes honestly round all but a few weights of a block to 0. */
@@ -156,7 +169,7 @@ bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_typ
     const double lost = (double)damage->lost / fmax((double)damage->nonzero, 1);
     const double spread = damage->signal - damage->sum * damage->sum / (double)damage->count;
 
-    if (!isfinite(damage->noise) || damage->largest_decoded >= overflow)
+    if (!isfinite(damage->noise) || damage->largest_decoded >= ql_overflow_of(type))
         ql_fail(how, QLOOM_WRONG_RESULT, "weights of up to %.3g decode to NaN or Inf",
                 damage->largest_weight);
     else if (lost > most_lost)

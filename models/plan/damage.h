@@ -27,4 +27,10 @@ double ql_relative_error(const ql_damage *damage);
 bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_type type,
                   qloom_error *how);
 
+/* The same from the findings of the call that quantized them: whether a parameter did not fit. */
+bool ql_overflowed(const ql_damage *damage, uint32_t findings, qloom_error *how);
+
+/* The least magnitude that rounds to infinity in that float type. */
+double ql_overflow_of(qloom_type type);
+
 #endif

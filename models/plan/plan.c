@@ -6,14 +6,14 @@
 #include "scheme/scheme.h"
 
 /* What the rules say of one tensor. */
-typedef struct verdict {
+typedef struct ruling {
     const char *scheme; /* of the last rule that gives it one, or NULL */
     bool is_excluded, is_passed_over;
     bool is_asked_for, is_spelled_out;
-} verdict;
+} ruling;
 
-static verdict consult(const ql_plan_rule *rules, size_t count, const char *name) {
-    verdict found = {0};
+static ruling consult(const ql_plan_rule *rules, size_t count, const char *name) {
+    ruling found = {0};
     bool is_included = false;
     for (const ql_plan_rule *rule = rules; rule < rules + count; rule++) {
         found.is_passed_over |= rule->kind == QL_RULE_INCLUDE;
@@ -29,7 +29,7 @@ static verdict consult(const ql_plan_rule *rules, size_t count, const char *name
 }
 
 static const char *reason_to_keep(const ql_model_plan *plan, const ql_planned *tensor,
-                                  const verdict *rules) {
+                                  const ruling *rules) {
     const char *obstacle = ql_obstacle(plan, tensor);
     if (obstacle) return obstacle;
     if (rules->is_excluded) return "left out by --exclude";
@@ -65,7 +65,7 @@ static const ql_plan_scheme *scheme_for_role(ql_model_plan *plan, ql_planned *te
 }
 
 static bool plan_tensor(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *usual,
-                        const verdict *rules, qloom_error *error) {
+                        const ruling *rules, qloom_error *error) {
     tensor->misfit = NULL;
     tensor->reason = reason_to_keep(plan, tensor, rules);
     if (tensor->reason) return ql_assign(plan, tensor, NULL, error);
@@ -75,8 +75,11 @@ static bool plan_tensor(ql_model_plan *plan, ql_planned *tensor, const ql_plan_s
     if (!scheme) return false;
     if (scheme->names_axis) tensor->axis = QL_NO_AXIS;
     const bool is_literal = tensor->axis == QL_NO_AXIS || (rules->scheme && scheme->ggml_type >= 0);
-    return is_literal && !plan->to_gguf ? ql_assign(plan, tensor, scheme, error)
-                                        : ql_assign_fitting(plan, tensor, scheme, error);
+    if (is_literal && !plan->to_gguf) return ql_assign(plan, tensor, scheme, error);
+    const bool is_floor = tensor->reason != NULL;
+    if (!ql_assign_fitting(plan, tensor, scheme, error)) return false;
+    if (is_floor && tensor->scheme) tensor->misfit = NULL; /* nobody asked for it */
+    return true;
 }
 
 bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,
@@ -89,7 +92,7 @@ bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *
             return QL_FAILED(error, "the scheme for '%s': %s", ql_printable(rule->glob).text,
                              cause.message);
     for (ql_planned *tensor = plan->tensors; tensor < plan->tensors + plan->count; tensor++) {
-        const verdict found = consult(rules, rule_count, tensor->name);
+        const ruling found = consult(rules, rule_count, tensor->name);
         if (!plan_tensor(plan, tensor, usual, &found, error)) return false;
     }
     return true;

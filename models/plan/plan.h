@@ -85,6 +85,9 @@ void ql_free_plan(ql_model_plan *plan);
 bool ql_find_roles(ql_model_plan *plan, qloom_error *error);
 const char *ql_role_name(ql_role role);
 
+/* Why no scheme can be given to the tensor, or NULL. */
+const char *ql_obstacle(const ql_model_plan *plan, const ql_planned *tensor);
+
 /* A shell pattern, in which * crosses dots; or the very name, whatever its characters. */
 bool ql_glob_matches(const char *glob, const char *name);
 

@@ -11,9 +11,6 @@
 ql_planned **ql_sort_by_name(const ql_model_plan *plan, qloom_error *error);
 ql_planned *ql_find_planned(ql_planned *const *sorted, size_t count, const char *name);
 
-/* Why no scheme can be given to the tensor, or NULL. */
-const char *ql_obstacle(const ql_model_plan *plan, const ql_planned *tensor);
-
 /* ---- schemes.c ---- */
 
 /* Parses each text once. The plan owns the result; NULL on failure. */

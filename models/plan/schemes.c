@@ -26,14 +26,11 @@ static const struct {
 };
 
 int ql_ggml_type_of(const qloom_scheme *scheme) {
-    char text[QLOOM_MAX_SCHEME_TEXT], other[QLOOM_MAX_SCHEME_TEXT];
-    qloom_scheme_text(scheme, text, sizeof text);
     for (int i = 0; i < QL_COUNT(ggml_types); i++) {
         qloom_scheme preset;
-        if (!ggml_types[i].preset || qloom_scheme_parse(&preset, ggml_types[i].preset, NULL))
-            continue;
-        qloom_scheme_text(&preset, other, sizeof other);
-        if (strcmp(text, other) == 0) return i;
+        if (ggml_types[i].preset && !qloom_scheme_parse(&preset, ggml_types[i].preset, NULL) &&
+            ql_same_format(scheme, &preset))
+            return i;
     }
     return -1;
 }

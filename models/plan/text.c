@@ -10,13 +10,15 @@
 
 #define KEEP "keep"
 #define BLANKS " \t"
+#define NO_BREAK_SPACE "\xC2\xA0"
 
 /* ---- Printing ---- */
 
 /* Bytes that would end the word, or that a terminal might act on, become \xNN. With NULL as `out`
  * it only measures. The empty name is \x00. */
 static int print_name(const char *name, FILE *out) {
-    const bool is_harmless = strcmp(ql_printable(name).text, name) == 0;
+    const bool is_harmless =
+        strcmp(ql_printable(name).text, name) == 0 && !strstr(name, NO_BREAK_SPACE);
     int width = 0;
     do {
         const unsigned char byte = (unsigned char)*name;
@@ -115,6 +117,7 @@ static bool read_scheme(ql_model_plan *plan, ql_planned *tensor, const char *tex
 
 static bool read_line(ql_model_plan *plan, ql_planned *const *sorted, char *line,
                       qloom_error *error) {
+    for (char *space = line; (space = strstr(space, NO_BREAK_SPACE));) space[0] = space[1] = ' ';
     size_t length = strcspn(line, "#");
     while (length > 0 && strchr(BLANKS, line[length - 1])) length--;
     line[length] = '\0';

@@ -314,7 +314,7 @@ START_TEST(importance_steers_a_search) {
     free((void *)call.in);
 
     ql_assert_contains(QUANTIZE(1, "bits=4,block=32", "--importance", "w"), "weighs no tensor");
-    ql_assert_contains(QUANTIZE(1, "block=32,search=4", "--importance", "q"), "is the output too");
+    ql_assert_contains(QUANTIZE(1, "block=32,search=4", "--importance", "q"), "would overwrite");
     ql_assert_contains(QUANTIZE(1, "block=32,axis=0,search=4", "--importance", "w"),
                        "must be F32 [64]");
 }

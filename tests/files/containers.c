@@ -88,7 +88,7 @@ static const bad_header bad_safetensors[] = {
     {"{'w':", 0, "damaged JSON"},
     {"{'__metadata__':{'qloom.tensors':'{}'}}", 0, "no qloom.version"},
     {"{'__metadata__':{'qloom.version':'1'}}", 0, "qloom.tensors"},
-    {QUANTIZED("2", ""), 4, "format version 2, but this qloom reads version 1; upgrade"},
+    {QUANTIZED("3", ""), 4, "format version 3, but this qloom reads versions 1 to 2; upgrade"},
     {QUANTIZED("1", ""), 4, "needs a type and a scheme"},
     {QUANTIZED("1", WEIGHT("1,4", "i8", "bits=8")), 4, "its type"},
     {QUANTIZED("1", WEIGHT("1,4", "f32", "bits=99")), 4, "'w': its scheme is wrong"},

@@ -8,11 +8,6 @@
 #define EXPLORE(...) QL_QLOOM("explore", "in", "--batch=4", "--threads=1", __VA_ARGS__)
 #define REPORT(...) ql_expect_json(EXPLORE("--json", "--per-tensor", __VA_ARGS__))
 
-/* Most of these tests are about errors, which the interpreter gets without compiling anything. */
-static void interpret(void) {
-    setenv("QLOOM_ISA", "interpreter", 1);
-}
-
 static const json_t *row(const json_t *report, const char *list, size_t index) {
     const json_t *found = json_array_get(json_object_get(report, list), index);
     ck_assert_msg(found, "%s has no row %zu", list, index);

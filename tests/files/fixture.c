@@ -15,6 +15,10 @@ TCase *case_in_directory(Suite *suite, const char *name) {
     return tests;
 }
 
+void interpret(void) {
+    setenv("QLOOM_ISA", "interpreter", 1);
+}
+
 int count_files(void) {
     return (int)(ql_count_paths("*") + ql_count_paths(".[!.]*") - ql_count_paths("cache"));
 }
@@ -145,18 +149,34 @@ void assert_refused(const char *path, const char *cause) {
     ql_assert_contains(error.message, cause);
 }
 
+/* The plain tensor's floats, as they lie when they are quantized. */
+static void *get_floats(const ql_tensor *plain, bool transposed) {
+    char *stored = get_span(plain, plain->dtype->type == QLOOM_F64);
+    if (!transposed) return stored;
+    const int64_t item = ql_dtype_of(ql_working_type(plain->dtype))->item_bytes;
+    const int64_t *last_two = plain->shape.extent + plain->shape.rank - 2;
+    char *turned = ql_allocate((size_t)plain->bytes);
+    for (int64_t i = 0; i < plain->elements; i++) {
+        const int64_t within = i % (last_two[0] * last_two[1]);
+        const int64_t to = i - within + within % last_two[1] * last_two[0] + within / last_two[1];
+        memcpy(turned + to * item, stored + i * item, (size_t)item);
+    }
+    free(stored);
+    return turned;
+}
+
 void assert_converted(const ql_weight *from, const ql_weight *to) {
     ck_assert(!from->scheme != !to->scheme);
     const ql_weight *quantized = to->scheme ? to : from;
     const ql_tensor *plain = (to->scheme ? from : to)->part[QL_DATA];
     const bool is_f64 = plain->dtype->type == QLOOM_F64;
-    void *floats = get_span(plain, is_f64), *part[QL_PARTS] = {0};
+    void *floats = get_floats(plain, quantized->transposed), *part[QL_PARTS] = {0};
     for (int i = 0; i < QL_PARTS; i++)
         if (quantized->part[i]) part[i] = get_tensor(quantized->part[i]);
 
     /* The call overwrites what the output file holds, which must change nothing. */
     qloom_call call = {.size = sizeof call,
-                       .shape = plain->shape,
+                       .shape = quantized->shape,
                        .in = to->scheme ? floats : part[QL_DATA],
                        .out = to->scheme ? part[QL_DATA] : floats};
     memcpy(call.field, part, sizeof call.field);
@@ -167,7 +187,7 @@ void assert_converted(const ql_weight *from, const ql_weight *to) {
                            ql_working_type(plain->dtype), &options, NULL) == QLOOM_OK);
     ck_assert(qloom_run(&kernel, &call, NULL, NULL) == QLOOM_OK);
 
-    void *stored = get_span(plain, is_f64);
+    void *stored = get_floats(plain, quantized->transposed);
     ck_assert_msg(memcmp(stored, floats, (size_t)plain->bytes / (is_f64 ? 2 : 1)) == 0,
                   "'%s' has other floats", plain->name);
     for (int i = 0; i < QL_PARTS; i++) {

@@ -12,6 +12,9 @@
 /* Its tests each run in an empty working directory. */
 TCase *case_in_directory(Suite *suite, const char *name);
 
+/* Spares the commands that follow any compiling. */
+void interpret(void);
+
 /* In the working directory: hidden ones too, but not the cache. */
 int count_files(void);
 

@@ -5,7 +5,9 @@
 
 #include "fixture.h"
 #include "models/containers/containers.h"
+#include "models/gguf_keys.h"
 #include "models/memory.h"
+#include "models/plan/plan.h"
 
 /* What the tests vary. All zeros is a sound file. */
 typedef struct variant {
@@ -69,11 +71,40 @@ START_TEST(ggml_types_are_decoded_directly_or_by_way_of_safetensors) {
 
     const char *said = QLOOM(0, "quantize", "in.gguf", "-s", "bits=8", "-o", "q");
     ql_assert_contains(said, "copied, already quantized");
-    ql_assert_contains(said, "kept only in .gguf");
     QLOOM(0, "dequantize", "q", "-o", "back");
     assert_decoded("back");
     ck_assert_str_eq(json_string_value(json_object_get(open_model("back")->file.metadata, "bias")),
                      "-7");
+}
+
+START_TEST(the_vocabulary_survives_in_safetensors) {
+    put_gguf(&(variant){0});
+    QLOOM(0, "dequantize", "in.gguf", "-o", "out");
+    ck_assert_str_eq(ql_json_text(open_model("out")->file.metadata, "words"),
+                     "[\"warp\",\"weft\"]");
+}
+
+#define VALUE(bytes) bytes, sizeof(bytes) - 1
+#define TWO_OF(type) "\x09\0\0\0" type "\0\0\0\2\0\0\0\0\0\0\0"
+#define ONE_BYTE "\1\0\0\0\0\0\0\0"
+static const struct {
+    const char *json, *bytes;
+    size_t count;
+} arrays[] = {
+    {"[-1,3]", VALUE(TWO_OF("\5") "\xFF\xFF\xFF\xFF\3\0\0\0")},
+    {"[-1.5,\"-inf\"]", VALUE(TWO_OF("\6") "\0\0\xC0\xBF\0\0\x80\xFF")},
+    {"[true,false]", VALUE(TWO_OF("\7") "\1\0")},
+    {"[\"\\u0000\",[255]]", VALUE(TWO_OF("\x08") ONE_BYTE "\0" ONE_BYTE "\xFF")},
+};
+
+START_TEST(any_array_becomes_json) {
+    ql_tensor_file file;
+    ql_file_start(&file, "out");
+    json_object_set_new(file.gguf_keys, "k",
+                        json_stringn_nocheck(arrays[_i].bytes, arrays[_i].count));
+    ql_gguf_keep_arrays(&file);
+    ck_assert_str_eq(ql_json_text(file.metadata, "k"), arrays[_i].json);
+    ql_file_close(&file);
 }
 
 START_TEST(every_key_survives_in_gguf) {
@@ -135,12 +166,76 @@ START_TEST(quantizing_leaves_what_llama_cpp_needs) {
 }
 
 START_TEST(some_weights_stay_in_float_for_one_architecture) {
-    ql_tensor_file file = {.metadata = json_object()};
-    const char *name = "blk.0.attn_gate.weight";
-    ck_assert(!ql_gguf_needs_float(&file, name, &SHAPE(4, 32)));
-    json_object_set_new(file.metadata, "general.architecture", json_string("limite"));
-    ck_assert(ql_gguf_needs_float(&file, name, &SHAPE(4, 32)));
-    json_decref(file.metadata);
+    ql_planned tensor = {"blk.0.attn_gate.weight", SHAPE(4, 32), .type = QLOOM_F32};
+    ck_assert_ptr_null(ql_obstacle(&(ql_model_plan){.to_gguf = true}, &tensor));
+    ck_assert(ql_obstacle(&(ql_model_plan){.model_type = "limite", .to_gguf = true}, &tensor));
+}
+
+static const char *label_of(const char *path) {
+    return ql_json_text(open_model(path)->file.metadata, "general.file_type");
+}
+
+START_TEST(the_label_is_that_of_most_weights) {
+    put_samples("in.gguf", (sample[]){{"token_embd.weight", "F16", SHAPE(8, 256)},
+                                      {"up.weight", "F16", SHAPE(4, 256)},
+                                      {"down.weight", "F16", SHAPE(4, 256)},
+                                      {0}});
+    QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q8_0", "--exclude=token*", "-o", "q8.gguf");
+    ql_assert_contains(QLOOM(0, "quantize", "q8.gguf", "-s", "ggml.q4_k", "-o", "q.gguf"),
+                       "'up.weight' and 1 more: already quantized");
+    ck_assert_str_eq(label_of("q.gguf"), "7");
+    QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q4_k", "--tensor=*.weight=ggml.q8_0", "-o",
+          "q.gguf");
+    ck_assert_str_eq(label_of("q.gguf"), "7");
+    QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q4_k", "-o", "q.gguf");
+    ck_assert_str_eq(label_of("q.gguf"), "14");
+}
+
+START_TEST(a_type_that_qloom_lacks_blocks_no_other_tensor) {
+    ql_tensor_file file;
+    ql_file_start(&file, "in.gguf");
+    ql_file_add(&file, "odd.weight", ql_dtype_of_ggml(19), &SHAPE(2, 256), NULL);
+    ql_file_add(&file, "up.weight", ql_dtype_of(QLOOM_F32), &SHAPE(2, 32), NULL);
+    ck_assert(ql_file_create(&file, NULL));
+    ck_assert(ql_disk_write(file.disk, file.tensors[0]->offset, "opaque", 6, NULL));
+    ck_assert(ql_file_commit(&file, NULL));
+    ql_file_close(&file);
+
+    QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q8_0", "-o", "q.gguf");
+    ck_assert_str_eq(open_model("q.gguf")->file.tensors[1]->dtype->name, "Q8_0");
+    ql_expect(QL_QLOOM("dequantize", "q.gguf", "-qo", "back.gguf"), 0,
+              "no preset for ggml type IQ1_S");
+    assert_same_tensors(open_model("in.gguf")->file.tensors[0],
+                        open_model("back.gguf")->file.tensors[0]);
+    ql_expect(QL_QLOOM("dequantize", "q.gguf", "-o", "back"), 1, "--only");
+    QLOOM(0, "dequantize", "q.gguf", "--only=up*", "-o", "up.npy");
+    assert_same_bytes(open_model("up.npy")->file.tensors[0], (float[64]){0}, sizeof(float[64]));
+}
+
+static void put_part(int number, const char *name) {
+    char *path = ql_format_text("m-%05d-of-00002.gguf", number + 1);
+    ql_tensor_file file;
+    ql_file_start(&file, path);
+    json_object_set_new(file.gguf_keys, "split.no",
+                        json_stringn_nocheck((char[6]){QL_GGUF_U16, [4] = (char)number}, 6));
+    json_object_set_new(file.gguf_keys, "split.count",
+                        json_stringn_nocheck((char[6]){QL_GGUF_U16, [4] = 2}, 6));
+    if (number == 0)
+        json_object_set_new(file.gguf_keys, "general.architecture",
+                            json_stringn_nocheck(VALUE("\x08\0\0\0\6\0\0\0\0\0\0\0limite")));
+    ck_assert(ql_file_add(&file, name, ql_dtype_of(QLOOM_F32), &SHAPE(2, 32), NULL) &&
+              ql_file_create(&file, NULL) && ql_file_commit(&file, NULL));
+    ql_file_close(&file);
+    free(path);
+}
+
+START_TEST(a_later_part_follows_the_rules_of_the_first) {
+    put_part(0, "blk.0.up.weight");
+    put_part(1, "blk.0.attn_gate.weight");
+    QLOOM(0, "quantize", "m-00002-of-00002.gguf", "-s", "ggml.q8_0", "-o", "q.gguf");
+    const ql_model *out = open_model("q.gguf");
+    ck_assert(weight_named(out, "blk.0.up.weight")->scheme);
+    ck_assert(!weight_named(out, "blk.0.attn_gate.weight")->scheme);
 }
 
 static const struct {
@@ -184,6 +279,18 @@ START_TEST(the_output_projection_keeps_six_bits) {
         ck_assert_str_eq(out->file.tensors[i]->dtype->name, projections[_i].types[i]);
 }
 
+START_TEST(another_search_gives_the_same_type) {
+    interpret();
+    put_samples("in.gguf", (sample[]){{"up.weight", "F32", SHAPE(4, 256)}, {0}});
+    QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q4_k,search=16", "-o", "q.gguf");
+    QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q4_k,search=16", "-o", "q");
+    const ql_tensor *tensor = open_model("q.gguf")->file.tensors[0];
+    ck_assert_str_eq(tensor->dtype->name, "Q4_K");
+    void *bytes = get_tensor(open_model("q")->weights->part[QL_DATA]);
+    assert_same_bytes(tensor, bytes, (size_t)4 * 144);
+    free(bytes);
+}
+
 START_TEST(the_table_of_types_agrees_with_the_presets) {
     const ql_dtype *dtype;
     int compared = 0;
@@ -206,12 +313,18 @@ Suite *ql_test_suite(void) {
     Suite *suite = suite_create("gguf");
     TCase *tests = case_in_directory(suite, "gguf");
     tcase_add_loop_test(tests, ggml_types_are_decoded_directly_or_by_way_of_safetensors, 2, 4);
+    tcase_add_test(tests, the_vocabulary_survives_in_safetensors);
+    tcase_add_loop_test(tests, any_array_becomes_json, 0, COUNT(arrays));
+    tcase_add_test(tests, some_weights_stay_in_float_for_one_architecture);
+    tcase_add_test(tests, the_label_is_that_of_most_weights);
+    tcase_add_test(tests, a_type_that_qloom_lacks_blocks_no_other_tensor);
+    tcase_add_test(tests, a_later_part_follows_the_rules_of_the_first);
     tcase_add_test(tests, every_key_survives_in_gguf);
     tcase_add_loop_test(tests, malformed_gguf_is_refused, 0, COUNT(malformed));
     tcase_add_test(tests, quantizing_leaves_what_llama_cpp_needs);
-    tcase_add_test(tests, some_weights_stay_in_float_for_one_architecture);
     tcase_add_loop_test(tests, a_row_that_is_not_whole_blocks_falls_back, 0, COUNT(fallbacks));
     tcase_add_loop_test(tests, the_output_projection_keeps_six_bits, 0, COUNT(projections));
+    tcase_add_test(tests, another_search_gives_the_same_type);
     tcase_add_test(tests, the_table_of_types_agrees_with_the_presets);
     return suite;
 }

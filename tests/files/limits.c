@@ -140,6 +140,19 @@ START_TEST(an_npy_shape) {
     expect_refusal("limit of 8");
 }
 
+START_TEST(many_square_layers_with_biases) {
+    enum { TENSORS = 2 * 10000 };
+    static char names[TENSORS][16];
+    static sample samples[TENSORS + 1];
+    for (int i = 0; i < TENSORS; i++) {
+        snprintf(names[i], sizeof *names, "%d.%s", i / 2, i % 2 ? "bias" : "weight");
+        samples[i] = (sample){names[i], "F32", i % 2 ? SHAPE(2) : SHAPE(2, 2)};
+    }
+    put_samples("input", samples);
+    interpret();
+    ql_expect(CAPPED("explore", "input", "bits=8", "--threads=1"), 0, "10000 of 20000 tensors");
+}
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("limits");
     TCase *tests = case_in_directory(suite, "past them");
@@ -149,5 +162,6 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, a_header, 0, COUNT(headers));
     tcase_add_loop_test(tests, a_safetensors_entry, 0, COUNT(safetensors));
     tcase_add_test(tests, an_npy_shape);
+    tcase_add_test(tests, many_square_layers_with_biases);
     return suite;
 }

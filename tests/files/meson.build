@@ -4,6 +4,9 @@ suites += {
   'gguf': files('gguf.c', 'fixture.c'),
   'explore': files('explore.c', 'fixture.c'),
   'file_commands': files('commands.c', 'fixture.c'),
+  'plans': files('plans.c', 'fixture.c'),
+  'folders': files('folders.c', 'fixture.c'),
+  'ruin': files('ruin.c', 'fixture.c'),
   'unfinished': files('unfinished.c', 'fixture.c'),
   'limits': files('limits.c', 'fixture.c'),
 }

@@ -41,11 +41,15 @@ static int convert_with(ql_converter converter, const char *in, const char *sche
     converter.progress = count_slab;
     converter.context = &slabs;
     ql_conversion outcome;
-    ck_assert_msg(!parsed == !scheme && ql_model_add(&output, from, from->dtype, parsed, &error) &&
-                      ql_model_create(&output, &error) &&
-                      ql_convert_weight(&converter, from, output.weights, &outcome, &error) &&
-                      ql_file_commit(&output.file, &error),
-                  "%s", error.message);
+    ck_assert_msg(
+        !parsed == !scheme &&
+            ql_model_add(&output,
+                         (ql_weight){from->name, from->shape, from->dtype, .scheme = parsed}, NULL,
+                         &error) &&
+            ql_model_create(&output, &error) &&
+            ql_convert_weight(&converter, from, output.weights, &outcome, &error) &&
+            ql_file_commit(&output.file, &error),
+        "%s", error.message);
     ql_model_close(&output);
     return slabs;
 }

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "fixture.h"
+#include "generator/generate.h"
 
 enum { MOST_WORDS = 12 };
 #define COMMAND(...)                                                                               \
@@ -15,6 +16,7 @@ enum { MOST_WORDS = 12 };
 
 /* Each writes out/kernels.c, which has more than 1 kB, and perhaps other files beside it. */
 #define OUTPUT "out/kernels.c"
+#define PRECIOUS QL_GENERATED_MARK ", and precious" /* so that gen would replace it */
 static const char *const commands[][MOST_WORDS] = {
     COMMAND("quantize", "in", "-s", "ggml.q4_0", "-q", "-o", OUTPUT),
     COMMAND("dequantize", "quantized", "-q", "-o", OUTPUT),
@@ -27,12 +29,12 @@ static void prepare(void) {
     put_samples("in", (sample[]){{"w", "F32", SHAPE(64, 64)}, {0}});
     QLOOM(0, "quantize", "in", "-s", "ggml.q4_0", "-o", "quantized");
     ck_assert_int_eq(mkdir("out", 0700), 0);
-    ql_write_text(OUTPUT, "precious");
+    ql_write_text(OUTPUT, PRECIOUS);
 }
 
 static void assert_untouched(void) {
     ck_assert_str_eq(QL_RUN("ls", "-A", "out").out, "kernels.c\n");
-    ck_assert_str_eq(QL_RUN("cat", OUTPUT).out, "precious");
+    ck_assert_str_eq(QL_RUN("cat", OUTPUT).out, PRECIOUS);
 }
 
 /* No file can grow past that many bytes, which the shell counts in blocks. */
@@ -50,7 +52,7 @@ START_TEST(a_full_disk) {
     struct stat whole;
     ck_assert_int_eq(stat(OUTPUT, &whole), 0);
     ql_expect(QL_RUN("sh", "-c", "rm out/*"), 0, "");
-    ql_write_text(OUTPUT, "precious");
+    ql_write_text(OUTPUT, PRECIOUS);
     ql_expect(run_with_room(whole.st_size * 3 / 4, commands[_i]), 1, "File too large");
     assert_untouched();
 }
@@ -67,7 +69,7 @@ START_TEST(a_full_disk_leaves_no_new_directory) {
 
 START_TEST(a_source_is_not_replaced_without_its_header) {
     ck_assert_int_eq(mkdir("out/kernels.h", 0700), 0);
-    ql_expect(ql_run_program(commands[COUNT(commands) - 1]), 1, "kernels.h: it is a directory");
+    ql_expect(ql_run_program(commands[COUNT(commands) - 1]), 1, "kernels.h is not a file");
     ck_assert_int_eq(rmdir("out/kernels.h"), 0);
     assert_untouched();
 }
@@ -118,6 +120,28 @@ START_TEST(a_link_is_followed_and_a_pipe_refused) {
     ql_assert_contains(QLOOM(1, "explore", "in", "ggml.q4_0", "--plot", "pipe"), "is a pipe");
 }
 
+START_TEST(a_dangling_link_is_followed) {
+    ck_assert_int_eq(symlink("new", "out/link"), 0);
+    QLOOM(0, "quantize", "in", "-s", "ggml.q4_0", "-o", "out/link");
+    ql_expect(QL_RUN("cmp", "out/new", "quantized"), 0, "");
+}
+
+static const char *const overwriters[][MOST_WORDS] = {
+    COMMAND("quantize", "in", "-s", "bits=8", "-c", "text", "-o", "link"),
+    COMMAND("quantize", "in", "--plan", "link", "-o", "text"),
+    COMMAND("plan", "in", "-s", "bits=8", "-c", "text", "-o", "./text"),
+    COMMAND("explore", "in", "-c", "text", "--plot", "text"),
+    COMMAND("tune", "-c", "text", "-o", "text"),
+    COMMAND("gen", "bits=8", "--profile", "text", "-o", "text"),
+};
+
+START_TEST(a_file_that_is_read_is_not_written) {
+    ql_write_text("text", "ggml.q4_0\n");
+    ck_assert_int_eq(symlink("text", "link"), 0);
+    ql_expect(ql_run_program(overwriters[_i]), 1, "would overwrite");
+    ck_assert_str_eq(QL_RUN("cat", "text").out, "ggml.q4_0\n");
+}
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("unfinished");
     TCase *tests = case_in_directory(suite, "outputs");
@@ -132,5 +156,7 @@ Suite *ql_test_suite(void) {
 #endif
     tcase_add_test(tests, a_failing_compiler);
     tcase_add_test(tests, a_link_is_followed_and_a_pipe_refused);
+    tcase_add_test(tests, a_dangling_link_is_followed);
+    tcase_add_loop_test(tests, a_file_that_is_read_is_not_written, 0, COUNT(overwriters));
     return suite;
 }
