@@ -4,14 +4,15 @@
 
 #include <stdbool.h>
 
+#include "format/operations.h"
 #include "generator/catalog.h"
 
 /* Sets of operations and of float types: bit n stands for qloom_op n, or qloom_type n. */
 enum {
-    QL_TENSOR_OPS = (1 << (QLOOM_FAKE_QUANT_GRAD + 1)) - 1,
     /* Any one of these brings all three, for every float type. */
     QL_MATMUL_OPS = 1 << QLOOM_REPACK | 1 << QLOOM_PREPARE | 1 << QLOOM_MATMUL,
-    QL_ALL_OPS = QL_TENSOR_OPS | QL_MATMUL_OPS,
+    QL_ALL_OPS = (1 << QL_OPERATION_COUNT) - 1,
+    QL_TENSOR_OPS = QL_ALL_OPS & ~QL_MATMUL_OPS,
     QL_ALL_TYPES = 1 << QLOOM_F32 | 1 << QLOOM_F16 | 1 << QLOOM_BF16
 };
 

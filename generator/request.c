@@ -16,6 +16,8 @@
 
 static const char *const modes[] = {
     [QL_MODE_LIBRARY] = "library", [QL_MODE_PACK] = "pack", [QL_MODE_STANDALONE] = "standalone"};
+static const char *const contents[] = {
+    [QL_HOLDS_FLOATS] = "floats", [QL_HOLDS_CODES] = "codes", [QL_HOLDS_DATA] = "data"};
 static const char *const blockings[] = {
     [QL_BLOCK_TENSOR] = "tensor", [QL_BLOCK_RUN] = "run",         [QL_BLOCK_TILE] = "tile",
     [QL_BLOCK_TOKEN] = "token",   [QL_BLOCK_CHANNEL] = "channel", [QL_BLOCK_MAP] = "map"};
@@ -84,6 +86,9 @@ int ql_open_driver(lua_State *lua) {
     CONSTANT(COEF_SLOTS);
     CONSTANT(STAGES);
     CONSTANT(EDGE_BYTES);
+    CONSTANT(STORED_FIELDS);
+    CONSTANT(GIVEN_FIELDS);
+    CONSTANT(GRADIENT_SLOT);
 
     lua_newtable(lua);
     for (qloom_field f = 0; qloom_field_name(f); f++) set_integer(lua, qloom_field_name(f), f);
@@ -91,6 +96,17 @@ int ql_open_driver(lua_State *lua) {
     lua_newtable(lua);
     for (qloom_op op = 0; qloom_op_name(op); op++) set_integer(lua, qloom_op_name(op), op);
     lua_setfield(lua, -2, "op_number");
+    lua_newtable(lua);
+    for (qloom_op op = 0; qloom_op_name(op); op++) {
+        if (!ql_is_tensor_op(op)) continue;
+        lua_newtable(lua);
+        set_string(lua, "name", ql_operations[op].name);
+        set_string(lua, "reads", contents[ql_operations[op].in]);
+        set_string(lua, "writes", contents[ql_operations[op].out]);
+        BOOLEAN(&ql_operations[op], is_gradient);
+        append(lua);
+    }
+    lua_setfield(lua, -2, "operations");
     return 1;
 }
 
@@ -120,6 +136,7 @@ static void set_format(lua_State *lua, const ql_format *format) {
     TYPE(format, code_type);
     INTEGER(format, bits);
     INTEGER(format, table_size);
+    BOOLEAN(format, is_ternary);
     NAMED(format, blocking, blockings);
     INTEGER(format, block);
     INTEGER(format, block_rows);
@@ -160,7 +177,7 @@ static const char *index_name(const ql_node *node) {
     }
 }
 
-static void push_node(lua_State *lua, int nodes, const ql_node *node, int id) {
+static void push_node(lua_State *lua, int nodes, const ql_node *node, int id, const char *name) {
     const int operands[] = {node->a, node->b, node->c};
     lua_newtable(lua);
     for (int i = 0; i < 3 && operands[i] != QL_NO_NODE; i++) {
@@ -172,7 +189,7 @@ static void push_node(lua_State *lua, int nodes, const ql_node *node, int id) {
     NAMED(node, type, value_types);
     NAMED(node, scope, scopes);
     set_string(lua, "index", index_name(node));
-    if (node->name[0]) set_string(lua, "name", node->name);
+    if (*name) set_string(lua, "name", name);
     if (node->op == QL_OP_CONSTANT) {
         lua_pushnumber(lua, node->value);
         lua_setfield(lua, -2, "value");
@@ -181,21 +198,29 @@ static void push_node(lua_State *lua, int nodes, const ql_node *node, int id) {
 
 #define ROOT(member) set_reference(lua, nodes, #member, program->member)
 
-static void set_program(lua_State *lua, const ql_program *program) {
+static void set_program(lua_State *lua, const ql_program *program, const ql_node_names *names) {
     lua_createtable(lua, program->count, 0);
     const int nodes = lua_gettop(lua);
     for (int i = 0; i < program->count; i++) {
-        push_node(lua, nodes, &program->node[i], i + 1);
+        push_node(lua, nodes, &program->node[i], i + 1, names->text[program->node[i].name]);
         append(lua);
     }
 
     lua_newtable(lua);
     ROOT(code);
-    ROOT(fake_quant);
     ROOT(decode);
-    ROOT(input_grad);
     ROOT(min_grad);
     ROOT(max_grad);
+    lua_newtable(lua);
+    for (qloom_op op = 0; qloom_op_name(op); op++)
+        set_reference(lua, nodes, qloom_op_name(op), program->result[op]);
+    lua_setfield(lua, -2, "result");
+    lua_newtable(lua);
+    for (qloom_field f = QLOOM_SCALE; f <= QLOOM_ZERO; f++) {
+        lua_pushnumber(lua, program->cap[f]);
+        lua_setfield(lua, -2, qloom_field_name(f));
+    }
+    lua_setfield(lua, -2, "cap");
     lua_newtable(lua);
     for (qloom_field f = 0; qloom_field_name(f); f++)
         set_reference(lua, nodes, qloom_field_name(f), program->field[f]);
@@ -211,15 +236,16 @@ static void append_variant(lua_State *lua, const ql_scheme *scheme, qloom_type t
                            qloom_type input, bool decode_only) {
     ql_format format;
     ql_program program;
+    ql_node_names names = {0};
     ql_bind(scheme, input, &format);
-    ql_compile(scheme, input, &program);
+    ql_compile_named(scheme, input, &program, &names);
 
     lua_newtable(lua);
     set_string(lua, "type", qloom_type_name(type));
     set_string(lua, "input", qloom_type_name(input));
     set_boolean(lua, "decode_only", decode_only);
     set_format(lua, &format);
-    set_program(lua, &program);
+    set_program(lua, &program, &names);
     append(lua);
 }
 

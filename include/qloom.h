@@ -185,7 +185,7 @@ QLOOM_API const char *qloom_cpu_isa(size_t index);
 /* Adds a kernel pack, a shared object built from `qloom gen --pack`, to the lookup table. */
 QLOOM_API qloom_status qloom_load_pack(const char *path, qloom_error *error);
 
-/* Checks the floating-point mode, and the kernel against the interpreter on a small tensor. */
+/* Checks the kernel against the interpreter on a small tensor. */
 QLOOM_API qloom_status qloom_self_test(const qloom_kernel *kernel, qloom_error *error);
 
 /* ---- Calls ---- */
@@ -203,8 +203,8 @@ typedef enum qloom_finding {
     QLOOM_READ_INFINITY = 1 << 1,
     QLOOM_WROTE_NAN = 1 << 2, /* among the floats of `out` */
     QLOOM_WROTE_INFINITY = 1 << 3,
-    /* The parameter, or its outer scale, did not fit: it is not finite, or it reached its cap and
-     * the block may be clipped. Input that is not finite can cause these too. */
+    /* The parameter, or its outer scale, did not fit: it is not finite, or it stopped at the most
+     * that its type or its recipe allows. Input that is not finite can cause these too. */
     QLOOM_UNFIT_SCALE = 1 << 4,
     QLOOM_UNFIT_ZERO = 1 << 5,
     QLOOM_UNFIT_SUM = 1 << 6
@@ -263,7 +263,8 @@ typedef struct qloom_plan {
 QLOOM_API qloom_status qloom_get_plan(const qloom_kernel *kernel, const qloom_call *call,
                                       qloom_plan *plan, qloom_error *error);
 
-/* Runs granules [begin, end) of one pass, for hosts that schedule their own threads. */
+/* Runs granules [begin, end) of one pass of a call that qloom_get_plan accepted, for hosts that
+ * schedule their own threads. */
 QLOOM_API qloom_status qloom_run_range(const qloom_kernel *kernel, const qloom_call *call,
                                        size_t pass, size_t begin, size_t end, qloom_error *error);
 

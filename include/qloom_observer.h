@@ -57,7 +57,8 @@ QLOOM_API size_t qloom_observer_floats(const qloom_observer *observer);
 QLOOM_API qloom_status qloom_observer_reset(const qloom_observer *observer, qloom_error *error);
 
 /* Observes the tensor in call->in. `kernel` calibrates the preset "observer.range" with the blocks
- * wanted, as in "observer.range,block=channel,axis=0". NaN and empty tensors are skipped. */
+ * wanted, as in "observer.range,block=channel,axis=0". An empty tensor is skipped. One that
+ * holds NaN is refused, and leaves every part as it was. */
 QLOOM_API qloom_status qloom_observe(const qloom_observer *observer, const qloom_kernel *kernel,
                                      const qloom_call *call, const qloom_parallel *parallel,
                                      qloom_error *error);

@@ -5,6 +5,7 @@ support_library = static_library('test-support',
     'support/engines.c',
     'support/main.c',
     'support/process.c',
+    'support/stack.c',
   ),
   dependencies: support_deps,
 )

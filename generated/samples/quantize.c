@@ -2,7 +2,7 @@
  * Its macros are in templates/emit/prelude.lua. To write it again: ./dev samples */
 
 /* f32 to records of 32 codes in 18 bytes. */
-CODELET void ql_avx2_encode_4bit_records_7274eff32f(UNUSED ql_blocks *blocks, const ql_tile *tile) {
+CODELET void ql_avx2_encode_4bit_records_2eda1b2e50(UNUSED ql_blocks *blocks, const ql_tile *tile) {
     const char *const in_rows = tile->in;
     char *const out_rows = tile->out;
     const ptrdiff_t in_stride = tile->in_stride;
@@ -12,6 +12,8 @@ CODELET void ql_avx2_encode_4bit_records_7274eff32f(UNUSED ql_blocks *blocks, co
     const size_t cols = tile->cols;
     const size_t first = tile->first;
     const size_t pitch = tile->pitch;
+    char *const coef0 = (char *)blocks->coef[0];
+    char *const field0 = (char *)blocks->field[0];
     ROLLED for (size_t row = 0; row < rows; row++) {
         const char *in = ROW(in_rows, in_stride, row);
         char *data = ROW(out_rows, out_stride, row);
@@ -22,7 +24,7 @@ CODELET void ql_avx2_encode_4bit_records_7274eff32f(UNUSED ql_blocks *blocks, co
             const size_t col = 0;
             PREFETCH(1, in + 4 * col, ahead);
             PREFETCH(1, in + 4 * col + 64, ahead);
-            const f32x8 r0 = SPLAT(f32x8, SCALAR(float, SLOT(coef[0], 4, block)));
+            const f32x8 r0 = SPLAT(f32x8, SCALAR(float, coef0 + 4 * block));
             const f32x8 element0 = LOAD(f32x8, in + 4 * col);
             f32x8 mul0 = element0 * r0;
             UNFUSED(mul0);
@@ -59,7 +61,7 @@ CODELET void ql_avx2_encode_4bit_records_7274eff32f(UNUSED ql_blocks *blocks, co
             }
             PREFETCH(1, in + 4 * (col + 32), ahead);
             PREFETCH(1, in + 4 * (col + 32) + 64, ahead);
-            const f32x8 r1 = SPLAT(f32x8, SCALAR(float, SLOT(coef[0], 4, block + 1)));
+            const f32x8 r1 = SPLAT(f32x8, SCALAR(float, coef0 + 4 * (block + 1)));
             const f32x8 element4 = LOAD(f32x8, in + 4 * (col + 32));
             f32x8 mul4 = element4 * r1;
             UNFUSED(mul4);
@@ -95,11 +97,11 @@ CODELET void ql_avx2_encode_4bit_records_7274eff32f(UNUSED ql_blocks *blocks, co
                 STORE(u8x32, out + col + 32, (u8x32)_mm256_permutevar8x32_epi32((__m256i)packed11, (__m256i)((i32x8){0, 4, 1, 5, 2, 6, 3, 7})));
             }
             in += 256;
-            COPY(data, SLOT(field[0], 2, block), 2);
+            COPY(data, field0 + 2 * block, 2);
             const u8x16 bytes0 = LOAD(u8x16, codes);
             const u8x16 bytes1 = LOAD(u8x16, codes + 16);
             STORE(u8x16, data + 2, (bytes0 & 0xF) | ((u8x16)((u16x8)bytes1 << 4) & 0xF0));
-            COPY(data + 18, SLOT(field[0], 2, block + 1), 2);
+            COPY(data + 18, field0 + 2 * (block + 1), 2);
             const u8x16 bytes2 = LOAD(u8x16, codes + 32);
             const u8x16 bytes3 = LOAD(u8x16, codes + 48);
             STORE(u8x16, data + 20, (bytes2 & 0xF) | ((u8x16)((u16x8)bytes3 << 4) & 0xF0));

@@ -10,26 +10,20 @@
 #include "measure/check/shapes.h"
 #include "scheme/scheme.h"
 
-enum { OPS = QLOOM_FAKE_QUANT_GRAD + 1, MAX_ISAS = 8 };
+enum { MAX_ISAS = 8 };
 
-/* The operations that take given parameters. */
-enum {
-    RECIPE_OPS = 1 << QLOOM_CALIBRATE | 1 << QLOOM_QUANTIZE | 1 << QLOOM_FAKE_QUANT |
-                 1 << QLOOM_FAKE_QUANT_GRAD
-};
-
-typedef struct checker {
+typedef struct tensor_checker {
     const ql_check_request *request;
     ql_subject subject;
-    qloom_kernel kernels[MAX_ISAS][OPS];
+    qloom_kernel kernels[MAX_ISAS][QL_OPERATION_COUNT];
     ql_pool pool;
     ql_check_tally *tally;
     qloom_error *error;
-} checker;
+} tensor_checker;
 
 /* ---- One run of one kernel ---- */
 
-typedef struct attempt {
+typedef struct kernel_run {
     const qloom_kernel *kernel;
     const char *isa;
     qloom_call call;
@@ -38,9 +32,9 @@ typedef struct attempt {
     ql_pool *pool;
     qloom_status status;
     qloom_error failure;
-} attempt;
+} kernel_run;
 
-static void run_granules(attempt *run, const qloom_plan *plan) {
+static void run_granules(kernel_run *run, const qloom_plan *plan) {
     for (size_t pass = 0; pass < plan->passes; pass++) {
         size_t count = plan->granules[pass];
         size_t *order = ql_pool_take(run->pool, count * sizeof *order);
@@ -52,7 +46,7 @@ static void run_granules(attempt *run, const qloom_plan *plan) {
 }
 
 static void run_kernel(void *argument) {
-    attempt *run = argument;
+    kernel_run *run = argument;
     qloom_plan plan = {.size = sizeof plan};
     run->status = qloom_get_plan(run->kernel, &run->call, &plan, &run->failure);
     if (run->status != QLOOM_OK) return;
@@ -68,7 +62,8 @@ static void run_kernel(void *argument) {
         run->status = qloom_run(run->kernel, &run->call, NULL, &run->failure);
 }
 
-static qloom_status report(const checker *self, const ql_trial *trial, const attempt *run) {
+static qloom_status report(const tensor_checker *self, const ql_trial *trial,
+                           const kernel_run *run) {
     const qloom_call *call = &trial->call;
     char given[96] = "";
     for (qloom_field field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++) {
@@ -88,7 +83,7 @@ static qloom_status report(const checker *self, const ql_trial *trial, const att
                    run->by_granule ? ", granule by granule" : "", run->failure.message);
 }
 
-static qloom_status try_kernel(checker *self, const ql_trial *trial, attempt run) {
+static qloom_status try_kernel(tensor_checker *self, const ql_trial *trial, kernel_run run) {
     size_t mark = self->pool.used;
     run.call = trial->call;
     run.pool = &self->pool;
@@ -106,18 +101,18 @@ static qloom_status try_kernel(checker *self, const ql_trial *trial, attempt run
 
 /* ---- Every operation on every sample ---- */
 
-static qloom_status check_operation(checker *self, const ql_sample *sample, qloom_op op,
+static qloom_status check_operation(tensor_checker *self, const ql_sample *sample, qloom_op op,
                                     ql_random random) {
     ql_trial trial;
     ql_set_up_trial(&trial, sample, op, random, &self->pool);
-    attempt reference = {.isa = "interpreter"};
+    kernel_run reference = {.isa = "interpreter"};
     reference.status =
         qloom_run(&self->subject.interpreter[op], &trial.call, NULL, &reference.failure);
     if (reference.status != QLOOM_OK) return report(self, &trial, &reference);
     ql_expect_result(&trial, &self->pool);
 
     for (size_t isa = 0; isa < self->request->isa_count; isa++) {
-        attempt run = {
+        kernel_run run = {
             .kernel = &self->kernels[isa][op], .isa = self->request->isas[isa], .random = random};
         QL_TRY(try_kernel(self, &trial, run));
         run.by_granule = true;
@@ -126,15 +121,17 @@ static qloom_status check_operation(checker *self, const ql_sample *sample, qloo
     return QLOOM_OK;
 }
 
-static qloom_status check_sample(checker *self, const qloom_shape *shape, unsigned given,
+static qloom_status check_sample(tensor_checker *self, const qloom_shape *shape, unsigned given,
                                  ql_random random) {
-    unsigned ops = self->request->ops & (given ? RECIPE_OPS : ~0U);
+    unsigned ops = self->request->ops & QL_TENSOR_OPS;
+    for (qloom_op op = 0; given && qloom_op_name(op); op++)
+        if (!ql_op_calibrates(op)) ops &= ~(1U << op);
     if (ops == 0) return QLOOM_OK;
     self->pool.used = 0;
     ql_sample sample;
     QL_TRY(ql_draw_sample(&sample, &self->subject, shape, given, random, &self->pool, self->error));
     size_t mark = self->pool.used;
-    for (unsigned op = 0; op < OPS; op++) {
+    for (unsigned op = 0; op < QL_OPERATION_COUNT; op++) {
         self->pool.used = mark;
         if (ops >> op & 1)
             QL_TRY(check_operation(self, &sample, (qloom_op)op, ql_random_fork(random, op)));
@@ -164,7 +161,7 @@ static int64_t most_elements(const ql_subject *subject) {
 }
 
 /* Every shape with derived parameters; small ones, and a third of the rest, with given ones too. */
-static qloom_status check_shapes(checker *self) {
+static qloom_status check_shapes(tensor_checker *self) {
     ql_random root = {self->request->seed};
     qloom_shape shapes[QL_MAX_SHAPES];
     size_t count = ql_check_shapes(&self->subject.format, root, shapes);
@@ -185,7 +182,7 @@ static qloom_status check_shapes(checker *self) {
     return QLOOM_OK;
 }
 
-static qloom_status find_kernel(checker *self, size_t isa, qloom_op op) {
+static qloom_status find_kernel(tensor_checker *self, size_t isa, qloom_op op) {
     const ql_check_request *request = self->request;
     const qloom_lookup_options options = {.size = sizeof options, .isa = request->isas[isa]};
     qloom_kernel *kernel = &self->kernels[isa][op];
@@ -201,13 +198,14 @@ static qloom_status find_kernel(checker *self, size_t isa, qloom_op op) {
                    found);
 }
 
-static qloom_status run_checker(checker *self) {
+static qloom_status run_checker(tensor_checker *self) {
     const ql_check_request *request = self->request;
     const qloom_scheme *reference = request->reference ? request->reference : request->scheme;
     QL_TRY(ql_open_subject(&self->subject, reference, request->type, self->error));
     for (size_t isa = 0; isa < request->isa_count; isa++)
-        for (unsigned op = 0; op < OPS; op++)
-            if (request->ops >> op & 1) QL_TRY(find_kernel(self, isa, (qloom_op)op));
+        for (unsigned op = 0; op < QL_OPERATION_COUNT; op++)
+            if ((request->ops & QL_TENSOR_OPS) >> op & 1)
+                QL_TRY(find_kernel(self, isa, (qloom_op)op));
 
     jmp_buf out_of_memory;
     self->pool.out_of_memory = &out_of_memory;
@@ -223,7 +221,7 @@ qloom_status ql_check(const ql_check_request *request, ql_check_tally *tally, ql
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "a check needs an operation and 1 to %d ISAs",
                        MAX_ISAS);
     ql_check_tally unwanted = {0};
-    checker self = {.request = request, .tally = tally ? tally : &unwanted, .error = error};
+    tensor_checker self = {.request = request, .tally = tally ? tally : &unwanted, .error = error};
     qloom_status status = run_checker(&self);
     ql_pool_close(&self.pool);
     return status;

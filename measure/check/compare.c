@@ -148,8 +148,9 @@ static qloom_status compare_buffer(const ql_trial *trial, const ql_buffer *buffe
                  .expected = buffer->expected + QL_MARGIN,
                  .any_nan = buffer == trial->out || buffer->is_sum,
                  .tolerance = buffer->is_sum ? sum_tolerance(trial->sample) : 0};
-    if (buffer == trial->out && trial->op >= QLOOM_FAKE_QUANT) both.floats = trial->sample->call.in;
-    if (buffer == trial->out && (trial->op == QLOOM_QUANTIZE || trial->op == QLOOM_PACK))
+    if (buffer == trial->out && ql_operations[trial->op].formula)
+        both.floats = trial->sample->call.in;
+    if (buffer == trial->out && ql_operations[trial->op].out == QL_HOLDS_DATA)
         QL_TRY(compare_contents(trial, &both, pool, difference));
     return compare_items(trial, &both, difference);
 }

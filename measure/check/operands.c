@@ -88,6 +88,7 @@ static void draw_fields(weight_draft *work) {
         for (size_t i = 0; !array->packed && i < array->bytes / ql_type_size(array->type); i++)
             ql_set_item(array->type, values, (int64_t)i,
                         draw_field_value(work, field, array->type));
+        ql_fit_field(&ql_scheme_of(work->scheme)->format.field[field], values, array->bytes);
     }
 }
 
@@ -99,6 +100,7 @@ static void list_levels(weight_draft *work) {
         work->levels = take_floats(work->draw, (int64_t)work->level_count);
         qloom_scheme_levels(work->scheme, work->levels, work->level_count);
     }
+    if (ql_scheme_of(work->scheme)->format.is_ternary) work->level_count = 3;
     for (size_t code = 0; code < work->level_count; code++) {
         if (!isfinite(work->levels[code])) continue;
         if (work->levels[code] < work->levels[work->lowest]) work->lowest = code;
@@ -130,6 +132,7 @@ static qloom_status store_codes(weight_draft *work, row_kind kind, void *data, f
             ql_set_item_bits(work->sizes.codes.type, codes, stored_index(work, row, col),
                              draw_code(work, own));
     }
+    ql_fit_codes(&ql_scheme_of(work->scheme)->format, codes, work->sizes.codes.bytes);
     qloom_call call = work->call;
     call.in = codes;
     call.out = data;

@@ -12,8 +12,9 @@ qloom_status ql_open_subject(ql_subject *subject, const qloom_scheme *scheme, ql
     *subject = (ql_subject){.scheme = scheme, .type = type};
     const qloom_lookup_options options = {.size = sizeof options, .isa = "interpreter"};
     for (size_t op = 0; op < QL_COUNT_OF(subject->interpreter); op++)
-        QL_TRY(
-            qloom_lookup(&subject->interpreter[op], scheme, (qloom_op)op, type, &options, error));
+        if (ql_is_tensor_op((qloom_op)op))
+            QL_TRY(qloom_lookup(&subject->interpreter[op], scheme, (qloom_op)op, type, &options,
+                                error));
     ql_bind(ql_scheme_of(scheme), type, &subject->format);
 
     ql_program program;

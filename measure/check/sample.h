@@ -11,7 +11,7 @@ typedef struct ql_subject {
     const qloom_scheme *scheme;
     qloom_type type;
     ql_format format;
-    qloom_kernel interpreter[QLOOM_FAKE_QUANT_GRAD + 1];
+    qloom_kernel interpreter[QL_OPERATION_COUNT];
     unsigned accepts; /* bit f is set if the formulas read field f when it is given */
     bool has_min_grad, has_max_grad;
 } ql_subject;

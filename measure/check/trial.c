@@ -57,35 +57,21 @@ static void *add_copy(builder *work, const char *name, qloom_type type, size_t c
 
 /* ---- Tensors ---- */
 
-typedef enum content { NOTHING, FLOATS, DATA, CODES } content;
-
-static const struct {
-    content in, out;
-} contents[] = {
-    [QLOOM_CALIBRATE] = {FLOATS, NOTHING},
-    [QLOOM_QUANTIZE] = {FLOATS, DATA},
-    [QLOOM_DEQUANTIZE] = {DATA, FLOATS},
-    [QLOOM_PACK] = {CODES, DATA},
-    [QLOOM_UNPACK] = {DATA, CODES},
-    [QLOOM_FAKE_QUANT] = {FLOATS, FLOATS},
-    [QLOOM_FAKE_QUANT_GRAD] = {FLOATS, FLOATS},
-};
-
 /* Sets `strides` and points `slot` at them if the tensor comes out padded. */
-static ql_buffer *add_tensor(builder *work, const char *name, content kind, int64_t *strides,
+static ql_buffer *add_tensor(builder *work, const char *name, ql_content kind, int64_t *strides,
                              const int64_t **slot) {
     const ql_sample *sample = work->sample;
     const ql_format *format = &sample->subject->format;
-    qloom_shape shape = kind == DATA ? sample->sizes.data.shape : sample->call.shape;
-    qloom_type type = kind == DATA    ? QLOOM_U8
-                      : kind == CODES ? format->code_type
-                                      : sample->subject->type;
-    bool flat = format->axis == QL_FLAT || (kind == DATA && format->pack_axis == QL_FLAT);
+    qloom_shape shape = kind == QL_HOLDS_DATA ? sample->sizes.data.shape : sample->call.shape;
+    qloom_type type = kind == QL_HOLDS_DATA    ? QLOOM_U8
+                      : kind == QL_HOLDS_CODES ? format->code_type
+                                               : sample->subject->type;
+    bool flat = format->axis == QL_FLAT || (kind == QL_HOLDS_DATA && format->pack_axis == QL_FLAT);
     bool padded = !flat && shape.rank > 1 && ql_one_in(&work->random, 3);
     ql_buffer *buffer = add_buffer(work, name, type, shape, padded);
     if (padded) {
         memcpy(strides, buffer->stride, sizeof buffer->stride);
-        if (kind == DATA) strides[shape.rank - 1] = format->unit_bytes;
+        if (kind == QL_HOLDS_DATA) strides[shape.rank - 1] = format->unit_bytes;
         *slot = strides;
     }
     return buffer;
@@ -107,15 +93,17 @@ static void copy_rows(const ql_buffer *buffer, const char *dense) {
 static void add_tensors(builder *work) {
     ql_trial *trial = work->trial;
     qloom_call *call = &trial->call;
-    content in = contents[trial->op].in, out = contents[trial->op].out;
+    ql_content in = ql_operations[trial->op].in, out = ql_operations[trial->op].out;
     trial->in = add_tensor(work, "input", in, trial->in_strides, &call->in_strides);
     call->in = items_of(trial->in);
-    if (in == FLOATS) copy_rows(trial->in, work->sample->call.in);
+    if (in == QL_HOLDS_FLOATS) copy_rows(trial->in, work->sample->call.in);
+    if (in == QL_HOLDS_CODES)
+        ql_fit_codes(&work->sample->subject->format, items_of(trial->in), trial->in->size);
 
     if (in == out && ql_one_in(&work->random, 3)) {
         trial->out = trial->in;
         call->out_strides = call->in_strides;
-    } else if (out != NOTHING) {
+    } else if (out != QL_HOLDS_NOTHING) {
         trial->out = add_tensor(work, "output", out, trial->out_strides, &call->out_strides);
     }
     if (trial->out) call->out = items_of(trial->out);
@@ -141,8 +129,8 @@ static void fill_field(builder *work, const ql_buffer *buffer) {
 static void add_stored_field(builder *work, qloom_field field) {
     const qloom_array *array = &work->sample->sizes.field[field];
     qloom_op op = work->trial->op;
-    bool moves_bits = op == QLOOM_PACK || op == QLOOM_UNPACK;
-    if (op == QLOOM_FAKE_QUANT_GRAD || (moves_bits && !array->is_inline)) return;
+    bool moves_bits = ql_op_moves_codes(op);
+    if (ql_operations[op].is_gradient || (moves_bits && !array->is_inline)) return;
     if (op == QLOOM_DEQUANTIZE && array->is_inline) return;
 
     bool read = op == QLOOM_DEQUANTIZE || op == QLOOM_PACK;
@@ -150,6 +138,8 @@ static void add_stored_field(builder *work, qloom_field field) {
     if (!needed && ql_one_in(&work->random, op == QLOOM_CALIBRATE ? 8 : 2)) return;
     ql_buffer *buffer = add_buffer(work, qloom_field_name(field), array->type, array->shape, false);
     if (read) fill_field(work, buffer);
+    if (op == QLOOM_PACK)
+        ql_fit_field(&work->sample->subject->format.field[field], items_of(buffer), buffer->size);
     work->trial->call.field[field] = items_of(buffer);
 }
 
@@ -166,7 +156,7 @@ static void add_parameters(builder *work) {
             add_stored_field(work, field);
 
         qloom_given given = sample->call.given[field];
-        if (!given.values || contents[work->trial->op].in != FLOATS) continue;
+        if (!given.values || ql_operations[work->trial->op].in != QL_HOLDS_FLOATS) continue;
         given.values = add_copy(work, "given parameter", given.type, given.count, given.values);
         call->given[field] = given;
     }
@@ -202,15 +192,29 @@ static void add_gradients(builder *work) {
 
 /* ---- The whole ---- */
 
+/* Some calls ask for none. The top bit is no finding's, and must stay. */
+static void add_findings(builder *work) {
+    const uint32_t start = 1U << 31;
+    if (ql_one_in(&work->random, 4)) return;
+    ql_buffer *buffer = &work->trial->buffers[work->trial->count++];
+    *buffer = (ql_buffer){.name = "findings",
+                          .type = QLOOM_I32,
+                          .size = sizeof start,
+                          .span = QL_MARGIN + sizeof start};
+    buffer->live = memset(ql_pool_take(work->pool, buffer->span), 0, buffer->span);
+    work->trial->call.findings = memcpy(items_of(buffer), &start, sizeof start);
+}
+
 void ql_set_up_trial(ql_trial *trial, const ql_sample *sample, qloom_op op, ql_random random,
                      ql_pool *pool) {
     *trial = (ql_trial){.sample = sample, .op = op};
     trial->call = (qloom_call){
         .size = sizeof trial->call, .shape = sample->call.shape, .groups = sample->call.groups};
     builder work = {trial, sample, random, pool};
+    add_findings(&work);
     add_tensors(&work);
     add_parameters(&work);
-    if (op == QLOOM_FAKE_QUANT_GRAD) add_gradients(&work);
+    if (ql_operations[op].is_gradient) add_gradients(&work);
     for (ql_buffer *buffer = trial->buffers; buffer < trial->buffers + trial->count; buffer++)
         buffer->initial = ql_pool_copy(pool, buffer->live, buffer->span);
 }

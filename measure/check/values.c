@@ -157,3 +157,19 @@ void ql_fill_bytes(ql_random *random, uint8_t *bytes, size_t count) {
         at += run;
     }
 }
+
+static void wrap_into(unsigned count, qloom_type type, void *items, size_t bytes) {
+    const unsigned negative = type == QLOOM_I8 || type == QLOOM_I16 ? count / 2 : 0;
+    for (int64_t i = 0; i < (int64_t)(bytes / ql_type_size(type)); i++)
+        ql_set_item_bits(type, items, i,
+                         (ql_item_bits(type, items, i) + negative) % count - negative);
+}
+
+void ql_fit_codes(const ql_format *format, void *codes, size_t bytes) {
+    wrap_into(format->is_ternary ? 3 : 1U << format->bits, format->code_type, codes, bytes);
+}
+
+void ql_fit_field(const ql_field_format *field, void *values, size_t bytes) {
+    if (field->placement == QL_INLINE && field->bits < 8)
+        wrap_into(1U << field->bits, field->type, values, bytes);
+}

@@ -42,28 +42,24 @@ static void fill(ql_workload *w) {
 }
 
 static void aim(ql_workload *w, qloom_op op) {
+    const ql_operation *operation = &ql_operations[op];
     const struct {
         void *in, *out;
-        size_t out_bytes;
-        bool moves_inline_fields;
-    } flows[] = {
-        [QLOOM_CALIBRATE] = {w->floats, NULL, 0, true},
-        [QLOOM_QUANTIZE] = {w->floats, w->data, w->sizes.data.bytes, false},
-        [QLOOM_DEQUANTIZE] = {w->data, w->result, float_bytes(w), false},
-        [QLOOM_PACK] = {w->codes, w->data, w->sizes.data.bytes, true},
-        [QLOOM_UNPACK] = {w->data, w->codes, w->sizes.codes.bytes, true},
-        [QLOOM_FAKE_QUANT] = {w->floats, w->result, float_bytes(w), false},
-        [QLOOM_FAKE_QUANT_GRAD] = {w->floats, w->result, float_bytes(w), false},
+        size_t bytes;
+    } buffers[] = {
+        [QL_HOLDS_FLOATS] = {w->floats, w->result, float_bytes(w)},
+        [QL_HOLDS_CODES] = {w->codes, w->codes, w->sizes.codes.bytes},
+        [QL_HOLDS_DATA] = {w->data, w->data, w->sizes.data.bytes},
     };
-    w->out_bytes = flows[op].out_bytes;
+    w->out_bytes = buffers[operation->out].bytes;
     w->call = (qloom_call){.size = sizeof w->call,
                            .shape = w->shape,
-                           .in = flows[op].in,
-                           .out = flows[op].out,
+                           .in = buffers[operation->in].in,
+                           .out = buffers[operation->out].out,
                            .groups = MAP_GROUPS,
-                           .grad = op == QLOOM_FAKE_QUANT_GRAD ? w->floats : NULL};
+                           .grad = operation->is_gradient ? w->floats : NULL};
     for (int f = 0; f < QLOOM_MAX_FIELDS; f++)
-        if (!w->sizes.field[f].is_inline || flows[op].moves_inline_fields)
+        if (!w->sizes.field[f].is_inline || op == QLOOM_CALIBRATE || ql_op_moves_codes(op))
             w->call.field[f] = w->field[f];
 }
 
@@ -87,8 +83,7 @@ qloom_status ql_workload_open(ql_workload *w, qloom_error *error) {
     qloom_status status = allocate(w, error);
     if (status) return status;
     fill(w);
-    if (w->op == QLOOM_DEQUANTIZE || w->op == QLOOM_UNPACK || w->op == QLOOM_PACK)
-        status = run_once(w, QLOOM_QUANTIZE, w->isa, error);
+    if (!ql_op_calibrates(w->op)) status = run_once(w, QLOOM_QUANTIZE, w->isa, error);
     if (!status && w->op == QLOOM_PACK) status = run_once(w, QLOOM_UNPACK, w->isa, error);
     return status ? status : run_once(w, w->op, w->isa, error);
 }

@@ -10,16 +10,14 @@
 
 enum {
     QL_SLAB_BLOCKS = 256,
-    QL_SLOT_WORDS = QL_SLAB_BLOCKS + 80, /* codelets work in whole vectors, so they run over */
+    QL_OVERRUN = 80, /* codelets work in whole vectors, so they run this far over a slab's blocks */
     QL_STAT_SLOTS = 12,
+    QL_GRADIENT_SLOT = QL_STAT_SLOTS - 2, /* the last two have the gradients of min and max */
     QL_COEF_SLOTS = 12,
     QL_STAGES = 4,
     QL_EDGE_BYTES = 4096,  /* no codelet's smallest tile is larger */
     QL_LONGEST_RUN = 32768 /* that a reduction takes at once, so that its sums fit 32 bits */
 };
-
-/* One value of each block. Eight-byte values take two slots. */
-typedef uint32_t ql_slot[QL_SLOT_WORDS];
 
 /* A table of levels. Its arrays are padded to a power of two, and at least a vector. */
 typedef struct ql_codebook {
@@ -34,13 +32,15 @@ typedef struct ql_codebook {
 /* Slots go by qloom_field. Each block has its own copy of an outer scale. */
 enum { QL_STORED_FIELDS = QLOOM_SUM + 1, QL_GIVEN_FIELDS = QLOOM_ZERO_SCALE + 1 };
 
+/* A slot has one value of each block. An eight-byte statistic or coefficient takes two. */
 typedef struct ql_blocks {
-    _Alignas(64) ql_slot stat[QL_STAT_SLOTS]; /* the reductions' running results */
-    ql_slot coef[QL_COEF_SLOTS];              /* what the next step needs for each element */
-    ql_slot field[QL_STORED_FIELDS][2];       /* in their stored types */
-    ql_slot given[QL_GIVEN_FIELDS][2];
+    uint32_t *stat[QL_STAT_SLOTS]; /* the reductions' running results */
+    uint32_t *coef[QL_COEF_SLOTS]; /* what the next step needs for each element */
+    char *field[QL_STORED_FIELDS]; /* in their stored types */
+    char *given[QL_GIVEN_FIELDS];
     unsigned given_mask;
     const ql_codebook *book;
+    bool is_suspect;
 } ql_blocks;
 
 typedef struct ql_tile {
@@ -115,13 +115,15 @@ struct ql_codelets {
     /* Bit m: still needed when the bits of m say that scale, zero, min and the two outer scales
      * are given. */
     uint32_t stage_needed[QL_STAGES];
-    ql_sweep grad_sums; /* into the last two stat slots */
-    int stat_count;
+    ql_sweep grad_sums; /* into QL_GRADIENT_SLOT and the next */
+    int stat_count, stat_slots, coef_slots;
     ql_stat stat[QL_STAT_SLOTS];
     unsigned given_read, given_f64; /* masks of fields */
 
-    /* All but decode derive the stored fields too. */
-    ql_sweep encode, decode, fake_quant, grad;
+    /* By operation. Its `derive` works out the fields too, if the operation stores them. */
+    ql_sweep sweep[QL_OPERATION_COUNT];
+    ql_codelet *inspect;          /* sets is_suspect unless the floats of `in` are surely finite */
+    uint64_t cap[QLOOM_ZERO + 1]; /* ql_program's, as the bits that would be stored */
 
     ql_packer pack, unpack;
     /* A transform and a packer in one, along a row; may be NULL. Decoding so needs no slots. */

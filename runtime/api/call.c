@@ -29,7 +29,7 @@ qloom_status ql_start_lookup(qloom_kernel *kernel, qloom_op op, const qloom_look
     *kernel = (qloom_kernel){{0}};
     if (!qloom_op_name(op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "there is no operation %d", (int)op);
-    if (op >= QLOOM_REPACK && op <= QLOOM_MATMUL)
+    if (!ql_is_tensor_op(op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "look up %s with qloom_matmul_lookup",
                        qloom_op_name(op));
     if (!options) return QLOOM_OK;
@@ -59,6 +59,7 @@ qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const
     QL_TRY(ql_check_parallel(parallel, error));
     ql_job job;
     QL_TRY(ql_accept(&job, format, kernel->op, kernel->type, call, error));
+    QL_TRY(ql_check_codes(&job, error));
     if (kernel->codelets) return ql_run_job(kernel->codelets, &job, parallel, error);
     ql_interpret(kernel->scheme, &job);
     return QLOOM_OK;
@@ -97,6 +98,7 @@ qloom_status qloom_get_plan(const qloom_kernel *kernel, const qloom_call *call, 
     QL_DEFAULT_FLOAT_MODE();
     planned_call planned;
     QL_TRY(plan_call(&planned, kernel, call, error));
+    QL_TRY(ql_check_codes(&planned.job, error));
     return ql_write_sized(plan, &planned.plan, sizeof planned.plan, "qloom_plan", error);
 }
 

@@ -8,12 +8,12 @@
 #include "api/registry.h"
 #include "base/cpu.h"
 
-typedef struct search {
+typedef struct kernel_search {
     ql_kernel kernel;   /* the best so far */
     const ql_isa *best; /* its ISA; NULL while that is the interpreter */
     const ql_isa *cap;
     char key[QLOOM_MAX_SCHEME_TEXT];
-} search;
+} kernel_search;
 
 /* Whether the fields are of the same types for tensors of either type. */
 static bool stores_alike(const ql_scheme *scheme, qloom_type one, qloom_type other) {
@@ -71,7 +71,7 @@ const ql_codelets *ql_products_in(const ql_table *table, const ql_scheme *scheme
     return entry && entry->codelets->panels ? entry->codelets : NULL;
 }
 
-static void consider(search *found, const ql_table *table) {
+static void consider(kernel_search *found, const ql_table *table) {
     const ql_entry *entry = find_entry(table, found->key, &found->kernel);
     const ql_isa *isa = entry ? ql_find_isa(table->isa) : NULL;
     if (!isa || !ql_isa_runs(isa) || !ql_isa_within(isa, found->cap)) return;
@@ -81,7 +81,7 @@ static void consider(search *found, const ql_table *table) {
     found->kernel.codelets = entry->codelets;
 }
 
-static void search_tables(search *found) {
+static void search_tables(kernel_search *found) {
     ql_scheme_key(found->kernel.scheme, found->key, sizeof found->key);
     for (size_t i = 0; ql_builtin_tables[i]; i++) consider(found, ql_builtin_tables[i]);
     for (size_t i = 0; ql_pack_at(i); i++) consider(found, ql_pack_at(i));
@@ -102,7 +102,7 @@ static qloom_status find_cap(const char *asked, const ql_isa **cap, qloom_error 
                    asked ? "" : " in QLOOM_ISA", known, QL_INTERPRETER);
 }
 
-static qloom_status refuse_interpreter(const search *found, qloom_error *error) {
+static qloom_status refuse_interpreter(const kernel_search *found, qloom_error *error) {
     if (!found->cap)
         return ql_fail(error, QLOOM_NO_KERNEL,
                        "the interpreter is both chosen as the ISA and forbidden; drop one");
@@ -116,7 +116,7 @@ static qloom_status refuse_interpreter(const search *found, qloom_error *error) 
 qloom_status ql_find_kernel(ql_kernel *kernel, const ql_scheme *scheme, qloom_op op,
                             qloom_type type, const qloom_lookup_options *options,
                             qloom_error *error) {
-    search found = {.kernel = {scheme, NULL, QL_INTERPRETER, op, type}};
+    kernel_search found = {.kernel = {scheme, NULL, QL_INTERPRETER, op, type}};
     QL_TRY(find_cap(options->isa, &found.cap, error));
     if (found.cap) search_tables(&found);
     *kernel = found.kernel;

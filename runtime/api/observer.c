@@ -67,7 +67,7 @@ static void fold_amax_history(const observer_view *view, size_t block, float low
     history[0] = magnitude(low, high);
 }
 
-static const struct rule {
+static const struct rule_parts {
     void (*fold)(const observer_view *view, size_t block, float low, float high);
     qloom_observed first_part, last_part;
 } rules[] = {
@@ -80,7 +80,7 @@ static const struct rule {
 /* ---- The state ---- */
 
 static size_t part_width(const qloom_observer *settings, qloom_observed part) {
-    const struct rule *rule = &rules[settings->rule];
+    const struct rule_parts *rule = &rules[settings->rule];
     if (part < rule->first_part || part > rule->last_part) return 0;
     return part == QLOOM_OBSERVED_HISTORY ? settings->depth : 1;
 }
@@ -211,10 +211,17 @@ qloom_status qloom_observe(const qloom_observer *observer, const qloom_kernel *k
     measure.field[QLOOM_TABLE] = NULL;
     measure.field[QLOOM_ZERO] = lows;
     measure.field[QLOOM_SCALE] = highs;
+    uint32_t findings = 0;
+    uint32_t *const callers_findings = measure.findings;
+    measure.findings = &findings;
     QL_TRY(ql_run_call(&opened, &format, &measure, parallel, error));
+    if (callers_findings) *callers_findings |= findings & (QLOOM_READ_NAN | QLOOM_READ_INFINITY);
+    if (findings & QLOOM_READ_NAN)
+        return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                       "the tensor holds NaN, so it has no range; the observer is as it was");
 
     for (size_t block = 0; block < blocks; block++)
-        if (lows[block] <= highs[block])
+        if (lows[block] <= highs[block]) /* a group of a map may be empty */
             rules[view.settings.rule].fold(&view, block, lows[block], highs[block]);
     return QLOOM_OK;
 }

@@ -1,31 +1,13 @@
-/* Checks the floating-point mode, and a kernel against the interpreter. */
-#include <float.h>
+/* Checks a kernel against the interpreter. */
+#include <stdatomic.h>
 #include <string.h>
 
 #include "api/kernel.h"
 
-/* Asks the arithmetic itself: fenv.h has no word for flushing to zero. */
-static qloom_status check_float_mode(qloom_error *error) {
-    const volatile float one = 1;
-    const volatile float least_normal = FLT_MIN;
-    const volatile float rounded_down = one + FLT_EPSILON / 4;
-    const volatile float rounded_up = one + FLT_EPSILON * 3 / 4;
-    if (rounded_down != 1 || rounded_up == 1)
-        return ql_fail(error, QLOOM_WRONG_RESULT,
-                       "this thread's rounding mode is not to nearest; call "
-                       "fesetround(FE_TONEAREST)");
-    const volatile float subnormal = least_normal / 2;
-    if (subnormal * 2 != least_normal)
-        return ql_fail(error, QLOOM_WRONG_RESULT,
-                       "this thread flushes subnormal numbers to zero, as programs linked with "
-                       "-ffast-math do; turn that mode off");
-    return QLOOM_OK;
-}
-
 enum { TRIAL_BYTES = 48 * 1024, TRIAL_GROUPS = 3 };
 
 /* One call, and the memory for its buffers. What they leave over is scratch. */
-typedef struct trial {
+typedef struct small_call {
     ql_format format;
     qloom_sizes sizes;
     qloom_call call;
@@ -33,22 +15,22 @@ typedef struct trial {
     uint32_t random;
     size_t used;
     unsigned char memory[TRIAL_BYTES];
-} trial;
+} small_call;
 
-static uint32_t next_random(trial *test) {
+static uint32_t next_random(small_call *test) {
     test->random = test->random * 1664525U + 1013904223U;
     return test->random >> 7;
 }
 
 /* NULL if there is no room, which the call then refuses. */
-static unsigned char *take(trial *test, size_t bytes) {
+static unsigned char *take(small_call *test, size_t bytes) {
     if (bytes == 0 || bytes > TRIAL_BYTES - test->used) return NULL;
     test->used += bytes;
     return test->memory + test->used - bytes;
 }
 
 /* Either sign, and magnitudes from 1/8 to 2. */
-static void *take_floats(trial *test, qloom_type type, size_t count) {
+static void *take_floats(small_call *test, qloom_type type, size_t count) {
     const size_t size = ql_type_size(type);
     unsigned char *floats = take(test, count * size);
     for (size_t i = 0; floats && i < count; i++) {
@@ -61,7 +43,7 @@ static void *take_floats(trial *test, qloom_type type, size_t count) {
     return floats;
 }
 
-static void *take_group_index(trial *test, size_t count) {
+static void *take_group_index(small_call *test, size_t count) {
     unsigned char *indexes = take(test, count * sizeof(int32_t));
     for (size_t i = 0; indexes && i < count; i++) {
         const int32_t group = (int32_t)(i % TRIAL_GROUPS);
@@ -70,7 +52,7 @@ static void *take_group_index(trial *test, size_t count) {
     return indexes;
 }
 
-static void take_fields(trial *test) {
+static void take_fields(small_call *test) {
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) {
         const size_t bytes = test->sizes.field[field].bytes;
         if (field == QLOOM_TABLE)
@@ -83,7 +65,7 @@ static void take_fields(trial *test) {
 }
 
 /* Quantizes with the interpreter, which gives every other operation something to read. */
-static qloom_status prepare(trial *test, const ql_kernel *kernel, qloom_error *error) {
+static qloom_status prepare(small_call *test, const ql_kernel *kernel, qloom_error *error) {
     qloom_call *call = &test->call;
     QL_TRY(ql_get_sizes(&test->format, &call->shape, call->groups, &test->sizes, error));
     const size_t count = (size_t)(call->shape.extent[0] * call->shape.extent[1]);
@@ -94,8 +76,14 @@ static qloom_status prepare(trial *test, const ql_kernel *kernel, qloom_error *e
     const ql_kernel quantize = {kernel->scheme, NULL, QL_INTERPRETER, QLOOM_QUANTIZE, kernel->type};
     QL_TRY(ql_run_call(&quantize, &test->format, call, NULL, error));
 
-    /* Pack takes the floats' bytes for codes. */
-    if (kernel->op == QLOOM_DEQUANTIZE || kernel->op == QLOOM_UNPACK) call->in = call->out;
+    const ql_content input = ql_operations[kernel->op].in;
+    if (input != QL_HOLDS_FLOATS) call->in = call->out;
+    if (input == QL_HOLDS_CODES) {
+        const ql_kernel unpack = {kernel->scheme, NULL, QL_INTERPRETER, QLOOM_UNPACK, kernel->type};
+        call->out = take(test, test->sizes.codes.bytes);
+        QL_TRY(ql_run_call(&unpack, &test->format, call, NULL, error));
+        call->in = call->out;
+    }
     const size_t float_bytes = count * ql_type_size(kernel->type);
     test->out_bytes = float_bytes > test->sizes.data.bytes ? float_bytes : test->sizes.data.bytes;
     call->out = take(test, test->out_bytes);
@@ -118,10 +106,10 @@ static void level_nans(unsigned char *floats, size_t bytes, qloom_type type) {
 }
 
 /* Runs the call, and hashes all of its buffers (FNV-1a), which spares a second set. */
-static qloom_status digest(trial *test, const ql_kernel *kernel, uint64_t *hash,
+static qloom_status digest(small_call *test, const ql_kernel *kernel, uint64_t *hash,
                            qloom_error *error) {
     const qloom_op op = kernel->op;
-    const bool derives = op == QLOOM_CALIBRATE || op == QLOOM_QUANTIZE || op == QLOOM_FAKE_QUANT;
+    const bool derives = ql_op_stores_fields(op);
     for (int field = QLOOM_SCALE; field <= QLOOM_SUM; field++) {
         if (test->format.field[field].placement == QL_ABSENT) continue;
         const qloom_array *array = &test->sizes.field[field];
@@ -131,7 +119,7 @@ static qloom_status digest(trial *test, const ql_kernel *kernel, uint64_t *hash,
     if (test->call.out) memset(test->call.out, 0xA5, test->out_bytes);
     QL_TRY(ql_run_call(kernel, &test->format, &test->call, NULL, error));
 
-    if (op == QLOOM_DEQUANTIZE || op == QLOOM_FAKE_QUANT || op == QLOOM_FAKE_QUANT_GRAD)
+    if (ql_operations[op].out == QL_HOLDS_FLOATS)
         level_nans(test->call.out, test->out_bytes, kernel->type);
     *hash = 0xCBF29CE484222325U;
     for (size_t i = 0; i < test->used; i++) *hash = (*hash ^ test->memory[i]) * 0x100000001B3U;
@@ -139,20 +127,21 @@ static qloom_status digest(trial *test, const ql_kernel *kernel, uint64_t *hash,
 }
 
 /* No kernel depends on axes or refusals, so a trial picks its own to suit a small matrix. */
-static qloom_status compare(const ql_kernel *kernel, const ql_kernel *reference, int axis,
-                            qloom_shape shape, qloom_error *error) {
-    trial test = {.sizes = {.size = sizeof test.sizes},
-                  .call = {.size = sizeof test.call, .shape = shape, .groups = TRIAL_GROUPS}};
-    ql_bind(kernel->scheme, kernel->type, &test.format);
-    test.format.axis = test.format.last_axis = test.format.pack_axis = axis;
-    test.format.refuse_tail = false;
-    test.format.min_rank = 0;
-    QL_TRY(prepare(&test, reference, error));
+static qloom_status compare(small_call *test, const ql_kernel *kernel, const ql_kernel *reference,
+                            int axis, qloom_shape shape, qloom_error *error) {
+    memset(test, 0, sizeof *test);
+    test->sizes.size = sizeof test->sizes;
+    test->call = (qloom_call){.size = sizeof test->call, .shape = shape, .groups = TRIAL_GROUPS};
+    ql_bind(kernel->scheme, kernel->type, &test->format);
+    test->format.axis = test->format.last_axis = test->format.pack_axis = axis;
+    test->format.refuse_tail = false;
+    test->format.min_rank = 0;
+    QL_TRY(prepare(test, reference, error));
 
     uint64_t expected = 0;
     uint64_t actual = 0;
-    QL_TRY(digest(&test, reference, &expected, error));
-    QL_TRY(digest(&test, kernel, &actual, error));
+    QL_TRY(digest(test, reference, &expected, error));
+    QL_TRY(digest(test, kernel, &actual, error));
     if (actual == expected) return QLOOM_OK;
     return ql_fail(error, QLOOM_WRONG_RESULT,
                    "the %s %s kernel for %s differs from the interpreter along axis %d; run "
@@ -163,15 +152,20 @@ static qloom_status compare(const ql_kernel *kernel, const ql_kernel *reference,
 qloom_status ql_compare_to_interpreter(const ql_kernel *kernel, const ql_scheme *scheme,
                                        qloom_error *error) {
     const ql_kernel reference = {scheme, NULL, QL_INTERPRETER, kernel->op, kernel->type};
+    /* The stack has no room for a trial beside the calls that it makes, so threads take turns. */
+    static small_call test;
+    static atomic_flag is_taken = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&is_taken)) continue;
     /* Contiguous, then strided; both end in a partial vector. */
-    QL_TRY(compare(kernel, &reference, 1, (qloom_shape){2, {2, 291}}, error));
-    return compare(kernel, &reference, 0, (qloom_shape){2, {67, 9}}, error);
+    qloom_status status = compare(&test, kernel, &reference, 1, (qloom_shape){2, {2, 291}}, error);
+    if (!status) status = compare(&test, kernel, &reference, 0, (qloom_shape){2, {67, 9}}, error);
+    atomic_flag_clear(&is_taken);
+    return status;
 }
 
 qloom_status qloom_self_test(const qloom_kernel *kernel, qloom_error *error) {
     ql_kernel opened;
     ql_format format;
     QL_TRY(ql_open_kernel(kernel, &opened, &format, error));
-    QL_TRY(check_float_mode(error));
     return opened.codelets ? ql_compare_to_interpreter(&opened, opened.scheme, error) : QLOOM_OK;
 }

@@ -3,29 +3,6 @@
 
 #include "format/format.h"
 
-typedef enum ql_content {
-    QL_HOLDS_NOTHING,
-    QL_HOLDS_FLOATS,
-    QL_HOLDS_CODES,
-    QL_HOLDS_DATA
-} ql_content;
-
-static const struct ql_op_buffers {
-    ql_content in, out;
-} ql_op_buffers[] = {
-    [QLOOM_CALIBRATE] = {QL_HOLDS_FLOATS, QL_HOLDS_NOTHING},
-    [QLOOM_QUANTIZE] = {QL_HOLDS_FLOATS, QL_HOLDS_DATA},
-    [QLOOM_DEQUANTIZE] = {QL_HOLDS_DATA, QL_HOLDS_FLOATS},
-    [QLOOM_PACK] = {QL_HOLDS_CODES, QL_HOLDS_DATA},
-    [QLOOM_UNPACK] = {QL_HOLDS_DATA, QL_HOLDS_CODES},
-    [QLOOM_FAKE_QUANT] = {QL_HOLDS_FLOATS, QL_HOLDS_FLOATS},
-    [QLOOM_FAKE_QUANT_GRAD] = {QL_HOLDS_FLOATS, QL_HOLDS_FLOATS},
-};
-
-static bool ql_only_moves_codes(qloom_op op) {
-    return op == QLOOM_PACK || op == QLOOM_UNPACK;
-}
-
 /* Item `index` of an unaligned array of F32, F64, I32 or I64. */
 static double ql_callers_number(const void *values, qloom_type type, int64_t index) {
     union {
@@ -122,7 +99,7 @@ static qloom_status ql_check_no_overlap(const ql_view *view, qloom_error *error)
 static qloom_status ql_accept_buffer(ql_job *job, const qloom_sizes *sizes, bool is_out,
                                      qloom_error *error) {
     static const char *const content_names[] = {"nothing", "floats", "codes", "quantized data"};
-    const ql_content content = is_out ? ql_op_buffers[job->op].out : ql_op_buffers[job->op].in;
+    const ql_content content = is_out ? ql_operations[job->op].out : ql_operations[job->op].in;
     if (content == QL_HOLDS_NOTHING) return QLOOM_OK;
 
     ql_view view = ql_dense_view(job, sizes, content, is_out ? "out" : "in");
@@ -146,13 +123,13 @@ static qloom_status ql_accept_buffer(ql_job *job, const qloom_sizes *sizes, bool
 
 static qloom_status ql_check_in_place(const ql_job *job, qloom_error *error) {
     const qloom_call *call = &job->call;
-    const bool has_grad = job->op == QLOOM_FAKE_QUANT_GRAD;
+    const bool has_grad = ql_operations[job->op].is_gradient;
     if (job->geometry.elements == 0 || job->op == QLOOM_CALIBRATE) return QLOOM_OK;
     if (has_grad && !call->grad)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "call.grad is NULL; it must point to the incoming gradient");
     if (call->out != call->in && !(has_grad && call->out == call->grad)) return QLOOM_OK;
-    if (!has_grad && job->op != QLOOM_FAKE_QUANT)
+    if (ql_operations[job->op].in != ql_operations[job->op].out)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "call.out is call.in, but only fake-quant and its gradient work in place");
     if (memcmp(job->in_stride, job->out_stride, sizeof job->in_stride) != 0)
@@ -174,7 +151,7 @@ static bool ql_is_range_end(int field) {
 static bool ql_needs_field(const ql_job *job, int field, const qloom_array *array) {
     if (array->bytes == 0 || job->geometry.elements == 0) return false;
     if (field == QLOOM_SUM && job->op == QLOOM_DEQUANTIZE) return false;
-    if (ql_is_never_derived(field)) return !ql_only_moves_codes(job->op);
+    if (ql_is_never_derived(field)) return !ql_op_moves_codes(job->op);
     if (array->is_inline) return job->op == QLOOM_PACK;
     if (job->op == QLOOM_QUANTIZE) return !job->call.given[field].values;
     return job->op == QLOOM_DEQUANTIZE;
@@ -256,7 +233,7 @@ static qloom_status ql_check_given(const ql_job *job, int field, const qloom_arr
     if (field == QLOOM_SUM)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "'sum' follows from the codes; it cannot be given");
-    if (ql_op_buffers[job->op].in != QL_HOLDS_FLOATS)
+    if (!ql_op_calibrates(job->op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "'%s' is given, but this operation derives nothing; it reads stored "
                        "parameters from call.field",
@@ -321,13 +298,13 @@ QL_INTERNAL qloom_status ql_check_float_type(qloom_type type, qloom_error *error
 QL_INTERNAL qloom_status ql_accept(ql_job *job, const ql_format *format, qloom_op op,
                                    qloom_type type, const qloom_call *call, qloom_error *error) {
     *job = (ql_job){.format = format, .op = op, .type = type};
-    if ((size_t)op >= sizeof ql_op_buffers / sizeof *ql_op_buffers)
+    if (!ql_is_tensor_op(op))
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "there is no operation %d", (int)op);
     QL_TRY(ql_check_float_type(type, error));
     QL_TRY(ql_read_sized(&job->call, sizeof job->call, call, "qloom_call", error));
 
     /* Where codes lie does not depend on the groups, so pack and unpack do without them. */
-    if (ql_only_moves_codes(op) && job->call.groups == 0) job->call.groups = 1;
+    if (ql_op_moves_codes(op) && job->call.groups == 0) job->call.groups = 1;
     qloom_sizes sizes;
     QL_TRY(ql_resolve(format, &job->call.shape, job->call.groups, &job->geometry, error));
     QL_TRY(ql_measure(format, &job->call.shape, &job->geometry, &sizes, error));

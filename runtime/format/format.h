@@ -3,6 +3,7 @@
 #define QL_FORMAT_H
 
 #include "base/fail.h"
+#include "format/operations.h"
 
 typedef enum ql_blocking {
     QL_BLOCK_TENSOR,
@@ -44,7 +45,8 @@ typedef struct ql_field_format {
 typedef struct ql_format {
     qloom_type code_type; /* I8, U8, I16 or U16 */
     int bits;
-    int table_size; /* levels given at run time, or 0 */
+    int table_size;  /* levels given at run time, or 0 */
+    bool is_ternary; /* only the codes 0 to 2 can be stored */
 
     ql_blocking blocking;
     int block, block_rows;
@@ -136,9 +138,22 @@ typedef struct ql_job {
     int64_t in_stride[QLOOM_MAX_RANK], out_stride[QLOOM_MAX_RANK];
 } ql_job;
 
+/* Other threads may be reporting too. A CPU with no atomic operations has only one. */
+static inline void ql_report_findings(const ql_job *job, uint32_t findings) {
+#if __GCC_ATOMIC_INT_LOCK_FREE == 2
+    __atomic_fetch_or(job->call.findings, findings, __ATOMIC_RELAXED);
+#else
+    *job->call.findings |= findings;
+#endif
+}
+
 /* Checks all of a call but its scratch. */
 QL_INTERNAL qloom_status ql_accept(ql_job *job, const ql_format *format, qloom_op op,
                                    qloom_type type, const qloom_call *call, qloom_error *error);
+
+/* Refuses a pack whose codes, or inline parameters, would lose bits. It reads them all, so it is
+ * apart from ql_accept, which runs for every range. */
+QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error);
 
 /* Refuses levels, given at run time, that are not finite. NULL passes. */
 QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,

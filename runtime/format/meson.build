@@ -1,5 +1,6 @@
 core_sources += files(
   'accept.c',
+  'codes_fit.c',
   'geometry.c',
   'grouping.c',
   'names.c',

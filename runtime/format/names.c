@@ -15,19 +15,7 @@ const char *qloom_type_name(qloom_type type) {
 }
 
 const char *qloom_op_name(qloom_op op) {
-    static const char *const names[] = {
-        [QLOOM_CALIBRATE] = "calibrate",
-        [QLOOM_QUANTIZE] = "quantize",
-        [QLOOM_DEQUANTIZE] = "dequantize",
-        [QLOOM_PACK] = "pack",
-        [QLOOM_UNPACK] = "unpack",
-        [QLOOM_FAKE_QUANT] = "fake-quant",
-        [QLOOM_FAKE_QUANT_GRAD] = "fake-quant-grad",
-        [QLOOM_REPACK] = "repack",
-        [QLOOM_PREPARE] = "prepare",
-        [QLOOM_MATMUL] = "matmul",
-    };
-    return (size_t)op < sizeof names / sizeof *names ? names[op] : NULL;
+    return (size_t)op < QL_OPERATION_COUNT ? ql_operations[op].name : NULL;
 }
 
 const char *qloom_field_name(qloom_field field) {

@@ -19,7 +19,7 @@ void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage) {
     evaluator->block = NULL;
     evaluator->element = NULL;
     evaluator->trial = 0;
-    ql_compile(storage->scheme, job->type, &evaluator->program);
+    ql_compile_in(&evaluator->compiler, storage->scheme, job->type, &evaluator->program);
     ql_open_codebook(&evaluator->codebook, storage->scheme, job->call.field[QLOOM_TABLE]);
     memset(evaluator->time, 0, sizeof evaluator->time);
     for (int scope = 0; scope <= QL_SCOPE_ELEMENT; scope++) evaluator->clock[scope] = 1;
@@ -73,7 +73,7 @@ static double count_of(const ql_block *block) {
     return (double)count;
 }
 
-static double input(const ql_evaluator *evaluator, const ql_node *node) {
+QL_APART static double input(const ql_evaluator *evaluator, const ql_node *node) {
     const qloom_call *call = &evaluator->storage->job->call;
     switch (node->op) {
     case QL_OP_ELEMENT: return element_of(evaluator, call->in);
@@ -101,7 +101,8 @@ static double rounded_to(qloom_type type, double a) {
 }
 
 /* Each call does one operation, which leaves a compiler nothing to fuse. */
-static double apply(const ql_evaluator *evaluator, const ql_node *node, double a, double b) {
+QL_APART static double apply(const ql_evaluator *evaluator, const ql_node *node, double a,
+                             double b) {
     const ql_scheme *scheme = evaluator->storage->scheme;
     switch (node->op) {
     case QL_OP_WIDEN:
@@ -125,7 +126,7 @@ static inline double operand(ql_evaluator *evaluator, int node) {
     return known ? evaluator->value[node] : ql_evaluate(evaluator, node);
 }
 
-static double reduce(ql_evaluator *evaluator, const ql_node *node) {
+QL_APART static double reduce(ql_evaluator *evaluator, const ql_node *node) {
     enum { LARGEST_TERM = 1 << 30 };
     const ql_point *interrupted = evaluator->element;
     double least = INFINITY, greatest = -INFINITY, extreme = 0;
@@ -149,7 +150,7 @@ static double reduce(ql_evaluator *evaluator, const ql_node *node) {
     }
 }
 
-static double sum(ql_evaluator *evaluator, const ql_node *node) {
+QL_APART static double sum(ql_evaluator *evaluator, const ql_node *node) {
     const ql_point *interrupted = evaluator->element;
     float so_far = 0;
     ql_point point;
@@ -168,7 +169,7 @@ static void enter_trial(ql_evaluator *evaluator, int trial) {
     evaluator->clock[QL_SCOPE_TRIAL]++;
 }
 
-static double best(ql_evaluator *evaluator, const ql_node *node) {
+QL_APART static double best(ql_evaluator *evaluator, const ql_node *node) {
     int interrupted = evaluator->trial;
     double least = INFINITY, chosen = NAN;
     for (int trial = 0; trial < node->index; trial++) {
@@ -192,17 +193,12 @@ void ql_enter_group(ql_evaluator *evaluator, const ql_group *group) {
             double a = ql_evaluate(evaluator, evaluator->program.node[node].a);
             if (fabs(a) > fabs(top) || (a > 0 && a == -top)) top = a;
         }
-        evaluator->shared[node] = (float)top;
+        evaluator->value[node] = (float)top;
     }
     evaluator->block = NULL;
 }
 
 static double work_out(ql_evaluator *evaluator, const ql_node *node) {
-    static const uint8_t operands[] = {
-#define QL_OPERANDS(NAME, name, count) count,
-        QL_OPERATORS(QL_OPERANDS)
-#undef QL_OPERANDS
-    };
     switch (node->op) {
     case QL_OP_IF_GIVEN:
         return operand(evaluator,
@@ -211,26 +207,28 @@ static double work_out(ql_evaluator *evaluator, const ql_node *node) {
     case QL_OP_GREATEST:
     case QL_OP_EXTREME:
     case QL_OP_TOTAL: return reduce(evaluator, node);
-    case QL_OP_SHARED: return evaluator->shared[node - evaluator->program.node];
+    case QL_OP_SHARED: return evaluator->value[node - evaluator->program.node]; /* as entered */
     case QL_OP_SUM: return sum(evaluator, node);
     case QL_OP_BEST: return best(evaluator, node);
     case QL_OP_TRIAL: return evaluator->trial;
     default: break;
     }
-    if (operands[node->op] == 0) return input(evaluator, node);
+    if (node->a == QL_NO_NODE) return input(evaluator, node);
     double a = operand(evaluator, node->a);
-    double b = operands[node->op] > 1 ? operand(evaluator, node->b) : 0;
-    if (operands[node->op] < 3) return apply(evaluator, node, a, b);
-    double c = operand(evaluator, node->c);
-    return a != 0 ? b : c;
+    if (node->op != QL_OP_SELECT)
+        return apply(evaluator, node, a, node->b == QL_NO_NODE ? 0 : operand(evaluator, node->b));
+    operand(evaluator, a != 0 ? node->c : node->b); /* for its reductions' sake */
+    return operand(evaluator, a != 0 ? node->b : node->c);
+}
+
+QL_APART static double remember(ql_evaluator *evaluator, const ql_node *node, double value) {
+    const ptrdiff_t index = node - evaluator->program.node;
+    evaluator->time[index] = evaluator->clock[node->scope];
+    return evaluator->value[index] = node->type == QL_VALUE_F32 ? (float)value : value;
 }
 
 double ql_evaluate(ql_evaluator *evaluator, int node) {
     const ql_node *self = &evaluator->program.node[node];
     if (evaluator->time[node] == evaluator->clock[self->scope]) return evaluator->value[node];
-    double value = work_out(evaluator, self);
-    if (self->type == QL_VALUE_F32) value = (float)value;
-    evaluator->value[node] = value;
-    evaluator->time[node] = evaluator->clock[self->scope];
-    return value;
+    return remember(evaluator, self, work_out(evaluator, self));
 }

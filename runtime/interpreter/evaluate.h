@@ -4,23 +4,26 @@
 
 #include "interpreter/codebook.h"
 #include "interpreter/storage.h"
-#include "scheme/program.h"
+#include "scheme/formula.h"
 
 typedef struct ql_evaluator {
     const ql_storage *storage;
     ql_program program;
-    ql_ranked_levels codebook;
-
     const ql_block *block;
     const ql_point *element; /* NULL in the padding of a short block */
     int trial;
-    float shared[QL_MAX_NODES]; /* the group's SHARED nodes */
 
     /* Each scope has a clock that ticks on moving to another block or element. A node's value
      * holds for as long as its scope's clock shows the time at which it was worked out. */
     uint64_t clock[QL_SCOPE_ELEMENT + 1];
-    uint64_t time[QL_MAX_NODES];
-    double value[QL_MAX_NODES];
+    union {
+        ql_compiler compiler; /* only until the program is there: the stack has no room for both */
+        struct {
+            uint64_t time[QL_MAX_NODES];
+            double value[QL_MAX_NODES];
+            ql_ranked_levels codebook;
+        };
+    };
 } ql_evaluator;
 
 void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage);

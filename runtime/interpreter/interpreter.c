@@ -1,6 +1,8 @@
 /* Each operation, as what it does to one block. */
 #include "interpreter/interpreter.h"
 
+#include <math.h>
+
 #include "interpreter/evaluate.h"
 #include "interpreter/numbers.h"
 
@@ -17,11 +19,44 @@ static bool is_derived(const ql_evaluator *evaluator, qloom_field field) {
            evaluator->program.field[field] != QL_NO_NODE;
 }
 
-static void calibrate(ql_evaluator *evaluator, const ql_block *block) {
+static void note(const ql_job *job, qloom_finding finding) {
+    if (job->call.findings) ql_report_findings(job, finding);
+}
+
+static void note_float(const ql_job *job, const void *item, qloom_finding nan,
+                       qloom_finding infinity) {
+    const double value = job->call.findings ? ql_item(job->type, item, 0) : 0;
+    if (!isfinite(value)) note(job, isnan(value) ? nan : infinity);
+}
+
+static void note_input(const ql_job *job, const ql_block *block) {
+    ql_point point;
+    QL_EACH_ELEMENT(block, &point) {
+        const int64_t offset = ql_point_offset(job->geometry.rank, &point, job->in_stride);
+        note_float(job, (const char *)job->call.in + offset, QLOOM_READ_NAN, QLOOM_READ_INFINITY);
+    }
+}
+
+static void note_parameter(const ql_evaluator *evaluator, qloom_field field, double value) {
+    const ql_job *job = evaluator->storage->job;
+    const qloom_type type = job->format->field[field].type;
+    if (type >= QLOOM_I8 || ql_is_nested(evaluator->storage->scheme, field)) return;
+    const bool is_scale = field == QLOOM_SCALE || field == QLOOM_SCALE_SCALE;
+    double cap =
+        field == QLOOM_SUM ? 0 : evaluator->program.cap[is_scale ? QLOOM_SCALE : QLOOM_ZERO];
+    if (cap == 0 || job->given >> field & 1) cap = ql_largest(type);
+    if (fabs(value) < cap) return;
+    note(job, is_scale             ? QLOOM_UNFIT_SCALE
+              : field == QLOOM_SUM ? QLOOM_UNFIT_SUM
+                                   : QLOOM_UNFIT_ZERO);
+}
+
+static void store_fields(ql_evaluator *evaluator, const ql_block *block) {
     const ql_job *job = evaluator->storage->job;
     for (qloom_field field = 0; (int)field < QLOOM_MAX_FIELDS; field++) {
         if (!is_derived(evaluator, field)) continue;
         double value = ql_evaluate(evaluator, evaluator->program.field[field]);
+        note_parameter(evaluator, field, value);
         uint64_t bits = ql_number_bits(job->format->field[field].type, value);
         if (job->op == QLOOM_QUANTIZE && is_inline(job, field))
             ql_write_inline(evaluator->storage, field, block, bits);
@@ -31,8 +66,7 @@ static void calibrate(ql_evaluator *evaluator, const ql_block *block) {
     }
 }
 
-static void quantize(ql_evaluator *evaluator, const ql_block *block) {
-    calibrate(evaluator, block);
+static void write_codes(ql_evaluator *evaluator, const ql_block *block) {
     ql_point point;
     QL_EACH_ELEMENT(block, &point) {
         ql_enter_element(evaluator, &point);
@@ -46,17 +80,10 @@ static void write_floats(ql_evaluator *evaluator, const ql_block *block, int nod
     ql_point point;
     QL_EACH_ELEMENT(block, &point) {
         ql_enter_element(evaluator, &point);
-        ql_set_item(job->type, output_at(job, &point), 0, ql_evaluate(evaluator, node));
+        void *item = output_at(job, &point);
+        ql_set_item(job->type, item, 0, ql_evaluate(evaluator, node));
+        note_float(job, item, QLOOM_WROTE_NAN, QLOOM_WROTE_INFINITY);
     }
-}
-
-static void dequantize(ql_evaluator *evaluator, const ql_block *block) {
-    write_floats(evaluator, block, evaluator->program.decode);
-}
-
-static void fake_quant(ql_evaluator *evaluator, const ql_block *block) {
-    calibrate(evaluator, block);
-    write_floats(evaluator, block, evaluator->program.fake_quant);
 }
 
 static void write_sum(ql_evaluator *evaluator, const ql_block *block, int term, float *sums) {
@@ -70,12 +97,21 @@ static void write_sum(ql_evaluator *evaluator, const ql_block *block, int term, 
     ql_set_item(QLOOM_F32, sums, block->index, sum);
 }
 
-/* The sums come first, since the input's gradient may overwrite what they read. */
-static void fake_quant_grad(ql_evaluator *evaluator, const ql_block *block) {
-    const qloom_call *call = &evaluator->storage->job->call;
-    write_sum(evaluator, block, evaluator->program.min_grad, call->min_grad);
-    write_sum(evaluator, block, evaluator->program.max_grad, call->max_grad);
-    write_floats(evaluator, block, evaluator->program.input_grad);
+/* The elements come last, since they may overwrite what the rest reads. */
+static void run_block(ql_evaluator *evaluator, const ql_block *block) {
+    const ql_job *job = evaluator->storage->job;
+    const ql_operation *operation = &ql_operations[job->op];
+    const ql_program *program = &evaluator->program;
+    if (operation->in == QL_HOLDS_FLOATS && job->call.findings) note_input(job, block);
+    if (ql_op_stores_fields(job->op)) store_fields(evaluator, block);
+    if (operation->is_gradient) {
+        write_sum(evaluator, block, program->min_grad, job->call.min_grad);
+        write_sum(evaluator, block, program->max_grad, job->call.max_grad);
+    }
+    if (operation->out == QL_HOLDS_DATA) write_codes(evaluator, block);
+    if (operation->out == QL_HOLDS_FLOATS)
+        write_floats(evaluator, block,
+                     operation->formula ? program->result[job->op] : program->decode);
 }
 
 /* Packing moves bits and needs no formulas, nor the map or table that they would read. */
@@ -120,22 +156,16 @@ static void move_bits(const ql_storage *storage) {
 }
 
 static void run_formulas(const ql_storage *storage) {
-    static void (*const operations[])(ql_evaluator *, const ql_block *) = {
-        [QLOOM_CALIBRATE] = calibrate,
-        [QLOOM_QUANTIZE] = quantize,
-        [QLOOM_DEQUANTIZE] = dequantize,
-        [QLOOM_FAKE_QUANT] = fake_quant,
-        [QLOOM_FAKE_QUANT_GRAD] = fake_quant_grad};
     const ql_job *job = storage->job;
     ql_evaluator evaluator;
     ql_start_evaluator(&evaluator, storage);
     for (int64_t index = 0; index < ql_group_count(job); index++) {
         ql_group group = ql_group_at(job, index);
-        if (job->op != QLOOM_DEQUANTIZE) ql_enter_group(&evaluator, &group);
+        if (ql_op_calibrates(job->op)) ql_enter_group(&evaluator, &group);
         for (int64_t i = 0; i < group.count; i++) {
             ql_block block = ql_block_at(job, group.first + i * group.step);
             ql_enter_block(&evaluator, &block);
-            operations[job->op](&evaluator, &block);
+            run_block(&evaluator, &block);
         }
     }
 }
@@ -143,10 +173,11 @@ static void run_formulas(const ql_storage *storage) {
 void ql_interpret(const ql_scheme *scheme, const ql_job *job) {
     if (job->geometry.elements == 0) return;
     ql_storage storage = ql_storage_of(scheme, job);
-    if (job->op == QLOOM_QUANTIZE || job->op == QLOOM_PACK) ql_clear_data(&storage);
-    if (job->op == QLOOM_PACK || job->op == QLOOM_UNPACK)
+    const bool writes_data = ql_operations[job->op].out == QL_HOLDS_DATA;
+    if (writes_data) ql_clear_data(&storage);
+    if (ql_op_moves_codes(job->op))
         move_bits(&storage);
     else
         run_formulas(&storage);
-    if (job->op == QLOOM_QUANTIZE || job->op == QLOOM_PACK) ql_write_code_sums(&storage);
+    if (writes_data) ql_write_code_sums(&storage);
 }

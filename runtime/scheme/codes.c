@@ -79,7 +79,7 @@ bool ql_has_parameter(const ql_compiler *compiler, ql_finishing output) {
     return compiler->format.field[ql_field_of(output)].placement != QL_ABSENT;
 }
 
-int ql_stored(ql_compiler *compiler, ql_finishing output) {
+int ql_stored_value(ql_compiler *compiler, ql_finishing output) {
     const int value = ql_output_value(compiler, output);
     if (!ql_has_parameter(compiler, output)) return value;
     return as_stored(compiler, ql_field_of(output), value);
@@ -169,7 +169,7 @@ static int code_of_zero(ql_compiler *compiler) {
     if (scheme->element == QL_ELEMENT_SIGN) return ql_constant(graph, QL_VALUE_F32, 1);
     int code = ql_literal(graph, scheme->offset);
     if (scheme->zero == QL_ZERO_INT || scheme->zero == QL_ZERO_FLOAT) {
-        const int zero = ql_stored(compiler, QL_OUT_ZERO);
+        const int zero = ql_stored_value(compiler, QL_OUT_ZERO);
         if (scheme->zero == QL_ZERO_INT && !scheme->zero_is_typed && scheme->offset == 0)
             return zero;
         code = ql_binary(graph, QL_OP_ADD, zero, code);

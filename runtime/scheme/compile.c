@@ -1,9 +1,14 @@
 /* A scheme's formulas, from text to program. */
+#include <string.h>
+
+#include "base/float_mode.h"
 #include "scheme/formula.h"
 
 static void start(ql_compiler *compiler, const ql_scheme *scheme, const ql_settings *settings,
                   qloom_type type) {
-    *compiler = (ql_compiler){.scheme = scheme, .settings = settings};
+    memset(compiler, 0, sizeof *compiler);
+    compiler->scheme = scheme;
+    compiler->settings = settings;
     compiler->input = scheme->input < 0 ? type : (qloom_type)scheme->input;
     ql_bind(scheme, type, &compiler->format);
     for (int i = 0; i < QL_OUTPUT_COUNT; i++) compiler->output[i] = QL_NO_NODE;
@@ -20,7 +25,7 @@ static int read_field(ql_compiler *compiler, ql_finishing output) {
 }
 
 static int write_field(ql_compiler *compiler, ql_finishing output) {
-    const int level = ql_stored(compiler, output), offset = ql_inner_offset(compiler, output);
+    const int level = ql_stored_value(compiler, output), offset = ql_inner_offset(compiler, output);
     return offset == QL_NO_NODE ? level : ql_binary(&compiler->graph, QL_OP_ADD, level, offset);
 }
 
@@ -40,16 +45,26 @@ static void read_recipe(ql_compiler *compiler) {
     }
 }
 
-static bool compile(ql_compiler *compiler, ql_program *program) {
-    program->decode = read_decode(compiler);
+static void read_roots(ql_compiler *compiler) {
+    compiler->decode = read_decode(compiler);
     read_recipe(compiler);
-    for (int field = 0; field < QLOOM_MAX_FIELDS; field++) program->field[field] = QL_NO_NODE;
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++) compiler->field[field] = QL_NO_NODE;
     for (ql_finishing output = 0; output < QL_OUT_Q; output++)
         if (ql_has_parameter(compiler, output))
-            program->field[ql_field_of(output)] = write_field(compiler, output);
-    program->code = ql_output_value(compiler, QL_OUT_Q);
-    program->fake_quant = ql_output_value(compiler, QL_OUT_Y);
-    program->input_grad = ql_output_value(compiler, QL_OUT_DX);
+            compiler->field[ql_field_of(output)] = write_field(compiler, output);
+    ql_output_value(compiler, QL_OUT_Q);
+    for (int op = 0; op < QL_OPERATION_COUNT; op++) {
+        const char *formula = ql_operations[op].formula;
+        compiler->result[op] = formula ? ql_read_result(compiler, formula) : QL_NO_NODE;
+    }
+}
+
+static bool finish(const ql_compiler *compiler, ql_program *program) {
+    memcpy(program->field, compiler->field, sizeof program->field);
+    memcpy(program->cap, compiler->cap, sizeof program->cap);
+    memcpy(program->result, compiler->result, sizeof program->result);
+    program->decode = compiler->decode;
+    program->code = compiler->output[QL_OUT_Q];
     program->min_grad = compiler->output[QL_OUT_DMIN];
     program->max_grad = compiler->output[QL_OUT_DMAX];
 
@@ -62,29 +77,42 @@ static bool compile(ql_compiler *compiler, ql_program *program) {
 }
 
 /* Reads back the formulas that parsing kept. */
-static void recompile(const ql_scheme *scheme, qloom_type type, ql_writer *listing,
-                      ql_program *program) {
+static void recompile(ql_compiler *compiler, const ql_scheme *scheme, qloom_type type,
+                      ql_writer *listing, ql_node_names *names, ql_program *program) {
+    QL_DEFAULT_FLOAT_MODE();
     ql_settings settings = {0};
     if (*scheme->formulas)
         ql_read_settings(&settings, ql_span_of(scheme->formulas), NULL, NULL, NULL);
-    ql_compiler compiler;
-    start(&compiler, scheme, &settings, type);
-    compiler.listing = listing;
-    compile(&compiler, program);
+    start(compiler, scheme, &settings, type);
+    compiler->listing = listing;
+    compiler->names = names;
+    read_roots(compiler);
+    if (program) finish(compiler, program);
     if (!listing) return;
     ql_print(listing, "decode = ");
-    ql_print_formula(listing, ql_decode_text(&compiler), true);
+    ql_print_formula(listing, ql_decode_text(compiler), true);
     ql_print(listing, "\n");
 }
 
+void ql_compile_in(ql_compiler *compiler, const ql_scheme *scheme, qloom_type type,
+                   ql_program *program) {
+    recompile(compiler, scheme, type, NULL, NULL, program);
+}
+
+void ql_compile_named(const ql_scheme *scheme, qloom_type type, ql_program *program,
+                      ql_node_names *names) {
+    ql_compiler compiler;
+    recompile(&compiler, scheme, type, NULL, names, program);
+}
+
 void ql_compile(const ql_scheme *scheme, qloom_type type, ql_program *program) {
-    recompile(scheme, type, NULL, program);
+    ql_compile_named(scheme, type, program, NULL);
 }
 
 size_t ql_scheme_formulas(const ql_scheme *scheme, char *text, size_t capacity) {
     ql_writer listing = ql_writer_on(text, capacity);
-    ql_program program;
-    recompile(scheme, QLOOM_F32, &listing, &program);
+    ql_compiler compiler;
+    recompile(&compiler, scheme, QLOOM_F32, &listing, NULL, NULL);
     return listing.length;
 }
 
@@ -103,17 +131,23 @@ static void print_statements(ql_writer *out, const ql_settings *settings, ql_key
     if (any) ql_print(out, ")");
 }
 
+QL_APART static bool check_program(const ql_compiler *compiler, ql_scheme *scheme) {
+    ql_program program;
+    if (!finish(compiler, &program)) return false;
+    for (int i = 0; i < program.count; i++)
+        scheme->format.weighs |= program.node[i].op == QL_OP_WEIGHT;
+    return true;
+}
+
 /* Folding depends on the input type, so a formula may fit the limits for one and not another. */
 static bool check_formulas(const ql_settings *settings, ql_scheme *scheme) {
     ql_compiler compiler;
-    ql_program program;
     for (int type = QLOOM_F32; type <= QLOOM_BF16; type++) {
         start(&compiler, scheme, settings, (qloom_type)type);
-        if (!compile(&compiler, &program)) return false;
+        read_roots(&compiler);
+        if (!check_program(&compiler, scheme)) return false;
     }
     scheme->decode_uses_input |= compiler.decode_uses_input;
-    for (int i = 0; i < program.count; i++)
-        scheme->format.weighs |= program.node[i].op == QL_OP_WEIGHT;
     return true;
 }
 

@@ -10,6 +10,8 @@ typedef struct infix {
     bool swapped, negated;
 } infix;
 
+enum { PRECEDENCES = 6 };
+
 /* A symbol comes before those that it starts with. */
 static const infix infixes[] = {
     {"||", 1, QL_OP_OR, false, false},         {"&&", 2, QL_OP_AND, false, false},
@@ -44,7 +46,7 @@ int ql_need_truth(ql_compiler *compiler, int value) {
     return ql_constant(&compiler->graph, QL_VALUE_BOOL, 0);
 }
 
-int ql_expected(ql_compiler *compiler, const char *what) {
+QL_APART int ql_expected(ql_compiler *compiler, const char *what) {
     const ql_span rest = compiler->source.rest;
     if (ql_is_blank(rest)) return ql_mistake(compiler, "expected %s at the end", what);
     return ql_mistake(compiler, "expected %s at '%s'", what, ql_quote(rest).text);
@@ -112,19 +114,27 @@ static int apply(ql_compiler *compiler, const infix *how, int left, int right) {
     return how->negated ? ql_unary(&compiler->graph, QL_OP_NOT, value) : value;
 }
 
-static int read_infixes(ql_compiler *compiler, int least_precedence) {
-    int value = read_prefixed(compiler);
-    for (;;) {
-        ql_span rest = compiler->source.rest;
-        const infix *next = take_infix(&rest);
-        if (compiler->failed || !next || next->precedence < least_precedence) return value;
-        compiler->source.rest = rest;
-        value = apply(compiler, next, value, read_infixes(compiler, next->precedence + 1));
+/* Operators wait, each with its left operand, until one that binds no tighter comes. */
+static int read_infixes(ql_compiler *compiler) {
+    struct {
+        int16_t infix, left;
+    } waiting[PRECEDENCES];
+    for (int count = 0;; count++) {
+        int value = read_prefixed(compiler);
+        const infix *next = compiler->failed ? NULL : take_infix(&compiler->source.rest);
+        for (; count > 0; count--) {
+            const infix *last = &infixes[waiting[count - 1].infix];
+            if (next && next->precedence > last->precedence) break;
+            value = apply(compiler, last, waiting[count - 1].left, value);
+        }
+        if (!next) return value;
+        waiting[count].infix = (int16_t)(next - infixes);
+        waiting[count].left = (int16_t)value;
     }
 }
 
 static int read_conditional(ql_compiler *compiler) {
-    const int first = read_infixes(compiler, 0);
+    const int first = read_infixes(compiler);
     if (!take(compiler, "?")) return first;
     const int condition = ql_need_truth(compiler, first), a = ql_read_expression(compiler);
     if (!take(compiler, ":")) return ql_expected(compiler, "an operator or ':'");

@@ -7,6 +7,9 @@
 #include "scheme/graph.h"
 #include "scheme/settings.h"
 
+/* Keeps a function's locals out of the frames of a recursion, which the stack has to hold. */
+#define QL_APART __attribute__((noinline))
+
 /* What a recipe may assign. Those before QL_OUT_Q are fields. */
 typedef enum ql_finishing {
     QL_OUT_SCALE,
@@ -54,19 +57,26 @@ typedef struct ql_compiler {
     const ql_scheme *scheme;
     const ql_settings *settings;
     qloom_type input;
-    ql_format format;   /* bound to the input */
-    ql_writer *listing; /* gets each statement, if not NULL */
+    ql_format format;     /* bound to the input */
+    ql_writer *listing;   /* gets each statement, if not NULL */
+    ql_node_names *names; /* likewise */
 
     ql_source source;
     int depth, decode_calls;
     bool failed, decode_uses_input;
 
     int output[QL_OUTPUT_COUNT];
-    int in_range; /* set along with q */
+    int in_range;                                                    /* set along with q */
+    int decode, field[QLOOM_MAX_FIELDS], result[QL_OPERATION_COUNT]; /* as in ql_program */
+    double cap[QLOOM_ZERO + 1];
     int variable_count;
     ql_variable variable[QL_MAX_VARIABLES];
     ql_graph graph;
 } ql_compiler;
+
+/* ql_compile, in memory that the caller has to spare. */
+void ql_compile_in(ql_compiler *compiler, const ql_scheme *scheme, qloom_type type,
+                   ql_program *program);
 
 /* ---- statement.c ---- */
 
@@ -83,6 +93,9 @@ int ql_recall(ql_compiler *compiler, ql_span name);
 int ql_output_value(ql_compiler *compiler, ql_finishing output);
 
 void ql_read_statement(ql_compiler *compiler, ql_span text, bool is_default);
+
+/* An operation's formula, as an f32. It sees the outputs and the default recipe's variables. */
+int ql_read_result(ql_compiler *compiler, const char *formula);
 
 /* The inside of recipe=(...) or decode=(...), which is blank if there is none. */
 ql_span ql_formula_text(const ql_settings *settings, ql_key key);
@@ -136,7 +149,8 @@ bool ql_is_code(const ql_compiler *compiler, int value);
 
 int ql_field_type(const ql_compiler *compiler, qloom_field field); /* a ql_value_type */
 bool ql_has_parameter(const ql_compiler *compiler, ql_finishing output);
-int ql_stored(ql_compiler *compiler, ql_finishing output); /* of a nested parameter, the level */
+int ql_stored_value(ql_compiler *compiler,
+                    ql_finishing output); /* of a nested parameter, the level */
 int ql_inner_offset(ql_compiler *compiler, ql_finishing output);
 int ql_scale_cap(ql_compiler *compiler);
 double ql_zero_cap(const ql_compiler *compiler);

@@ -70,7 +70,7 @@ static int nearest(ql_compiler *compiler, const int *arguments) {
 
 static int stored(ql_compiler *compiler, int value) {
     for (ql_finishing output = 0; output < QL_OUT_Q; output++)
-        if (value == compiler->output[output]) return ql_stored(compiler, output);
+        if (value == compiler->output[output]) return ql_stored_value(compiler, output);
     return ql_mistake(compiler, "write stored(scale), stored(zero) or stored(bias)");
 }
 
@@ -82,7 +82,7 @@ static int decode(ql_compiler *compiler, int level) {
     ql_decoding decoding = {.level = level};
     for (ql_finishing output = 0; output < QL_OUT_SUM; output++)
         decoding.parameter[output] = output == QL_OUT_ZERO || ql_has_parameter(compiler, output)
-                                         ? ql_stored(compiler, output)
+                                         ? ql_stored_value(compiler, output)
                                          : QL_NO_NODE;
     return ql_decode(compiler, decoding);
 }

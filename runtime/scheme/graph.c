@@ -129,12 +129,14 @@ int ql_literal(ql_graph *graph, double value) {
     return ql_constant(graph, QL_UNTYPED, value);
 }
 
-enum { ROOT_COUNT = QLOOM_MAX_FIELDS + 6 };
+enum { ROOT_COUNT = 4 + QLOOM_MAX_FIELDS + QL_OPERATION_COUNT };
 
 bool ql_extract(const ql_graph *graph, ql_program *program) {
-    int *roots[ROOT_COUNT] = {&program->code,       &program->fake_quant, &program->decode,
-                              &program->input_grad, &program->min_grad,   &program->max_grad};
-    for (int i = 0; i < QLOOM_MAX_FIELDS; i++) roots[ROOT_COUNT - 1 - i] = &program->field[i];
+    int *roots[ROOT_COUNT] = {&program->code, &program->decode, &program->min_grad,
+                              &program->max_grad};
+    int **more = roots + ROOT_COUNT;
+    for (int i = 0; i < QLOOM_MAX_FIELDS; i++) *--more = &program->field[i];
+    for (int i = 0; i < QL_OPERATION_COUNT; i++) *--more = &program->result[i];
 
     /* Both are offset by one, to give QL_NO_NODE a place. */
     bool live[1 + QL_MAX_GRAPH_NODES] = {false};

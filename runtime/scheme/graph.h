@@ -11,12 +11,12 @@ enum { QL_UNTYPED = QL_VALUE_BOOL + 1 };
 enum { QL_MAX_GRAPH_NODES = 2 * QL_MAX_NODES };
 
 typedef struct ql_facts {
-    uint8_t stage;    /* how many reductions, one after another, it waits for */
-    uint8_t entry;    /* the same inside a search, whose own sums follow each other in one stage */
-    int16_t trials;   /* N of the trial(N) that it depends on, 0, or QL_MIXED_TRIALS */
-    bool is_integral; /* unless it is not finite */
-    bool is_shared;   /* the same for all the blocks that share outer scales */
-    bool uses_gradient, uses_weight;
+    unsigned stage : 8;   /* how many reductions, one after another, it waits for */
+    unsigned entry : 8;   /* the same inside a search, whose sums follow each other in one stage */
+    signed trials : 12;   /* N of the trial(N) that it depends on, 0, or QL_MIXED_TRIALS */
+    bool is_integral : 1; /* unless it is not finite */
+    bool is_shared : 1;   /* the same for all the blocks that share outer scales */
+    bool uses_gradient : 1, uses_weight : 1;
 } ql_facts;
 
 enum { QL_MIXED_TRIALS = -1 };

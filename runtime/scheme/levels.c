@@ -1,6 +1,7 @@
 /* The level of each code. */
 #include <math.h>
 
+#include "base/float_mode.h"
 #include "scheme/settings.h"
 
 /* Codes past this one, sign aside, are not finite. Only the 8-bit types have any. */
@@ -104,6 +105,7 @@ bool ql_round_levels(const ql_settings *settings, ql_scheme *scheme) {
 }
 
 size_t qloom_scheme_levels(const qloom_scheme *scheme, float *levels, size_t capacity) {
+    QL_DEFAULT_FLOAT_MODE();
     const ql_scheme *parsed = ql_scheme_of(scheme);
     if (parsed->format.table_size > 0) return 0;
     const int count = parsed->level_count > 0 ? parsed->level_count : 1 << parsed->format.bits;

@@ -97,6 +97,13 @@ static int statistic(ql_compiler *compiler, builtin which) {
     return ql_if_given(&compiler->graph, QLOOM_MIN, given, measured_statistic(compiler, which));
 }
 
+/* A recipe that names a cap clamps to it, so a parameter that reaches it did not fit. */
+static int note_cap(ql_compiler *compiler, qloom_field field, int cap) {
+    if (ql_is_constant(&compiler->graph, cap))
+        compiler->cap[field] = compiler->graph.node[cap].value;
+    return cap;
+}
+
 static int builtin_value(ql_compiler *compiler, builtin which) {
     ql_graph *graph = &compiler->graph;
     const ql_scheme *scheme = compiler->scheme;
@@ -122,8 +129,8 @@ static int builtin_value(ql_compiler *compiler, builtin which) {
     case ZERO_HIGHEST: return ql_literal(graph, scheme->nested[QLOOM_ZERO].highest);
     case SEARCH: return ql_literal(graph, scheme->search);
     case N: return ql_leaf(graph, QL_OP_COUNT, QL_VALUE_F64, 0);
-    case SCALE_CAP: return ql_scale_cap(compiler);
-    case ZERO_CAP: return ql_literal(graph, ql_zero_cap(compiler));
+    case SCALE_CAP: return note_cap(compiler, QLOOM_SCALE, ql_scale_cap(compiler));
+    case ZERO_CAP: return note_cap(compiler, QLOOM_ZERO, ql_literal(graph, ql_zero_cap(compiler)));
     case VALUE_CAP: return ql_literal(graph, ql_value_cap(compiler));
     case IN_RANGE: ql_output_value(compiler, QL_OUT_Q); return compiler->in_range;
     default: return statistic(compiler, which);
@@ -131,7 +138,7 @@ static int builtin_value(ql_compiler *compiler, builtin which) {
 }
 
 /* An option, or one of its choices as in rule.ceil; QL_NO_NODE if the name is neither. */
-static int option_value(ql_compiler *compiler, ql_span name) {
+QL_APART static int option_value(ql_compiler *compiler, ql_span name) {
     ql_span choice = name;
     const int index = ql_find_option(compiler->settings, ql_split(&choice, '.'));
     if (index < 0) return QL_NO_NODE;
@@ -146,7 +153,7 @@ static int option_value(ql_compiler *compiler, ql_span name) {
     return ql_constant(&compiler->graph, QL_VALUE_BOOL, ql_same(choice, option->chosen));
 }
 
-static int decoding_value(ql_compiler *compiler, ql_span name) {
+QL_APART static int decoding_value(ql_compiler *compiler, ql_span name) {
     const ql_decoding *decoding = compiler->source.decoding;
     const int which = ql_find_word(name, builtin_names), output = ql_find_output(name);
     if (which == LEVEL) return decoding->level;
@@ -160,7 +167,7 @@ static int decoding_value(ql_compiler *compiler, ql_span name) {
                       ql_quote(name).text);
 }
 
-static int unknown_name(ql_compiler *compiler, ql_span name) {
+QL_APART static int unknown_name(ql_compiler *compiler, ql_span name) {
     ql_guess guess = {.word = name};
     for (int i = 0; i < compiler->variable_count; i++)
         if (!compiler->variable[i].is_default) ql_offer(&guess, compiler->variable[i].name);

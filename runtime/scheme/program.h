@@ -95,12 +95,21 @@ typedef enum ql_operator {
 #undef QL_ENUMERATE
 } ql_operator;
 
+/* Small, since programs are compiled on the stack. */
 typedef struct ql_node {
     double value;
-    int16_t a, b, c; /* earlier nodes, or QL_NO_NODE */
-    uint8_t op, type, scope, index;
-    char name[16]; /* the first variable bound to it, cut to fit; or empty */
+    signed a : 12, b : 12; /* earlier nodes, or QL_NO_NODE */
+    unsigned op : 8;
+    signed c : 12;
+    unsigned type : 2, scope : 2, index : 8;
+    unsigned name : 8; /* in ql_node_names, of the first variable bound to it */
 } ql_node;
+
+/* Cut to fit. The first is empty. */
+typedef struct ql_node_names {
+    unsigned count;
+    char text[UINT8_MAX + 1][16];
+} ql_node_names;
 
 enum { QL_MAX_NODES = 512, QL_NO_NODE = -1 };
 
@@ -115,15 +124,21 @@ typedef struct ql_program {
     /* What to store in each field, as FIELD would read it back: already rounded and saturated, so
      * that storing is exact. A NaN is stored as the type's positive quiet NaN. */
     int field[QLOOM_MAX_FIELDS];
-    int code;       /* SATURATE, ENCODE or NEAREST */
-    int fake_quant; /* f32, rounded to the tensor's type when written, as are the next two */
-    int decode;
-    int input_grad;
+    /* Of the scale and the zero, or their outer scales: the magnitude at which the recipe clamps
+     * them, or 0 if it does not. */
+    double cap[QLOOM_ZERO + 1];
+    int code;   /* SATURATE, ENCODE or NEAREST */
+    int decode; /* f32, rounded to the tensor's type when written, as are the results */
+    int result[QL_OPERATION_COUNT]; /* of each operation that has a formula */
     int min_grad, max_grad; /* f32 terms, summed over the block in no stated order; or none */
 } ql_program;
 
 /* Compiles the formulas for tensors of `type`, or of the scheme's own `input` if it has one.
  * Parsing has already done so once, so this cannot fail. */
 void ql_compile(const ql_scheme *scheme, qloom_type type, ql_program *program);
+
+/* The same for people to read: it names the nodes. */
+void ql_compile_named(const ql_scheme *scheme, qloom_type type, ql_program *program,
+                      ql_node_names *names);
 
 #endif

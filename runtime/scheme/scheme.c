@@ -1,6 +1,7 @@
 /* Text to scheme, and back. */
 #include <string.h>
 
+#include "base/float_mode.h"
 #include "scheme/settings.h"
 
 _Static_assert(sizeof(ql_scheme) <= sizeof(qloom_scheme), "qloom_scheme must hold a ql_scheme");
@@ -9,6 +10,7 @@ _Static_assert(sizeof(ql_scheme) <= sizeof(qloom_scheme), "qloom_scheme must hol
 enum { MAX_CANONICAL_TEXT = QLOOM_MAX_SCHEME_TEXT - sizeof ",input=bf16" };
 
 static size_t print_scheme(const ql_scheme *scheme, bool is_key, char *text, size_t capacity) {
+    QL_DEFAULT_FLOAT_MODE();
     ql_writer out = ql_writer_on(text, capacity);
     ql_print_element(&out, scheme);
     ql_print_block(&out, &scheme->format);
@@ -47,6 +49,7 @@ static bool check_length(const ql_scheme *scheme, qloom_error *error) {
 
 qloom_status ql_scheme_parse(qloom_scheme *scheme, const char *text, ql_preset_finder *find,
                              void *context, qloom_error *error) {
+    QL_DEFAULT_FLOAT_MODE();
     if (!scheme || !text)
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "the scheme and its text must not be NULL");
     ql_settings settings;

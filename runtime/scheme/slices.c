@@ -231,6 +231,7 @@ static bool read_codes(layout *record) {
                 record, base,
                 "this base holds codes 0 to 2; use bits=2,signed=false,range=0:2,offset=1");
         scheme->store = QL_STORE_TERNARY;
+        scheme->format.is_ternary = true;
     }
     const int width = holds_digits(record, QL_CODES) ? 8 : scheme->format.bits;
     return read_runs(record, record->part[CODES], QL_CODES, width, &scheme->format.record_codes);

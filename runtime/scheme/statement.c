@@ -53,8 +53,10 @@ static int find_variable(const ql_compiler *compiler, ql_span name) {
 
 static void label(ql_compiler *compiler, int value, ql_span name) {
     ql_node *node = &compiler->graph.node[value];
-    if (node->a == QL_NO_NODE || *node->name) return;
-    ql_writer out = ql_writer_on(node->name, sizeof node->name);
+    ql_node_names *names = compiler->names;
+    if (!names || names->count == UINT8_MAX || node->a == QL_NO_NODE || node->name) return;
+    node->name = ++names->count;
+    ql_writer out = ql_writer_on(names->text[node->name], sizeof *names->text);
     ql_print_lower(&out, name);
 }
 
@@ -120,7 +122,7 @@ static int as_output(ql_compiler *compiler, ql_finishing output, int value) {
     return ql_convert(&compiler->graph, value, QL_VALUE_F32);
 }
 
-static void assign(ql_compiler *compiler, ql_span name, int value) {
+QL_APART static void assign(ql_compiler *compiler, ql_span name, int value) {
     const int output = ql_find_output(name);
     if (output < 0) {
         assign_variable(compiler, name, value);
@@ -151,6 +153,11 @@ void ql_read_statement(ql_compiler *compiler, ql_span text, bool is_default) {
     if (!compiler->listing) return;
     ql_print_formula(compiler->listing, text, true);
     ql_print(compiler->listing, is_default ? ";  # default\n" : ";\n");
+}
+
+int ql_read_result(ql_compiler *compiler, const char *formula) {
+    compiler->source = (ql_source){ql_span_of(formula), ql_span_of(formula), true, NULL};
+    return ql_convert(&compiler->graph, read_to_end(compiler, "an operator"), QL_VALUE_F32);
 }
 
 static void read_default(ql_compiler *compiler, ql_span name) {

@@ -12,7 +12,7 @@ static void add_pass(ql_schedule *schedule, ql_pass_kind kind, int stage, const 
 
 static void build_nest(const ql_schedule *schedule, ql_nest *nest, ql_cut cut, bool with_data) {
     ql_nest_loops(nest, schedule->job, cut, with_data);
-    ql_nest_cut(nest, schedule->job, schedule->codelets);
+    ql_nest_cut(nest, schedule->job, schedule->codelets, schedule->capacity);
 }
 
 static void limit_parts(ql_nest *nest) {
@@ -26,8 +26,9 @@ static void schedule_in_parts(ql_schedule *schedule) {
     build_nest(schedule, &schedule->elements, QL_CUT_ANYWHERE, true);
     limit_parts(&schedule->blocks);
     limit_parts(&schedule->elements);
+    /* Calibrating has no sweep, so its first stage always runs, to inspect the input. */
     for (int stage = 0; stage < QL_STAGES && ql_op_calibrates(op); stage++)
-        if (ql_stage_needed(schedule, stage))
+        if (ql_stage_needed(schedule, stage) || (op == QLOOM_CALIBRATE && stage == 0))
             add_pass(schedule, QL_PASS_REDUCE_PARTS, stage, &schedule->blocks);
     if (schedule->pass_count || schedule->sums_gradients)
         schedule->scratch_size = (size_t)QL_MAX_PARTS * QL_PART_BYTES;
@@ -72,7 +73,7 @@ static void schedule_indexed(ql_schedule *schedule) {
         ql_nest_flat(elements, job);
     else
         ql_nest_loops(elements, job, QL_CUT_INDEXED, true);
-    ql_nest_cut(elements, job, schedule->codelets);
+    ql_nest_cut(elements, job, schedule->codelets, schedule->capacity);
     add_pass(schedule, QL_PASS_SWEEP, QL_STAGES, elements);
 }
 
@@ -82,15 +83,15 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     schedule->job = job;
     schedule->strategy = QL_FUSED;
     schedule->sums_gradients =
-        job->op == QLOOM_FAKE_QUANT_GRAD && (job->call.min_grad || job->call.max_grad);
+        ql_operations[job->op].is_gradient && (job->call.min_grad || job->call.max_grad);
     schedule->scratch_size = schedule->pass_count = 0;
     if (geometry->elements == 0) return;
 
+    schedule->capacity = ql_slab_capacity(codelets, job);
     ql_nest *nest = &schedule->elements;
     ql_nest_loops(nest, job, QL_CUT_BETWEEN_BLOCKS, true);
     const bool direct = job->op == QLOOM_DEQUANTIZE && codelets->decode_records && !nest->across;
-    const bool blockless =
-        direct || ((job->op == QLOOM_PACK || job->op == QLOOM_UNPACK) && !nest->has_inline);
+    const bool blockless = direct || (ql_op_moves_codes(job->op) && !nest->has_inline);
     if (blockless) ql_nest_loops(nest, job, QL_CUT_ANYWHERE, true);
     if (QL_WITH_INDEXED && (nest->ragged_flat || (geometry->map_axis >= 0 && !blockless))) {
         schedule_indexed(schedule);
@@ -98,7 +99,7 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
                geometry->elements > QL_LONGEST_RUN && !blockless) {
         schedule_in_parts(schedule);
     } else {
-        ql_nest_cut(nest, job, codelets);
+        ql_nest_cut(nest, job, codelets, schedule->capacity);
         if (QL_WITH_NESTED) schedule_sharing(schedule);
         add_pass(schedule, direct ? QL_PASS_DECODE_RECORDS : QL_PASS_FUSED, QL_STAGES, nest);
     }
@@ -144,9 +145,10 @@ QL_INTERNAL qloom_status ql_run_job(const ql_codelets *codelets, ql_job *job,
                                     const qloom_parallel *parallel, qloom_error *error) {
     ql_schedule schedule;
     schedule_job(&schedule, codelets, job);
-    char own_scratch[QLOOM_STACK_SCRATCH];
+    const bool fits_stack = schedule.scratch_size <= QLOOM_STACK_SCRATCH;
+    char own_scratch[1 + (fits_stack ? schedule.scratch_size : 0)];
     void *const callers_scratch = job->call.scratch;
-    if (schedule.scratch_size <= sizeof own_scratch)
+    if (fits_stack)
         job->call.scratch = own_scratch;
     else if (!callers_scratch || job->call.scratch_size < schedule.scratch_size)
         return ql_fail(error, QLOOM_BAD_ARGUMENT,

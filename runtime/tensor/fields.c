@@ -99,7 +99,7 @@ QL_INTERNAL void ql_load_given(ql_worker *worker) {
         if (!((worker->job->given & worker->codelets->given_read) >> f & 1)) continue;
         const qloom_given *given = &worker->job->call.given[f];
         const bool to_f64 = worker->codelets->given_f64 >> f & 1;
-        char *slot = (char *)worker->blocks.given[f];
+        char *slot = worker->blocks.given[f];
         if (given->count == 1) {
             convert_items(slot, to_f64, given->values, given->type, slots, 0);
         } else if (given->type == (to_f64 ? QLOOM_F64 : QLOOM_F32)) {
@@ -127,7 +127,7 @@ QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones) {
     for (int f = 0; f < QL_STORED_FIELDS; f++) {
         const ql_field_format *field = &worker->job->format->field[f];
         if (QL_WITH_PACKED && field->placement == QL_PACKED && !inline_ones)
-            move_packed(worker, f, (char *)worker->blocks.field[f], false);
+            move_packed(worker, f, worker->blocks.field[f], false);
         else if (field->placement == (inline_ones ? QL_INLINE : QL_ARRAY) &&
                  (inline_ones || f != QLOOM_SUM))
             load_values(worker, f, worker->blocks.field[f], worker->job->call.field[f],
@@ -142,10 +142,10 @@ QL_INTERNAL void ql_store_fields(const ql_worker *worker) {
         if (!array || field->placement == QL_ABSENT) continue;
         if (worker->job->op == QLOOM_UNPACK && field->placement != QL_INLINE) continue;
         if (QL_WITH_PACKED && field->placement == QL_PACKED)
-            move_packed(worker, f, (char *)worker->blocks.field[f], true);
+            move_packed(worker, f, worker->blocks.field[f], true);
         else if (QL_WITH_NESTED && ql_is_shared(field))
-            ql_move_shared(worker, field, (void *)worker->blocks.field[f], array,
-                           ql_type_size(field->type), true);
+            ql_move_shared(worker, field, worker->blocks.field[f], array, ql_type_size(field->type),
+                           true);
         else
             ql_store_array(worker, worker->blocks.field[f], array, ql_type_size(field->type));
     }
@@ -155,15 +155,14 @@ QL_INTERNAL void ql_store_fields(const ql_worker *worker) {
 QL_INTERNAL void ql_clear_missing_blocks(ql_worker *worker) {
     const ql_format *format = worker->job->format;
     const ql_slab *slab = &worker->slab;
-    const int64_t per_record = worker->nest->across ? format->record_codes / format->block : 1;
-    const size_t rows = (size_t)ql_round_up((int64_t)slab->block_rows, per_record);
+    const size_t rows = ql_rows_of_slots(worker->nest, slab);
     if (rows == slab->block_rows && slab->pitch == slab->block_cols) return;
     for (int f = 0; f < QL_STORED_FIELDS; f++) {
         if (format->field[f].placement != QL_INLINE) continue;
         const size_t size = ql_type_size(format->field[f].type);
         for (size_t row = 0; row < rows; row++) {
             const size_t kept = row < slab->block_rows ? slab->block_cols : 0;
-            memset((char *)worker->blocks.field[f] + (row * slab->pitch + kept) * size, 0,
+            memset(worker->blocks.field[f] + (row * slab->pitch + kept) * size, 0,
                    (slab->pitch - kept) * size);
         }
     }

@@ -21,7 +21,7 @@ static void move_elements(ql_worker *worker, bool scattering) {
         step[i] = 1;
         rest /= geometry->extent[i];
     }
-    const bool has_blocks = job->op == QLOOM_QUANTIZE || job->op == QLOOM_DEQUANTIZE;
+    const bool has_blocks = !ql_op_moves_codes(job->op);
     for (size_t element = 0; element < worker->slab.block_cols; element++) {
         int64_t offset = 0;
         int64_t block = 0;
@@ -40,7 +40,7 @@ static void move_elements(ql_worker *worker, bool scattering) {
 }
 
 QL_INTERNAL void ql_nest_flat(ql_nest *nest, const ql_job *job) {
-    const bool only_codes = job->op == QLOOM_PACK || job->op == QLOOM_UNPACK;
+    const bool only_codes = ql_op_moves_codes(job->op);
     ql_loop line = {.extent = job->geometry.elements, .span = 1, .packs = true};
     line.stride[nest->data_side] = job->format->unit_bytes;
     line.stride[nest->data_side == QL_IN ? QL_OUT : QL_IN] =

@@ -25,8 +25,8 @@ QL_INTERNAL bool ql_box_next(const ql_box *box, int rank, const int64_t *step, i
 }
 
 static int data_side_of(qloom_op op) {
-    if (op == QLOOM_QUANTIZE || op == QLOOM_PACK) return QL_OUT;
-    return op == QLOOM_DEQUANTIZE || op == QLOOM_UNPACK ? QL_IN : QL_NO_SIDE;
+    if (ql_operations[op].out == QL_HOLDS_DATA) return QL_OUT;
+    return ql_operations[op].in == QL_HOLDS_DATA ? QL_IN : QL_NO_SIDE;
 }
 
 /* Whether packed fields leave gaps in the grid, which a merged loop would not know of. */

@@ -53,14 +53,26 @@ typedef struct ql_slab {
     size_t block_rows, block_cols, pitch;
 } ql_slab;
 
+/* A short last record has room for rows of blocks that do not exist. */
+static inline size_t ql_rows_of_slots(const ql_nest *nest, const ql_slab *slab) {
+    if (!nest->across || !nest->has_inline) return slab->block_rows;
+    const int64_t per_record = nest->format->record_codes / nest->format->block;
+    return (size_t)ql_round_up((int64_t)slab->block_rows, per_record);
+}
+
 /* Builds the fewest loops that visit the job's elements, and its records if `with_data`. */
 QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, bool with_data);
 
 /* Makes a ragged_flat nest one line of indexed elements. */
 QL_INTERNAL void ql_nest_flat(ql_nest *nest, const ql_job *job);
 
-/* Chooses the slabs, their tiles, and how many slabs make a granule. */
-QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets);
+/* Chooses the slabs, their tiles, and how many slabs make a granule. A slab has at most `capacity`
+ * blocks, unless one group or record has more. */
+QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets,
+                             int64_t capacity);
+
+/* The slots that the largest slab takes. */
+QL_INTERNAL size_t ql_nest_slots(const ql_nest *nest);
 
 QL_INTERNAL void ql_nest_slab(const ql_nest *nest, int64_t index, ql_slab *slab);
 

@@ -3,11 +3,8 @@
 
 #include "tensor/passes.h"
 
-enum { MIN_GRAD_SLOT = QL_STAT_SLOTS - 2 };
-
 static void derive_slots(ql_worker *worker) {
-    ql_sweep_of(worker->codelets, worker->job->op)
-        ->derive(&worker->blocks, ql_slab_slots(&worker->slab));
+    worker->codelets->sweep[worker->job->op].derive(&worker->blocks, ql_slab_slots(&worker->slab));
 }
 
 static bool is_shared_in(const ql_stat *stat, int stage) {
@@ -53,18 +50,21 @@ static void calibrate_slab(const ql_schedule *schedule, ql_worker *worker) {
     const int spared = worker->codelets->spared_stage;
     run_stages(schedule, worker, spared && records_find_sums(worker) ? spared : QL_STAGES);
     derive_slots(worker);
-    if (worker->job->op != QLOOM_FAKE_QUANT_GRAD) ql_store_fields(worker);
+    if (ql_op_stores_fields(worker->job->op)) ql_store_fields(worker);
+    ql_inspect_input(worker);
 }
 
 static void reset_gradient_sums(ql_worker *worker) {
-    memset(worker->blocks.stat[MIN_GRAD_SLOT], 0, 2 * sizeof(ql_slot));
+    for (int slot = QL_GRADIENT_SLOT; slot < QL_STAT_SLOTS; slot++)
+        memset(worker->blocks.stat[slot], 0, ql_slab_slots(&worker->slab) * sizeof(float));
 }
 
 static void store_gradient_sums(const ql_worker *worker) {
     float *const sums[] = {worker->job->call.min_grad, worker->job->call.max_grad};
     for (int i = 0; i < 2; i++)
         if (sums[i])
-            ql_store_array(worker, worker->blocks.stat[MIN_GRAD_SLOT + i], sums[i], sizeof(float));
+            ql_store_array(worker, worker->blocks.stat[QL_GRADIENT_SLOT + i], sums[i],
+                           sizeof(float));
 }
 
 /* Readies the slots of an operation that reads stored fields. */
@@ -86,6 +86,7 @@ static void run_fused(const ql_schedule *schedule, ql_worker *worker) {
     if (op != QLOOM_CALIBRATE) ql_sweep_slab(worker, schedule->sums_gradients);
     if (schedule->sums_gradients) store_gradient_sums(worker);
     if (op == QLOOM_UNPACK && worker->nest->has_inline) ql_store_fields(worker);
+    ql_inspect_fields(worker); /* last, since the sweep may find the sums */
 }
 
 /* ---- Indexed: the scratch holds an array for each statistic. ---- */
@@ -97,6 +98,7 @@ static char *stat_array(const ql_job *job, const ql_stat *stat) {
 static void run_calibration(const ql_schedule *schedule, ql_worker *worker) {
     const ql_codelets *codelets = worker->codelets;
     calibrate_slab(schedule, worker);
+    ql_inspect_fields(worker);
     for (int s = 0; s < codelets->stat_count && schedule->scratch_size; s++) {
         const ql_stat *stat = &codelets->stat[s];
         ql_store_array(worker, worker->blocks.stat[stat->slot], stat_array(worker->job, stat),
@@ -182,10 +184,11 @@ static void finish_parts(const ql_schedule *schedule, ql_worker *worker) {
         gather_parts(schedule, worker, QL_STAGES);
         derive_slots(worker);
         ql_store_fields(worker);
+        ql_inspect_fields(worker);
         return;
     }
     reset_gradient_sums(worker);
-    for (int slot = MIN_GRAD_SLOT; slot < QL_STAT_SLOTS; slot++)
+    for (int slot = QL_GRADIENT_SLOT; slot < QL_STAT_SLOTS; slot++)
         for (size_t part = 0; part < ql_nest_granules(&schedule->elements); part++)
             ql_fold_stat(&(ql_stat){.kind = QL_STAT_SUM}, worker->blocks.stat[slot],
                          part_result(job, part, slot));
@@ -206,7 +209,10 @@ static void run_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker
     if (ql_op_calibrates(job->op)) {
         gather_parts(schedule, worker, pass->stage);
         if (!reduces) derive_slots(worker);
-        if (!reduces && part == 0 && job->op != QLOOM_FAKE_QUANT_GRAD) ql_store_fields(worker);
+        if (!reduces && part == 0 && ql_op_stores_fields(job->op)) {
+            ql_store_fields(worker);
+            ql_inspect_fields(worker);
+        }
     } else {
         load_stored(worker);
     }
@@ -215,10 +221,9 @@ static void run_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker
     for (int64_t slab = first; slab < ql_min(first + pass->nest->granule, pass->nest->slabs);
          slab++) {
         ql_nest_slab(pass->nest, slab, &worker->slab);
-        if (reduces)
-            ql_reduce_slab(worker, &codelets->stage[pass->stage]);
-        else
-            ql_sweep_slab(worker, schedule->sums_gradients);
+        if (reduces) ql_reduce_slab(worker, &codelets->stage[pass->stage]);
+        if (pass == schedule->pass) ql_inspect_input(worker);
+        if (!reduces) ql_sweep_slab(worker, schedule->sums_gradients);
     }
 
     for (int s = 0; s < codelets->stat_count && reduces; s++) {
@@ -227,7 +232,7 @@ static void run_part(const ql_schedule *schedule, const ql_pass *pass, ql_worker
             memcpy(part_result(job, part, stat->slot), worker->blocks.stat[stat->slot],
                    ql_stat_size(stat));
     }
-    for (int slot = MIN_GRAD_SLOT; slot < QL_STAT_SLOTS && !reduces && schedule->sums_gradients;
+    for (int slot = QL_GRADIENT_SLOT; slot < QL_STAT_SLOTS && !reduces && schedule->sums_gradients;
          slot++)
         memcpy(part_result(job, part, slot), worker->blocks.stat[slot], sizeof(float));
 }
@@ -269,42 +274,47 @@ static void gather_shares(const ql_schedule *schedule, const ql_pass *pass, ql_w
     }
 }
 
-QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, size_t begin,
-                             size_t end) {
-    const ql_job *job = schedule->job;
+static void run_range_of(const ql_schedule *schedule, const ql_pass *pass, ql_worker *worker,
+                         size_t begin, size_t end) {
     const ql_nest *nest = pass->nest;
-    ql_worker worker;
-    worker.codelets = schedule->codelets;
-    worker.job = job;
-    worker.nest = nest;
-    worker.blocks.given_mask = job->given;
-    worker.blocks.book = schedule->codelets->book;
-    if (QL_WITH_TABLES && job->format->table_size && job->op != QLOOM_PACK &&
-        job->op != QLOOM_UNPACK) {
-        ql_build_codebook(&worker.table, job->call.field[QLOOM_TABLE], job->format->table_size);
-        worker.blocks.book = &worker.table.book;
-    }
-
     if (QL_WITH_LONG_BLOCKS && schedule->strategy == QL_IN_PARTS) {
-        for (size_t part = begin; part < end; part++) run_part(schedule, pass, &worker, part);
+        for (size_t part = begin; part < end; part++) run_part(schedule, pass, worker, part);
         return;
     }
     if (QL_WITH_NESTED && schedule->pass[0].kind == QL_PASS_SHARE)
-        gather_shares(schedule, pass, &worker);
+        gather_shares(schedule, pass, worker);
     if (QL_WITH_NESTED && pass->kind == QL_PASS_SHARE) {
-        for (size_t part = begin; part < end; part++) share_part(schedule, pass, &worker, part);
+        for (size_t part = begin; part < end; part++) share_part(schedule, pass, worker, part);
         return;
     }
     const int64_t last = ql_min((int64_t)end * nest->granule, nest->slabs);
     for (int64_t slab = (int64_t)begin * nest->granule; slab < last; slab++) {
-        ql_nest_slab(nest, slab, &worker.slab);
+        ql_nest_slab(nest, slab, &worker->slab);
         if (pass->kind == QL_PASS_FUSED)
-            run_fused(schedule, &worker);
+            run_fused(schedule, worker);
         else if (pass->kind == QL_PASS_DECODE_RECORDS)
-            ql_decode_records(&worker);
+            ql_decode_records(worker);
         else if (QL_WITH_INDEXED && pass->kind == QL_PASS_CALIBRATE)
-            run_calibration(schedule, &worker);
+            run_calibration(schedule, worker);
         else if (QL_WITH_INDEXED)
-            run_indexed(schedule, &worker);
+            run_indexed(schedule, worker);
     }
+}
+
+QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, size_t begin,
+                             size_t end) {
+    const ql_job *job = schedule->job;
+    ql_worker worker = {.codelets = schedule->codelets,
+                        .job = job,
+                        .nest = pass->nest,
+                        .blocks = {.given_mask = job->given, .book = schedule->codelets->book}};
+    const size_t slots = ql_nest_slots(pass->nest);
+    char memory[ql_lay_out_worker(&worker, slots, NULL) + QL_SLOT_ALIGNMENT];
+    ql_lay_out_worker(&worker, slots, memory + -(uintptr_t)memory % QL_SLOT_ALIGNMENT);
+    if (QL_WITH_TABLES && worker.table) {
+        ql_build_codebook(worker.table, job->call.field[QLOOM_TABLE], job->format->table_size);
+        worker.blocks.book = &worker.table->book;
+    }
+    run_range_of(schedule, pass, &worker, begin, end);
+    if (worker.findings) ql_report_findings(job, worker.findings);
 }

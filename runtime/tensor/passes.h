@@ -38,6 +38,7 @@ typedef struct ql_schedule {
     const ql_job *job;
     ql_strategy strategy;
     ql_nest blocks, elements; /* without the records, and with them */
+    int64_t capacity;         /* of a slab, in blocks */
     bool sums_gradients;
     size_t scratch_size;
     size_t pass_count;
@@ -57,10 +58,6 @@ static inline bool ql_stage_shares_tensor(const ql_schedule *schedule, int stage
 
 static inline size_t ql_nest_granules(const ql_nest *nest) {
     return (size_t)ql_ceil_div(nest->slabs, nest->granule);
-}
-
-static inline bool ql_op_calibrates(qloom_op op) {
-    return op != QLOOM_DEQUANTIZE && op != QLOOM_PACK && op != QLOOM_UNPACK;
 }
 
 QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, size_t begin,

@@ -4,10 +4,10 @@
 
 #include "tensor/worker.h"
 
-enum { MOST_LANES = 16, BATCH_FLOATS = MOST_LANES * QL_LONGEST_SEARCHED };
+enum { MOST_LANES = 16 };
 
 typedef struct search_batch {
-    _Alignas(64) float elements[BATCH_FLOATS], weights[BATCH_FLOATS];
+    float *elements, *weights;
     bool weights_are_ones;
 } search_batch;
 
@@ -103,23 +103,27 @@ static void gather_scattered(const ql_worker *worker, slot_cursor *cursor, searc
     const size_t block = (size_t)job->format->block, lanes = (size_t)gather->lanes;
     const size_t bytes = block * ql_type_size(job->type);
     char *elements = memset(next->weights, 0, lanes * bytes); /* until they are transposed */
-    float weights[BATCH_FLOATS];
+    int32_t lengths[MOST_LANES];
+    int64_t positions[MOST_LANES];
     for (size_t lane = 0; lane < lanes; lane++, advance_slots(worker, cursor, 1)) {
-        const size_t length = stage_block(worker, cursor, elements + lane * bytes);
-        for (size_t i = 0; i < block; i++) weights[lane * block + i] = (float)(i < length);
-        if (importance && length)
-            memcpy(weights + lane * block, importance + 4 * position_of(job, cursor), 4 * length);
+        lengths[lane] = (int32_t)stage_block(worker, cursor, elements + lane * bytes);
+        positions[lane] = position_of(job, cursor);
     }
     gather->along(elements, (ptrdiff_t)bytes, next->elements);
-    gather->weights((const char *)weights, 4 * (ptrdiff_t)block, next->weights);
+    for (size_t i = 0; i < block; i++)
+        for (size_t lane = 0; lane < lanes; lane++)
+            next->weights[i * lanes + lane] = (int32_t)i < lengths[lane] ? 1.0F : 0.0F;
+    for (size_t lane = 0; importance && lane < lanes; lane++)
+        for (int32_t i = 0; i < lengths[lane]; i++)
+            memcpy(&next->weights[(size_t)i * lanes + lane], importance + 4 * (positions[lane] + i),
+                   4);
     next->weights_are_ones = false;
 }
 
-/* Not inlined, so that only searches pay for its stack. */
-__attribute__((noinline)) QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search) {
+QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search) {
     const int lanes = worker->codelets->gather.lanes;
-    search_batch next;
-    next.weights_are_ones = false;
+    search_batch next = {worker->columns,
+                         worker->columns + (ptrdiff_t)lanes * worker->job->format->block, false};
     slot_cursor cursor = {0};
     seek_row(worker, &cursor, 0);
     for (size_t block = 0; block < ql_slab_slots(&worker->slab); block += (size_t)lanes) {

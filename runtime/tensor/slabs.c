@@ -65,7 +65,8 @@ static int64_t slab_target(const ql_nest *nest, const ql_tuning *tuning, qloom_o
     return nest->has_inline ? ql_min(target, codes_in_tile(nest->format)) : target;
 }
 
-static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, int64_t col_unit) {
+static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t capacity, int64_t rows,
+                           int64_t col_unit) {
     const ql_loop *col = &nest->loop[nest->col];
     const int64_t required = alignment(nest, col);
     const int64_t block_rows = blocks_in(nest, &nest->loop[nest->row], rows);
@@ -76,7 +77,7 @@ static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t rows, in
         if (rows > 1 || col->span == 1)
             limit =
                 ql_max(limit, col->span == 1 ? QL_SLAB_BLOCKS : col->span * NARROWEST_SLAB_BLOCKS);
-        limit = ql_min(limit, fit(QL_SLAB_BLOCKS / block_rows, nest->slot_align, 1) * col->span);
+        limit = ql_min(limit, fit(capacity / block_rows, nest->slot_align, 1) * col->span);
     }
     if (nest->has_inline && nest->cut != QL_CUT_ANYWHERE) limit = ql_min(limit, nest->tile_cols);
     return fit(limit, lcm(required, col_unit), required);
@@ -98,7 +99,8 @@ static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elemen
         nest->granule = ql_round_up(nest->granule, col->slabs);
 }
 
-QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets) {
+QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets *codelets,
+                             int64_t capacity) {
     const int64_t target = slab_target(nest, &codelets->tuning, job->op);
     ql_loop *row = &nest->loop[nest->row];
     ql_loop *col = &nest->loop[nest->col];
@@ -113,13 +115,14 @@ QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets
     int64_t col_unit = 0;
     choose_tiles(nest, &codelets->width, &col_unit);
     row->slab = alignment(nest, row);
-    col->slab = whole_blocks && col->mapped ? 1 : choose_cols(nest, target, row->slab, col_unit);
+    col->slab =
+        whole_blocks && col->mapped ? 1 : choose_cols(nest, target, capacity, row->slab, col_unit);
     const int64_t cols = ql_min(col->slab, col->extent);
     if ((cols == col->extent || col->mapped) && !(whole_blocks && row->mapped)) {
         const int64_t pitch = ql_round_up(blocks_in(nest, col, cols), nest->slot_align);
         int64_t repeats = target / (depth * row->slab * cols);
         if (nest->cut != QL_CUT_ANYWHERE)
-            repeats = ql_min(repeats, QL_SLAB_BLOCKS / (blocks_in(nest, row, row->slab) * pitch));
+            repeats = ql_min(repeats, capacity / (blocks_in(nest, row, row->slab) * pitch));
         row->slab *= ql_max(1, repeats);
     }
     const int64_t least_rows = nest->across ? job->format->record_codes : 1;
@@ -160,4 +163,10 @@ QL_INTERNAL void ql_nest_slab(const ql_nest *nest, int64_t index, ql_slab *slab)
     slab->pitch = nest->slot_align == 1
                       ? slab->block_cols
                       : (size_t)ql_round_up((int64_t)slab->block_cols, nest->slot_align);
+}
+
+QL_INTERNAL size_t ql_nest_slots(const ql_nest *nest) {
+    ql_slab first;
+    ql_nest_slab(nest, 0, &first);
+    return ql_rows_of_slots(nest, &first) * first.pitch;
 }

@@ -4,15 +4,6 @@
 
 #include "tensor/worker.h"
 
-QL_INTERNAL const ql_sweep *ql_sweep_of(const ql_codelets *codelets, qloom_op op) {
-    switch (op) {
-    case QLOOM_DEQUANTIZE: return &codelets->decode;
-    case QLOOM_FAKE_QUANT: return &codelets->fake_quant;
-    case QLOOM_FAKE_QUANT_GRAD: return &codelets->grad;
-    default: return &codelets->encode;
-    }
-}
-
 /* Rows of a tile that begins `right` columns into the slab; tile.first is at the slab's edge. */
 static void transform_rows(ql_worker *worker, const ql_sweep *sweep, ql_tile tile, ql_items size,
                            size_t right) {
@@ -43,7 +34,7 @@ static void transform_rows(ql_worker *worker, const ql_sweep *sweep, ql_tile til
 static void transform(ql_worker *worker, ql_tile tile, ql_items size, const int64_t *at) {
     const ql_nest *nest = worker->nest;
     const ql_slab *slab = &worker->slab;
-    const ql_sweep *sweep = ql_sweep_of(worker->codelets, worker->job->op);
+    const ql_sweep *sweep = &worker->codelets->sweep[worker->job->op];
     const size_t span = (size_t)nest->loop[nest->row].span;
     const size_t right = (size_t)(at[nest->col] - slab->box.begin[nest->col]);
     size_t down = (size_t)(at[nest->row] - slab->box.begin[nest->row]);
@@ -102,7 +93,7 @@ static void dequantize_tile(ql_worker *worker, ql_tile tile, const int64_t *at) 
         ql_run_packer(worker, &codelets->unpack, unpacking);
     }
     if (worker->nest->has_inline)
-        codelets->decode.derive(&worker->blocks, ql_slab_slots(&worker->slab));
+        codelets->sweep[QLOOM_DEQUANTIZE].derive(&worker->blocks, ql_slab_slots(&worker->slab));
     transform(worker, tile, size, at);
 }
 
@@ -133,8 +124,8 @@ static ql_tile tile_at(const ql_worker *worker, const int64_t *at, int64_t rows,
     const int64_t in_offset = ql_nest_offset(nest, QL_IN, at);
     return (ql_tile){
         .in = (const char *)call->in + in_offset,
-        .grad =
-            worker->job->op == QLOOM_FAKE_QUANT_GRAD ? (const char *)call->grad + in_offset : NULL,
+        .grad = ql_operations[worker->job->op].is_gradient ? (const char *)call->grad + in_offset
+                                                           : NULL,
         .out = (char *)call->out + ql_nest_offset(nest, QL_OUT, at),
         .in_stride = nest->loop[nest->row].stride[QL_IN],
         .out_stride = nest->loop[nest->row].stride[QL_OUT],
@@ -146,6 +137,7 @@ static ql_tile tile_at(const ql_worker *worker, const int64_t *at, int64_t rows,
 QL_INTERNAL void ql_decode_records(ql_worker *worker) {
     const ql_tile tile = tile_at(worker, worker->slab.box.begin, INT64_MAX, INT64_MAX);
     ql_run_along(worker, worker->codelets->decode_records, tile, sizeof(float));
+    ql_inspect_output(worker, &tile);
 }
 
 QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
@@ -179,5 +171,6 @@ QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients) {
         case QLOOM_UNPACK: ql_run_packer(worker, &worker->codelets->unpack, tile); break;
         default: transform(worker, tile, floats, at); break;
         }
+        ql_inspect_output(worker, &tile);
     } while (ql_box_next(box, nest->rank, step, at));
 }

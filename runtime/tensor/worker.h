@@ -6,7 +6,7 @@
 
 #include "tensor/nest.h"
 
-enum { QL_MAX_TABLE = 256 };
+enum { QL_MAX_TABLE = 256, QL_SLOT_ALIGNMENT = 64 };
 
 typedef struct ql_table_codebook {
     ql_codebook book;
@@ -16,17 +16,20 @@ typedef struct ql_table_codebook {
 } ql_table_codebook;
 
 typedef struct ql_worker {
-    ql_blocks blocks;
-    _Alignas(64) char codes[QL_TILE_BYTES];
-    _Alignas(64) char edge[3][QL_EDGE_BYTES]; /* padded copies of a tile's ragged edge */
     const ql_codelets *codelets;
     const ql_job *job;
     const ql_nest *nest;
     ql_slab slab;
-    int64_t index[QL_SLAB_BLOCKS];     /* QL_CUT_INDEXED: the block of each element */
-    char staged[4 * QL_SLAB_BLOCKS];   /* ragged_flat: the elements */
     uint32_t of_tensor[QL_STAT_SLOTS]; /* the shared statistics, if all blocks share them */
-    ql_table_codebook table;
+    uint32_t findings;
+
+    ql_blocks blocks;
+    char *codes;    /* QL_TILE_BYTES */
+    char *edge[3];  /* padded copies of a tile's ragged edge: in, out and grad */
+    float *columns; /* a search's elements, and then its weights */
+    int64_t *index; /* QL_CUT_INDEXED: the block of each element */
+    char *staged;   /* ragged_flat: the elements */
+    ql_table_codebook *table;
 } ql_worker;
 
 /* The first block of one of the slab's rows, in the grid. */
@@ -48,6 +51,16 @@ static inline int64_t ql_group_of(const ql_job *job, int64_t index) {
 static inline size_t ql_stat_size(const ql_stat *stat) {
     return stat->kind >= QL_STAT_TOTAL ? 8 : 4;
 }
+
+/* memory.c: points the worker into `memory`, with room for that many blocks, and returns the bytes
+ * that it takes. NULL only measures. */
+QL_INTERNAL size_t ql_lay_out_worker(ql_worker *worker, size_t slots, char *memory);
+QL_INTERNAL int64_t ql_slab_capacity(const ql_codelets *codelets, const ql_job *job);
+
+/* findings.c: the slab's floats, a tile's results, and the slab's derived fields. */
+QL_INTERNAL void ql_inspect_input(ql_worker *worker);
+QL_INTERNAL void ql_inspect_output(ql_worker *worker, const ql_tile *tile);
+QL_INTERNAL void ql_inspect_fields(ql_worker *worker);
 
 /* codebook.c */
 QL_INTERNAL void ql_build_codebook(ql_table_codebook *table, const void *levels, int count);
@@ -96,7 +109,6 @@ QL_INTERNAL void ql_run_along(ql_worker *worker, ql_codelet *codelet, ql_tile ti
 QL_INTERNAL void ql_run_packer(ql_worker *worker, const ql_packer *packer, ql_tile tile);
 
 /* sweep.c: the job's own work on every element of the slab, whose slots are loaded. */
-QL_INTERNAL const ql_sweep *ql_sweep_of(const ql_codelets *codelets, qloom_op op);
 QL_INTERNAL void ql_decode_records(ql_worker *worker);
 QL_INTERNAL void ql_sweep_slab(ql_worker *worker, bool sum_gradients);
 

@@ -31,7 +31,6 @@ prelude.macros = [[
 #define COPY __builtin_memcpy
 #define PREFETCH(level, at, ahead) __builtin_prefetch((const void *)((uintptr_t)(at) + (ahead)), 0, 4 - (level))
 #define ROW(rows, stride, row) ((rows) + (ptrdiff_t)(row) * (stride))
-#define SLOT(slot, size, block) ((char *)blocks->slot + (size) * (block))
 
 /* A product that feeds an addition is rounded first, whatever -ffp-contract says. */
 #define UNFUSED(v) __asm__("" : IN_REGISTER(v))

@@ -1,5 +1,6 @@
 -- The C types of codelets: their parameters, and the locals that a template finds defined.
 -- The locals are copies, since every store through a char pointer would reload the originals.
+local driver = require "driver"
 local list = require "dsl.list"
 
 local given = { "const unsigned", "given", "blocks->given_mask" }
@@ -43,6 +44,17 @@ local shapes = {
         { "const size_t", "tokens offset" }, { "const bool", "accumulate clamp" }, { "const float", "low high" }),
 }
 
+local slots = {
+    { "stat", driver.STAT_SLOTS }, { "coef", driver.COEF_SLOTS },
+    { "field", driver.STORED_FIELDS }, { "given", driver.GIVEN_FIELDS },
+}
+for _, shape in ipairs { shapes.ql_derivation, shapes.ql_search, shapes.ql_codelet } do
+    for _, array in ipairs(slots) do
+        for i = 0, array[2] - 1 do
+            table.insert(shape, { "char *const", array[1] .. i, ("(char *)blocks->%s[%d]"):format(array[1], i) })
+        end
+    end
+end
 table.insert(shapes.ql_codelet, given)
 table.insert(shapes.ql_codelet, book)
 table.insert(shapes.ql_multiplier, { "char *const", "first_totals", "(char *)strip->totals" })

@@ -13,9 +13,6 @@ local graph = {}
 ---@field index string a field or a type
 ---@field name? string
 
---- The last two stat slots are the gradient sums'.
-graph.GRADIENT_SLOT = driver.STAT_SLOTS - 2
-
 --- The operators that are statistics, and the slots that each takes.
 local statistics = { least = 1, greatest = 1, extreme = 1, total = 2, count = 2, shared = 1, sum = 1, best = 1 }
 graph.searches = { sum = true, best = true }
@@ -45,12 +42,13 @@ local function assign_slots(nodes, size_of, available, what)
         error(("the formulas need %d %s for each block, and at most %d fit (an f64 counts twice); use fewer")
             :format(used, what, available), 0)
     end
-    return slots
+    return slots, used
 end
 
 ---@class Slots
 ---@field nodes Node[]
 ---@field slot table<Node, integer>
+---@field used? integer
 ---@field array? string the member of ql_blocks that holds them, if not `coef`
 
 --- The per-block values that the roots' per-element arithmetic reads.
@@ -61,7 +59,8 @@ function graph.coefficients(roots)
         graph.under(roots, function(node) return node.scope == "block" and {} or node end),
         function(node) return node.scope == "block" end)
     local function size_of(node) return node.type == "f64" and 2 or 1 end
-    return { nodes = nodes, slot = assign_slots(nodes, size_of, driver.COEF_SLOTS, "values") }
+    local slot, used = assign_slots(nodes, size_of, driver.COEF_SLOTS, "values")
+    return { nodes = nodes, slot = slot, used = used }
 end
 
 --- The stage that finds each statistic, from 0. Sums and bests follow each other in one stage.
@@ -111,7 +110,8 @@ function graph.statistics(roots)
     local kept = kept_statistics(roots, stage)
     local nodes = list.filter(graph.under(roots), function(node) return kept[node] end)
     local function size_of(node) return statistics[node.op] end
-    return { nodes = nodes, stage = stage, slot = assign_slots(nodes, size_of, graph.GRADIENT_SLOT, "statistics") }
+    local slot, used = assign_slots(nodes, size_of, driver.GRADIENT_SLOT, "statistics")
+    return { nodes = nodes, stage = stage, slot = slot, used = used }
 end
 
 --- Everything that the operations on floats compute.
@@ -119,9 +119,9 @@ end
 ---@return Node[]
 function graph.recipe_roots(program)
     local roots = list.map(list.keys(program.field), function(name) return program.field[name] end)
-    for _, name in ipairs { "code", "fake_quant", "input_grad", "min_grad", "max_grad" } do
-        roots[#roots + 1] = program[name]
-    end
+    roots[#roots + 1] = program.code
+    for _, operation in ipairs(driver.operations) do roots[#roots + 1] = program.result[operation.name] end
+    for _, name in ipairs { "min_grad", "max_grad" } do roots[#roots + 1] = program[name] end
     return roots
 end
 

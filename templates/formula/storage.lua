@@ -86,6 +86,22 @@ function storage.with_plain_nan(v)
     return simd.select(v:eq(v), v, value.splat(v.type, 0 / 0))
 end
 
+--- The mantissa's bits and the exponent's bias.
+local float_types = {
+    f64 = { 52, 1023 }, f32 = { 23, 127 }, bf16 = { 7, 127 }, f16 = { 10, 15 }, e4m3 = { 3, 7 }, e8m0 = { 0, 127 },
+}
+
+--- The bits of a number that is not negative, and exact in the type; 0 if that is no float's.
+---@param type string
+---@param number number
+---@return integer
+function storage.bits_of(type, number)
+    if not float_types[type] or number == 0 then return 0 end
+    local mantissa, bias = table.unpack(float_types[type])
+    local exponent = math.max((("i8"):unpack(("d"):pack(number)) >> 52) - 1023, 1 - bias)
+    return (exponent + bias - 1 << mantissa) + math.floor(number * 2.0 ^ (mantissa - exponent))
+end
+
 --- An f32 rounded to a narrower type.
 ---@param type string
 ---@param v Value

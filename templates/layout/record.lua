@@ -71,7 +71,7 @@ local function targets_of(format, codes)
     for _, name in ipairs(list.keys(format.field)) do
         local field = format.field[name]
         if field.placement == "inline" then
-            local slot = ("field[%d]"):format(driver.field_number[name])
+            local slot = "field" .. driver.field_number[name]
             local blocks = math.max(1, field.shared_by)
             targets[#targets + 1] = target(name, field.type, field.bits, codes // format.block // blocks, slot)
             targets[#targets].blocks = blocks

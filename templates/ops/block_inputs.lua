@@ -13,13 +13,13 @@ local stat_types = { total = "i64", count = "f64" }
 ---@param name string
 ---@return string
 function inputs.field_address(format, name)
-    local slot = ("field[%d]"):format(driver.field_number[name])
+    local slot = "field" .. driver.field_number[name]
     return slots.address(slot, storage.size(format.field[name].type), "block")
 end
 
 local function load_given(node)
     local number = driver.field_number[node.index]
-    local address = slots.address(("given[%d]"):format(number), storage.size(node.type), "block")
+    local address = slots.address("given" .. number, storage.size(node.type), "block")
     local function if_there(v)
         return value.new(v.type, ("given & %d ? %s : %s"):format(1 << number, v, value.splat(v.type, 0)))
     end
@@ -35,7 +35,7 @@ end
 function inputs.load(format, stat_slots, node)
     if stat_slots[node] then
         local type = stat_types[node.op] or "f32"
-        local slot = ("stat[%d]"):format(stat_slots[node])
+        local slot = "stat" .. stat_slots[node]
         return storage.load(type, slots.address(slot, storage.size(type), "block"), node.type)
     elseif node.op == "field" then
         return storage.load(format.field[node.index].type, inputs.field_address(format, node.index), node.type)

@@ -6,10 +6,12 @@ local driver = require "driver"
 local encode_records = require "ops.encode_records"
 local gather = require "ops.gather"
 local graph = require "formula.graph"
+local inspect = require "ops.inspect"
 local list = require "dsl.list"
 local pack = require "ops.pack"
 local reduce = require "ops.reduce"
 local search = require "ops.search"
+local storage = require "formula.storage"
 local transform = require "ops.transform"
 
 ---@class Variant a scheme for one float type
@@ -34,7 +36,7 @@ local function kind_of(statistic)
 end
 
 local function describe_inputs(plan, roots, stats)
-    plan.stat_count = #stats.nodes
+    plan.stat_count, plan.stat_slots = #stats.nodes, stats.used
     plan.stat = list.map(stats.nodes, function(node)
         return { kind = "QL_STAT_" .. kind_of(node):upper(), slot = stats.slot[node], stage = stats.stage[node] }
     end)
@@ -60,11 +62,18 @@ local function terms_of(statistics)
     return list.map(statistics, function(statistic) return statistic.term end)
 end
 
-local function plan_reductions(unit, scheme, variant, stats, nodes)
+--- Also makes room for them.
+local function coefficients_of(plan, roots)
+    local coefficients = graph.coefficients(roots)
+    plan.coef_slots = math.max(plan.coef_slots or 0, coefficients.used)
+    return coefficients
+end
+
+local function plan_reductions(plan, unit, scheme, variant, stats, nodes)
     local statistics = list.map(nodes, function(node)
         return { op = node.op, term = node[1], slot = stats.slot[node] }
     end)
-    local coefficients = graph.coefficients(terms_of(statistics))
+    local coefficients = coefficients_of(plan, terms_of(statistics))
     local sweep = reduce.codelets(unit, scheme, variant, statistics, coefficients)
     sweep.derive = #coefficients.nodes > 0 and derive(unit, scheme, variant, coefficients, stats, false) or nil
     return sweep
@@ -86,7 +95,9 @@ local function plan_stages(plan, unit, scheme, variant, stats)
         for _, node in ipairs(stats.nodes) do
             if stats.stage[node] == stage then table.insert(nodes[kind_of(node)] or nodes.reduced, node) end
         end
-        if #nodes.reduced > 0 then put("stage", stage, plan_reductions(unit, scheme, variant, stats, nodes.reduced)) end
+        if #nodes.reduced > 0 then
+            put("stage", stage, plan_reductions(plan, unit, scheme, variant, stats, nodes.reduced))
+        end
         if #nodes.shared > 0 then put("share", stage, plan_sharing(unit, scheme, variant, stats, nodes.shared)) end
         if #nodes.searched > 0 then
             put("search", stage, search(unit, scheme, variant.format, nodes.searched, stats))
@@ -99,10 +110,37 @@ local function gradient_sums(program)
     local sums = {}
     for i, name in ipairs { "min_grad", "max_grad" } do
         if program[name] then
-            sums[#sums + 1] = { op = "sum", term = program[name], slot = graph.GRADIENT_SLOT + i - 1 }
+            sums[#sums + 1] = { op = "sum", term = program[name], slot = driver.GRADIENT_SLOT + i - 1 }
         end
     end
     return sums
+end
+
+local function caps_of(variant)
+    return list.map({ "scale", "zero" }, function(name)
+        local field = variant.format.field[name .. "_scale"] or variant.format.field[name]
+        return field and ("0x%X"):format(storage.bits_of(field.type, variant.program.cap[name])) or 0
+    end)
+end
+
+--- The ql_sweep of an operation that reads or writes floats, and what else only that one needs.
+local function plan_sweep(plan, unit, scheme, variant, stats, operation)
+    local program = variant.program
+    local root = program.result[operation.name] or operation.reads == "data" and program.decode or program.code
+    local sums = operation.is_gradient and gradient_sums(program) or {}
+    local coefficients = coefficients_of(plan, { root, table.unpack(terms_of(sums)) })
+    local sweep = operation.writes and transform.codelets(unit, operation, scheme, variant, root, coefficients) or {}
+    local stores_fields = operation.reads == "floats" and not operation.is_gradient
+    sweep.derive = derive(unit, scheme, variant, coefficients, stats, stores_fields)
+    if #sums > 0 then
+        local own = { nodes = graph.coefficients(terms_of(sums)).nodes, slot = coefficients.slot }
+        plan.grad_sums = reduce.codelets(unit, scheme, variant, sums, own)
+    elseif operation.writes == "data" then
+        plan.encode_records, plan.spared_stage = encode_records(unit, scheme, variant, coefficients, stats)
+    elseif operation.reads == "data" then
+        plan.decode_records = decode_records(unit, scheme, variant)
+    end
+    return sweep
 end
 
 --- The members of a ql_codelets, for the operations in the set.
@@ -119,43 +157,26 @@ return function(unit, scheme, variant, ops)
             blocks = transform.block_width(format), elements = transform.width(),
             along = packers.along, across = packers.across,
         },
-        encodes_data = packers.encodes_data, data_is_codes = packers.data_is_codes,
+        sweep = {}, encodes_data = packers.encodes_data, data_is_codes = packers.data_is_codes,
         book = scheme.levels and #scheme.levels > 0 and codebook.size(scheme)
             and unit:codebook(scheme.levels, codebook.size(scheme)) or nil,
     }
     local roots = graph.recipe_roots(program)
     local stats = graph.statistics(roots)
 
-    --- `others` are more roots that read the same coefficients.
-    local function sweep(name, root, only_derive, others)
-        local coefficients = graph.coefficients({ root, table.unpack(others or {}) })
-        local codelets = only_derive and {} or transform.codelets(unit, name, scheme, variant, root, coefficients)
-        codelets.derive = derive(unit, scheme, variant, coefficients, stats, name == "encode" or name == "fake_quant")
-        return codelets, coefficients
-    end
-
-    if ops.calibrate or ops.quantize or ops["fake-quant"] or ops["fake-quant-grad"] then
-        describe_inputs(plan, roots, stats)
-        plan_stages(plan, unit, scheme, variant, stats)
-    end
-    if ops.calibrate or ops.quantize then
-        local coefficients
-        plan.encode, coefficients = sweep("encode", program.code, not ops.quantize)
-        if ops.quantize then
-            plan.encode_records, plan.spared_stage = encode_records(unit, scheme, variant, coefficients, stats)
+    for _, operation in ipairs(list.filter(driver.operations, function(each) return ops[each.name] end)) do
+        if operation.reads == "floats" and not plan.stat then
+            describe_inputs(plan, roots, stats)
+            plan_stages(plan, unit, scheme, variant, stats)
+            plan.cap = caps_of(variant)
         end
+        if operation.reads == "floats" or operation.writes == "floats" then
+            local index = ("[%s]"):format(unit.enum("QLOOM_", operation.name))
+            plan.sweep[index] = plan_sweep(plan, unit, scheme, variant, stats, operation)
+            plan.inspect = inspect(unit, variant.type)
+        end
+        if operation.writes == "data" then plan.pack = pack.codelets(unit, "pack", scheme, format) end
+        if operation.reads == "data" then plan.unpack = pack.codelets(unit, "unpack", scheme, format) end
     end
-    if ops.dequantize then plan.decode = sweep("decode", program.decode) end
-    plan.decode_records = ops.dequantize and decode_records(unit, scheme, variant)
-    if ops["fake-quant"] then plan.fake_quant = sweep("fake_quant", program.fake_quant) end
-    if ops["fake-quant-grad"] then
-        local sums = gradient_sums(program)
-        local shared
-        plan.grad, shared = sweep("grad", program.input_grad, false, terms_of(sums))
-        local own = { nodes = graph.coefficients(terms_of(sums)).nodes, slot = shared.slot }
-        plan.grad_sums = #sums > 0 and reduce.codelets(unit, scheme, variant, sums, own) or nil
-    end
-    if ops.pack or ops.quantize then plan.pack = pack.codelets(unit, "pack", scheme, format) end
-    if ops.unpack or ops.dequantize then plan.unpack = pack.codelets(unit, "unpack", scheme, format) end
     return plan
 end

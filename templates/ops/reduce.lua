@@ -202,7 +202,7 @@ local function settle_ties(r, statistic, result, tied)
 end
 
 local function state_address(statistic, block)
-    return slots.address(("stat[%d]"):format(statistic.slot), reductions[statistic.op].size or 4, block)
+    return slots.address("stat" .. statistic.slot, reductions[statistic.op].size or 4, block)
 end
 
 local function write_runs(r, length)

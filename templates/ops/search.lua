@@ -109,7 +109,7 @@ local function write(s, nodes, stats)
     end
     local blocks = new_level(s, "block", all, function(node) return inputs.load(s.format, s.known, node) end)
     for _, node in ipairs(nodes) do
-        blocks.lowering:value(node):store(slots.address(("stat[%d]"):format(stats.slot[node]), 4, "block"))
+        blocks.lowering:value(node):store(slots.address("stat" .. stats.slot[node], 4, "block"))
     end
 end
 

@@ -7,17 +7,17 @@ local value = require "dsl.value"
 
 local slots = {}
 
----@param slot string a member of ql_blocks
+---@param slot string such as "stat0", for the pointer stat[0] of ql_blocks
 ---@param size integer of an item
 ---@param block string
 ---@return string
 function slots.address(slot, size, block)
-    return ("SLOT(%s, %d, %s)"):format(slot, size, block)
+    return code.item(slot, size, block)
 end
 
 local function coefficient(coefficients, node, block)
     local kind = node.type == "bool" and "i32" or node.type
-    local slot = ("%s[%d]"):format(coefficients.array or "coef", coefficients.slot[node])
+    local slot = (coefficients.array or "coef") .. coefficients.slot[node]
     return kind, slots.address(slot, types.bits(kind) // 8, block)
 end
 

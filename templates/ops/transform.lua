@@ -147,9 +147,16 @@ function along_row.blocks(t, format)
     end)
 end
 
-local function new_transform(name, scheme, variant, root, coefficients)
+---@class Operation a row of runtime/format/operations.h
+---@field name string
+---@field reads "floats"|"codes"|"data"
+---@field writes? "floats"|"codes"|"data"
+---@field is_gradient boolean
+
+local function new_transform(operation, scheme, variant, root, coefficients)
     local t = {
-        scheme = scheme, root = root, reads_codes = name == "decode", writes_codes = name == "encode",
+        scheme = scheme, root = root,
+        reads_codes = operation.reads == "data", writes_codes = operation.writes == "data",
         -- The gradient's sums share its slots, and have coefficients that it does not read.
         coefficients = { nodes = graph.coefficients({ root }).nodes, slot = coefficients.slot },
     }
@@ -165,14 +172,14 @@ end
 ---@param count integer
 function transform.encode(scheme, variant, coefficients, count)
     code.define("const size_t", "col", "0")
-    local t = new_transform("encode", scheme, variant, variant.program.code, coefficients)
+    local t = new_transform({ writes = "data" }, scheme, variant, variant.program.code, coefficients)
     unrolled_steps(t, variant.format.block, count)
 end
 
 --- Unrolled blocks are the largest codelets, so rarer work takes a block at a time instead.
-local function unrolls_blocks(name, variant)
-    local is_common = name == "encode" or name == "decode"
-        or not simd.is_fallback and (name == "fake_quant" or variant.type == "f32")
+local function unrolls_blocks(operation, variant)
+    local is_common = operation.reads ~= operation.writes
+        or not simd.is_fallback and (not operation.is_gradient or variant.type == "f32")
     return is_common and transform.block_width(variant.format)
 end
 
@@ -184,18 +191,19 @@ local abouts = {
 
 --- The codelets that compute one root of a program, and the coefficients that they read.
 ---@param unit Unit
----@param name "encode"|"decode"|"fake_quant"|"grad"
+---@param operation Operation
 ---@param scheme Scheme
 ---@param variant Variant
 ---@param root Node
 ---@param coefficients Slots
 ---@return table<string, string>
-function transform.codelets(unit, name, scheme, variant, root, coefficients)
-    local format, t = variant.format, new_transform(name, scheme, variant, root, coefficients)
+function transform.codelets(unit, operation, scheme, variant, root, coefficients)
+    local format, t = variant.format, new_transform(operation, scheme, variant, root, coefficients)
+    local name = t.reads_codes and "decode" or t.writes_codes and "encode" or operation.name:gsub("-", "_")
     local key = lower.signature(scheme, { root }, coefficients.slot)
     local codelets = {}
     for _, shape in ipairs { "blocks", "rows", "lanes" } do
-        codelets[shape] = (shape ~= "blocks" or unrolls_blocks(name, variant)) and unit:codelet {
+        codelets[shape] = (shape ~= "blocks" or unrolls_blocks(operation, variant)) and unit:codelet {
             shape = "ql_codelet",
             name = ("%s_%s_%s_%s"):format(name, t.from, t.to, shape == "blocks" and "by" .. format.block or shape),
             key = key,

@@ -10,7 +10,7 @@ static void compile(const qloom_scheme *scheme) {
     REQUIRE(program.count > 0 && program.count <= QL_MAX_NODES);
     for (int i = 0; i < program.count; i++)
         REQUIRE(program.node[i].a < i && program.node[i].b < i && program.node[i].c < i);
-    REQUIRE(program.code >= 0 && program.decode >= 0 && program.fake_quant >= 0);
+    REQUIRE(program.code >= 0 && program.decode >= 0 && program.result[QLOOM_FAKE_QUANT] >= 0);
 }
 
 static void measure(const qloom_scheme *scheme) {

@@ -85,7 +85,7 @@ START_TEST(graph) {
                    "block=32,options=(on=false;eps=0.5;rule=down|up),rule=up,recipe=(y = %s)",
                    graphs[_i].given);
     ql_compile(parsed(text), QLOOM_F32, &program);
-    check_node(program.fake_quant, graphs[_i].expected);
+    check_node(program.result[QLOOM_FAKE_QUANT], graphs[_i].expected);
 }
 END_TEST
 
@@ -118,8 +118,9 @@ static void check_program(void) {
     bool used[QL_MAX_NODES] = {false};
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
         if (program.field[field] != QL_NO_NODE) used[program.field[field]] = true;
-    const int roots[] = {program.code,       program.fake_quant, program.decode,
-                         program.input_grad, program.min_grad,   program.max_grad};
+    for (int op = 0; op < QL_OPERATION_COUNT; op++)
+        if (program.result[op] != QL_NO_NODE) used[program.result[op]] = true;
+    const int roots[] = {program.code, program.decode, program.min_grad, program.max_grad};
     for (int i = 0; i < COUNT(roots); i++)
         if (roots[i] != QL_NO_NODE) used[roots[i]] = true;
     for (int i = program.count - 1; i >= 0; i--) {
@@ -132,8 +133,7 @@ static void check_program(void) {
                  (node->op >= QL_OP_LEAST || program.node[operands[j]].scope <= node->scope);
             if (ok) used[operands[j]] = true;
         }
-        for (int j = 0; j < i; j++)
-            ok &= memcmp(node, &program.node[j], offsetof(ql_node, name)) != 0;
+        for (int j = 0; j < i; j++) ok &= memcmp(node, &program.node[j], sizeof *node) != 0;
         ck_assert_msg(ok, "node %d, a %s, breaks a rule", i, operators[node->op].name);
     }
     ck_assert_int_le(program.node[program.field[QLOOM_SCALE]].scope, QL_SCOPE_BLOCK);

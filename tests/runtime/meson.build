@@ -8,7 +8,7 @@ foreach name, flags : {'good': [], 'stale': [], 'other': ['-Dqloom_pack=other']}
   )
 endforeach
 
-foreach name : ['sizes', 'calls', 'lookup', 'self_test', 'observer', 'bundles']
+foreach name : ['sizes', 'calls', 'lookup', 'self_test', 'observer', 'findings', 'float_mode', 'stack', 'bundles']
   test(name,
     executable('test_' + name, name + '.c',
       c_args: '-DQL_PACK_DIRECTORY="@0@"'.format(meson.current_build_dir()),

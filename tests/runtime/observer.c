@@ -41,8 +41,7 @@ START_TEST(a_running_range_only_grows) {
     observe(2, 3);
     assert_range(0, 2, 3);
     observe(-1, 2.5F);
-    observe(NAN, 0);
-    observe(NAN, NAN);
+    REFUSES(observe_rows("observer.range", (const float[]){NAN, 9}, 1), QLOOM_BAD_ARGUMENT, "NaN");
     SUCCEEDS(observe_rows("observer.range", NULL, 0));
     assert_range(0, -1, 3);
     ck_assert_ptr_null(part(QLOOM_OBSERVED_HISTORY));

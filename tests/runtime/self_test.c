@@ -1,10 +1,4 @@
 /* The self-test passes what is right and catches what is not. */
-#include <fenv.h>
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include "api/kernel.h"
 #include "common.h"
 
@@ -51,39 +45,11 @@ START_TEST(kernels_that_differ_fail) {
 }
 END_TEST
 
-START_TEST(another_rounding_mode_fails) {
-    const int modes[] = {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO};
-    const qloom_kernel kernel = kernel_of("bits=8", QLOOM_QUANTIZE);
-    for (int i = 0; i < COUNT(modes); i++) {
-        fesetround(modes[i]);
-        const qloom_status status = qloom_self_test(&kernel, &error);
-        fesetround(FE_TONEAREST);
-        ck_assert(status == QLOOM_WRONG_RESULT && strstr(error.message, "rounding mode"));
-    }
-}
-END_TEST
-
-#if defined(__x86_64__)
-START_TEST(flushing_to_zero_fails) {
-    enum { DENORMALS_ARE_ZERO = 0x40, FLUSH_TO_ZERO = 0x8000 };
-    const qloom_kernel kernel = kernel_of("bits=8", QLOOM_QUANTIZE);
-    const unsigned mode = _mm_getcsr();
-    _mm_setcsr(mode | (_i ? DENORMALS_ARE_ZERO : FLUSH_TO_ZERO));
-    REFUSES(qloom_self_test(&kernel, &error), QLOOM_WRONG_RESULT, "subnormal");
-    _mm_setcsr(mode);
-}
-END_TEST
-#endif
-
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("self_test");
     TCase *tests = ql_test_case(suite, "self_test");
     tcase_add_loop_test(tests, every_kernel_of_a_scheme_passes, 0, COUNT(schemes));
     tcase_add_loop_test(tests, the_trials_fit_every_scheme, 0, COUNT(schemes));
     tcase_add_loop_test(tests, kernels_that_differ_fail, 0, COUNT(formula_ops));
-    tcase_add_test(tests, another_rounding_mode_fails);
-#if defined(__x86_64__)
-    tcase_add_loop_test(tests, flushing_to_zero_fails, 0, 2);
-#endif
     return suite;
 }

@@ -1,0 +1,80 @@
+/* Whether what is to be packed fits the bits that it gets. */
+#include <string.h>
+
+#include "format/format.h"
+
+typedef struct code_range {
+    qloom_type type;
+    int lowest, highest;
+} code_range;
+
+static code_range range_of_codes(qloom_type type, int bits) {
+    const int lowest = type == QLOOM_I8 || type == QLOOM_I16 ? -(1 << (bits - 1)) : 0;
+    return (code_range){type, lowest, lowest + (1 << bits) - 1};
+}
+
+/* These have no branch, so that they become vectors. A code below the range wraps above it. */
+static bool bytes_fit(code_range range, const unsigned char *codes, int64_t count) {
+    uint8_t most = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const uint8_t rank = (uint8_t)(codes[i] - range.lowest);
+        most = rank > most ? rank : most;
+    }
+    return most <= range.highest - range.lowest;
+}
+
+static bool words_fit(code_range range, const unsigned char *codes, int64_t count) {
+    uint16_t all = 0;
+    for (int64_t i = 0; i < count; i++) {
+        uint16_t code;
+        memcpy(&code, codes + 2 * i, sizeof code);
+        all |= (uint16_t)(code - range.lowest);
+    }
+    return all <= range.highest - range.lowest;
+}
+
+/* `first` is the run's place in its array, in row-major order. */
+static qloom_status check_run(const char *name, code_range range, const unsigned char *codes,
+                              int64_t first, int64_t count, qloom_error *error) {
+    const size_t size = ql_type_size(range.type);
+    bool (*const fit)(code_range, const unsigned char *, int64_t) =
+        size == 1 ? bytes_fit : words_fit;
+    if (range.highest - range.lowest + 1 == 1 << 8 * size || fit(range, codes, count))
+        return QLOOM_OK;
+    for (; fit(range, codes, 1); codes += size) first++;
+    const int top = size == 1 ? codes[0] : codes[1], bits = size == 1 ? top : top << 8 | codes[0];
+    return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                   "the %s at index %lld is %d, which does not fit: the scheme stores %d to %d",
+                   name, (long long)first,
+                   range.lowest < 0 && top >> 7 ? bits - (1 << 8 * size) : bits, range.lowest,
+                   range.highest);
+}
+
+static qloom_status check_tensor_codes(const ql_job *job, qloom_error *error) {
+    const ql_geometry *geometry = &job->geometry;
+    code_range range = range_of_codes(job->format->code_type, job->format->bits);
+    if (job->format->is_ternary) range.highest = 2;
+    int strided = geometry->rank;
+    int64_t run = 1;
+    while (strided > 0 && job->in_stride[strided - 1] == run * (int64_t)ql_type_size(range.type))
+        run *= geometry->extent[--strided];
+    for (int64_t first = 0; first < geometry->elements; first += run) {
+        const unsigned char *codes = job->call.in;
+        int64_t rest = first / run;
+        for (int axis = strided - 1; axis >= 0; rest /= geometry->extent[axis--])
+            codes += rest % geometry->extent[axis] * job->in_stride[axis];
+        QL_TRY(check_run("code", range, codes, first, run, error));
+    }
+    return QLOOM_OK;
+}
+
+QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error) {
+    if (ql_operations[job->op].in != QL_HOLDS_CODES || job->geometry.elements == 0) return QLOOM_OK;
+    for (qloom_field f = QLOOM_SCALE; f <= QLOOM_ZERO; f++) {
+        const ql_field_format *field = &job->format->field[f];
+        if (field->placement == QL_INLINE && field->bits < 8)
+            QL_TRY(check_run(ql_field_name(f), range_of_codes(field->type, field->bits),
+                             job->call.field[f], 0, job->geometry.blocks, error));
+    }
+    return check_tensor_codes(job, error);
+}
