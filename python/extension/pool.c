@@ -49,10 +49,8 @@ static void *serve(void *unused) {
 
 /* If the system refuses a thread, the others do its share. */
 static void grow(size_t threads) {
-    enum { STACK_BYTES = 1 << 20 }; /* some C libraries give less than a kernel needs */
     pthread_attr_t attributes;
     if (pool.threads >= threads || pthread_attr_init(&attributes) != 0) return;
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_t thread;
     while (pool.threads < threads && pthread_create(&thread, &attributes, serve, NULL) == 0)

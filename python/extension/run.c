@@ -97,12 +97,12 @@ static PyObject *run(PyObject *module, PyObject *args) {
     PyObject *in, *out, *parameters, *gradients, *observer;
     long long groups;
     Py_ssize_t threads;
-    int inspects = false;
+    int inspects;
     uint32_t findings = 0;
     ql_py_buffers buffers;
     buffers.count = 0;
     bound_call bound = {.call.size = sizeof(qloom_call), .buffers = &buffers};
-    if (!PyArg_ParseTuple(args, "O&O&LOOO!nOO|p", ql_py_to_kernel, &kernel, ql_py_to_shape,
+    if (!PyArg_ParseTuple(args, "O&O&LOOO!nOOp", ql_py_to_kernel, &kernel, ql_py_to_shape,
                           &bound.call.shape, &groups, &in, &out, &PyList_Type, &parameters,
                           &threads, &gradients, &observer, &inspects))
         return NULL;

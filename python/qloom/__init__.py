@@ -5,6 +5,7 @@
 """
 
 from . import _core, observers
+from ._findings import Finding, record_findings
 from ._kernels import InterpreterWarning, isas, limit_isa
 from ._matmul import MatmulKernel, gather_rows, matmul, matmul_kernel, mix_rows
 from ._ops import (
@@ -24,6 +25,7 @@ from ._weights import Repacked
 __version__ = _core.VERSION
 
 __all__ = [
+    "Finding",
     "Gradients",
     "InterpreterWarning",
     "Levels",
@@ -46,5 +48,6 @@ __all__ = [
     "pack",
     "presets",
     "quantize",
+    "record_findings",
     "unpack",
 ]

@@ -58,8 +58,9 @@ def run(
     threads: int,
     gradients: tuple[_Array, _Array | None, _Array | None] | None,
     observer: tuple[tuple[float, ...], _Array] | None,
+    inspects: bool,
     /,
-) -> None: ...
+) -> int: ...
 def start_observer(settings: tuple[float, ...], /) -> tuple[bytearray, tuple[int, ...]]: ...
 def matmul_lookup(
     weights: SchemeHandle,

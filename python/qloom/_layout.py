@@ -22,6 +22,7 @@ from ._arrays import (
     as_float_dtype,
     is_typed,
 )
+from ._findings import report, should_inspect
 from ._kernels import Kernel, find_kernel, isa_limit
 from ._scheme import Scheme
 
@@ -138,7 +139,7 @@ class Layout:
         detour = target is not None and view is None
         if target is not None and detour:
             view = np.empty(target.shape, target.dtype)
-        _core.run(
+        findings = _core.run(
             kernel.handle,
             self.shape,
             self.groups,
@@ -148,9 +149,12 @@ class Layout:
             workers,
             gradients,
             observer,
+            observer is None and should_inspect(op, key[1]),
         )
         if target is not None and detour:
             target[...] = view
+        if findings:
+            report(op, findings)
         return kernel.isa
 
 

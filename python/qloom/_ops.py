@@ -2,6 +2,7 @@
 
 Each takes `threads`, at most how many to use, and most take `out`, where to put the result.
 `given` parameters (scale, zero, min, max, group_index, table, importance) replace derived ones.
+A result that is spoiled raises ValueError, unless within `record_findings`.
 """
 
 from __future__ import annotations
@@ -182,7 +183,7 @@ def pack(
     threads: int | None = None,
     **inline: Any,
 ) -> T:
-    """Stores the low bits of each code, and the scheme's inline parameters, as uint8."""
+    """Stores the codes, which must fit their bits, and the scheme's inline parameters, as uint8."""
     values = as_integers(as_array(codes, "codes"), "codes")
     layout = _lay_out_codes(scheme, values.shape)
     if inline.keys() != layout.inline.keys():
@@ -191,13 +192,20 @@ def pack(
     fields = {name: store_field(layout, name, value) for name, value in inline.items()}
     dtype = layout.codes.dtype
     same_bits = values.itemsize == dtype.itemsize and values.dtype.isnative
-    values = values if same_bits else values.astype(dtype)
+    values = values if same_bits else _narrowed(values, dtype)
     target = prepare_output(out, layout.data.shape, layout.data.dtype)
     if out is not None:
         values = apart_from(target, values)
     layout.run("pack", values, target, as_parameters(fields), threads)
     result: T = converter_to(codes)(target) if out is None else out
     return result
+
+
+def _narrowed(codes: Array, dtype: DType) -> Array:
+    narrow = codes.astype(dtype)
+    if (changed := codes[narrow != codes]).size:
+        raise ValueError(f"a code is {changed[0]}, which does not fit the scheme's bits")
+    return narrow
 
 
 def unpack(

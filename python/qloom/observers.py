@@ -47,7 +47,8 @@ class _Settings(NamedTuple):
 class Observer:
     """Follows each block of a scheme. The first tensor fixes the grid of blocks.
 
-    NaN and empty tensors are passed over. One observer serves one thread at a time.
+    An empty tensor is skipped, and one that holds NaN is refused. One observer serves one thread
+    at a time.
     """
 
     def __init__(self, scheme: str | Scheme, settings: _Settings) -> None:
@@ -84,7 +85,7 @@ class Observer:
 
     @property
     def has_params(self) -> bool:
-        """Whether every block has seen a number."""
+        """Whether every block has a range."""
         return self._has_data and bool(np.all(self._part("min") <= self._part("max")))
 
     @property
