@@ -1,4 +1,4 @@
-#define _GNU_SOURCE /* memfd_create */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for memfd_create */
 #include "generator/cache.h"
 
 #include <dirent.h>
@@ -199,8 +199,7 @@ static void *open_from_memory(const ql_cache_entry *entry) {
     void *library = NULL;
 #ifdef MFD_CLOEXEC
     char steps[2 * 64 + 1] = "", path[sizeof steps + 32];
-    for (size_t bit = 0; bit < 64; bit++)
-        memcpy(steps + 2 * bit, entry->key >> bit & 1 ? "./" : "//", 2);
+    for (int i = 0; i < 2 * 64; i++) steps[i] = i % 2 == 0 && entry->key >> i / 2 & 1 ? '.' : '/';
     size_t size = 0;
     char *bytes = ql_slurp(entry->path.text, &size);
     const int memory = bytes ? memfd_create("qloom-pack", MFD_CLOEXEC) : -1;

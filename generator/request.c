@@ -89,6 +89,8 @@ int ql_open_driver(lua_State *lua) {
     CONSTANT(STORED_FIELDS);
     CONSTANT(GIVEN_FIELDS);
     CONSTANT(GRADIENT_SLOT);
+    CONSTANT(LONGEST_RUN);
+    CONSTANT(FLAT);
 
     lua_newtable(lua);
     for (qloom_field f = 0; qloom_field_name(f); f++) set_integer(lua, qloom_field_name(f), f);

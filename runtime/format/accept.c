@@ -1,6 +1,7 @@
 /* Checks a call before anything is written, so that what runs it cannot fail. */
 #include <string.h>
 
+#include "base/switches.h"
 #include "format/format.h"
 
 /* Item `index` of an unaligned array of F32, F64, I32 or I64. */
@@ -186,7 +187,7 @@ static qloom_status ql_check_field(const ql_job *job, int field, const qloom_arr
 
 static qloom_status ql_check_group_index(const ql_job *job, qloom_error *error) {
     const void *indexes = job->call.field[QLOOM_GROUP_INDEX];
-    if (!indexes) return QLOOM_OK;
+    if (!QL_WITH_INDEXED || !indexes) return QLOOM_OK;
     const int axis = job->geometry.map_axis;
     for (int64_t i = 0; i < job->geometry.extent[axis]; i++) {
         const long long group = (long long)ql_callers_number(indexes, QLOOM_I32, i);
@@ -200,7 +201,7 @@ static qloom_status ql_check_group_index(const ql_job *job, qloom_error *error) 
 
 QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,
                                         qloom_error *error) {
-    for (int code = 0; levels && code < format->table_size; code++) {
+    for (int code = 0; QL_WITH_TABLES && levels && code < format->table_size; code++) {
         const double level = ql_callers_number(levels, QLOOM_F32, code);
         if (!__builtin_isfinite(level))
             return ql_fail(error, QLOOM_BAD_ARGUMENT, "table[%d] is %g; levels must be finite",

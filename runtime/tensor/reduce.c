@@ -12,7 +12,7 @@ static int64_t block_extent(const ql_worker *worker, int i, size_t block) {
     const ql_loop *loop = &worker->nest->loop[i];
     const int64_t begin = worker->slab.box.begin[i];
     if (worker->nest->cut == QL_CUT_ANYWHERE) return loop->extent;
-    if (!loop->mapped)
+    if (!QL_WITH_INDEXED || !loop->mapped)
         return ql_min(loop->span, loop->extent - begin - (int64_t)block * loop->span);
     int64_t members = 0;
     for (int64_t at = 0; at < loop->extent; at++) members += ql_group_of(worker->job, at) == begin;
@@ -166,7 +166,7 @@ QL_INTERNAL void ql_reduce_slab(ql_worker *worker, const ql_sweep *sweep) {
     if (sweep->derive) sweep->derive(&worker->blocks, ql_slab_slots(&worker->slab));
     int map = 0;
     while (map < nest->rank && !nest->loop[map].mapped) map++;
-    if (map == nest->rank) {
+    if (!QL_WITH_INDEXED || map == nest->rank) {
         ql_reduce_box(worker, sweep, &worker->slab.box);
         return;
     }

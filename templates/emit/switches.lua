@@ -1,16 +1,15 @@
 -- Sets the switches of runtime/base/switches.h for a bundle's schemes. The library has them all on,
 -- since one table entry there serves a scheme on every axis.
+local driver = require "driver"
 local list = require "dsl.list"
 
-local FLAT, LONGEST_RUN = 1000, 32768 -- QL_FLAT and QL_LONGEST_RUN
-
 local function is_indexed(format)
-    return format.blocking == "map" or format.pack_axis == FLAT
+    return format.blocking == "map" or format.pack_axis == driver.FLAT
 end
 
 local function has_long_blocks(format)
     local is_fixed = format.blocking == "run" or format.blocking == "tile"
-    return not is_fixed or format.block * format.block_rows > LONGEST_RUN
+    return not is_fixed or format.block * format.block_rows > driver.LONGEST_RUN
 end
 
 local function has_blocks_in_columns(format)

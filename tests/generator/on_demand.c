@@ -1,5 +1,5 @@
 /* On-demand compilation and its cache. A loaded pack stays loaded, so each use is a process. */
-#define _GNU_SOURCE /* unshare */
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for unshare */
 #include "generator/on_demand.h"
 
 #include <glob.h>
