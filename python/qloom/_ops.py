@@ -14,25 +14,19 @@ import numpy as np
 
 from ._arrays import (
     FLOAT32,
-    FLOATS,
     Array,
     DType,
     T,
     as_array,
-    as_bytes,
-    as_float_dtype,
     as_floats,
     as_integers,
     as_shape,
     converter_to,
     dense,
-    is_raw,
 )
-from ._layout import FIELD_INDEX, Layout, apart_from, count_threads, find_layout, prepare_output
+from ._layout import FIELD_INDEX, Layout, apart_from, find_layout, prepare_output
 from ._params import (
     RANGE,
-    Fields,
-    Given,
     as_parameters,
     lay_out,
     load_field,
@@ -41,6 +35,7 @@ from ._params import (
 )
 from ._quantized import Quantized
 from ._scheme import Scheme, as_scheme
+from ._stored import read_data, shape_data
 
 
 class Gradients(NamedTuple, Generic[T]):
@@ -218,81 +213,10 @@ def unpack(
 ) -> Any:
     """The codes in `data`, which is bytes or an array: one to a byte, two above 8 bits."""
     layout = _lay_out_codes(scheme, as_shape(shape))
-    stored = _shape_data(layout, as_bytes(data, "data"))
+    stored = shape_data(layout, read_data(layout, data))
     return Quantized(layout, stored, {}, converter_to(data)).codes(out=out, threads=threads)
 
 
 def _lay_out_codes(scheme: str | Scheme, shape: tuple[int, ...]) -> Layout:
     scheme = as_scheme(scheme)
     return find_layout(scheme, FLOAT32, shape, int(scheme.block == "map"))
-
-
-def _shape_data(layout: Layout, data: Array) -> Array:
-    if data.shape == layout.data.shape:
-        return data
-    if data.size != layout.data.nbytes:
-        raise ValueError(
-            f"data must be {layout.data.nbytes} bytes for shape {layout.shape}, not {data.size}"
-        )
-    return data.reshape(layout.data.shape)
-
-
-def from_bytes(
-    scheme: str | Scheme,
-    shape: Sequence[int] | int,
-    data: Any,
-    *,
-    dtype: Any = None,
-    threads: int | None = None,
-    **given: Any,
-) -> Quantized[Any]:
-    """A quantized tensor on existing bytes, which it borrows.
-
-    Each parameter that is not inline is given, as numbers or as its stored bytes, or else follows
-    the data as in `Quantized.to_bytes`. `dtype` is the type that was quantized, which matters to
-    schemes with scale=input; by default that of the given scale, or float32.
-    """
-    count_threads(threads)
-    layout = lay_out(scheme, _quantized_dtype(dtype, given), as_shape(shape), given)
-    fields = {name: store_field(layout, name, value) for name, value in given.items()}
-    raw = as_bytes(data, "data")
-    missing = [
-        name for name in layout.fields if name not in (*fields, *layout.inline, "importance")
-    ]
-    if missing:
-        raw = _take_trailing_fields(layout, dense(raw).reshape(-1), missing, fields)
-    inline = {name: fields.pop(name) for name in layout.inline if name in fields}
-    result = Quantized(layout, _shape_data(layout, raw), fields, converter_to(data))
-    if inline:
-        _check_inline(inline, result._unpack_inline())
-    return result
-
-
-def _quantized_dtype(dtype: Any, given: Given) -> DType:
-    if dtype is not None:
-        return as_float_dtype(dtype)
-    scale = given.get("scale")
-    found = FLOAT32 if scale is None or is_raw(scale) else as_array(scale, "scale").dtype
-    return found if found in FLOATS else FLOAT32
-
-
-def _take_trailing_fields(layout: Layout, raw: Array, names: list[str], fields: Fields) -> Array:
-    """Moves the fields that follow the data into `fields`, and returns the data."""
-    start = layout.data.nbytes
-    total = start + sum(layout.fields[name].nbytes for name in names)
-    if raw.size != total:
-        raise ValueError(
-            f"data is {raw.size} bytes, but shape {layout.shape} takes {start} with "
-            f"{' and '.join(names)} given by name, or {total} with the same after the codes"
-        )
-    for name in names:
-        end = start + layout.fields[name].nbytes
-        fields[name] = store_field(layout, name, raw[start:end].data)
-        start = end
-    return raw[: layout.data.nbytes]
-
-
-def _check_inline(given: Fields, found: Fields) -> None:
-    for name, values in given.items():
-        if values.tobytes() != found[name].tobytes():
-            raise ValueError(f"{name} differs from the one inside the data: use pack to change it")

@@ -134,20 +134,26 @@ static qloom_call call_into(result *into, qloom_op op, const result *from) {
 
 /* Leaves the quantized floats in `quantized`. */
 static void compare_tensor_ops(const char *isa, result *quantized) {
-    static result ours, theirs;
+    static result ours, theirs, unpacked;
     const qloom_lookup_options options = {sizeof options, isa, false};
-    for (qloom_op op = QLOOM_CALIBRATE; op < QLOOM_REPACK; op++) {
+    /* Pack reads what unpack wrote. */
+    static const qloom_op ops[] = {QLOOM_CALIBRATE,      QLOOM_QUANTIZE, QLOOM_DEQUANTIZE,
+                                   QLOOM_UNPACK,         QLOOM_PACK,     QLOOM_FAKE_QUANT,
+                                   QLOOM_FAKE_QUANT_GRAD};
+    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) {
+        const qloom_op op = ops[i];
         qloom_kernel kernel;
-        qloom_call call = call_into(&theirs, op, quantized);
+        qloom_call call = call_into(&theirs, op, op == QLOOM_PACK ? &unpacked : quantized);
         OK(qloom_lookup(&kernel, &scheme, op, QLOOM_F32, NULL, &error));
         OK(qloom_run(&kernel, &call, NULL, &error));
 
-        call = call_into(&ours, op, quantized);
+        call = call_into(&ours, op, op == QLOOM_PACK ? &unpacked : quantized);
         OK(((lookup *)symbol("my_w_lookup"))(&kernel, op, QLOOM_F32, &options, &error));
         ck_assert_str_eq(MY(kernel_isa)(&kernel), isa);
         OK(MY(run)(&kernel, &call, NULL, &error));
         ck_assert_msg(!memcmp(ours.out, theirs.out, sizeof ours), "%s differs", qloom_op_name(op));
         if (op == QLOOM_QUANTIZE) *quantized = ours;
+        if (op == QLOOM_UNPACK) unpacked = ours;
     }
 }
 

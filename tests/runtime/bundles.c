@@ -99,7 +99,12 @@ static void compare_on(void *bundle, const qloom_scheme *scheme, qloom_shape sha
         REFUSES(get_sizes(QLOOM_F32, &shape, 1, &sizes, &error), QLOOM_BAD_SHAPE, "tail=short");
         return;
     }
-    for (qloom_op op = QLOOM_CALIBRATE; op <= QLOOM_FAKE_QUANT_GRAD; op++) {
+    /* Pack reads what unpack wrote. */
+    static const qloom_op ops[] = {QLOOM_CALIBRATE,      QLOOM_QUANTIZE, QLOOM_DEQUANTIZE,
+                                   QLOOM_UNPACK,         QLOOM_PACK,     QLOOM_FAKE_QUANT,
+                                   QLOOM_FAKE_QUANT_GRAD};
+    for (size_t i = 0; i < sizeof ops / sizeof *ops; i++) {
+        const qloom_op op = ops[i];
         qloom_kernel kernel;
         qloom_call call = call_on(&theirs, &quantized, op, &sizes);
         SUCCEEDS(qloom_lookup(&kernel, scheme, op, QLOOM_F32, &interpreter, &error));
@@ -109,7 +114,7 @@ static void compare_on(void *bundle, const qloom_scheme *scheme, qloom_shape sha
         SUCCEEDS(run(&kernel, &call, NULL, &error));
         ck_assert_msg(memcmp(&ours, &theirs, sizeof ours) == 0, "%s differs on a last axis of %d",
                       qloom_op_name(op), (int)shape.extent[shape.rank - 1]);
-        if (op == QLOOM_QUANTIZE) quantized = ours;
+        if (op == QLOOM_QUANTIZE || op == QLOOM_UNPACK) quantized = ours;
     }
 }
 
