@@ -228,7 +228,7 @@ bool ql_repack_as(qloom_matmul_kernel *kernel, const qloom_scheme *weights, cons
     ql_choose_arithmetic(&opened.product, opened.product.operand, 0);
     char text[QLOOM_MAX_SCHEME_TEXT];
     qloom_scheme_text(weights, text, sizeof text);
-    ql_name_layouts(&opened, text, "");
+    ql_name_layouts(&opened, ql_hash_text(QL_HASH_START, text), 0);
     memcpy(kernel, &opened, sizeof opened);
     return true;
 }

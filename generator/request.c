@@ -91,6 +91,13 @@ int ql_open_driver(lua_State *lua) {
     CONSTANT(GRADIENT_SLOT);
     CONSTANT(LONGEST_RUN);
     CONSTANT(FLAT);
+    CONSTANT(COLUMNS_A_STEP);
+    CONSTANT(PANEL_FIELDS);
+    CONSTANT(MOST_TILE_BYTES);
+    CONSTANT(MOST_TOKENS);
+    CONSTANT(FEW_TOKENS);
+    CONSTANT(BYTE_REACH);
+    CONSTANT(WORD_REACH);
 
     lua_newtable(lua);
     for (qloom_field f = 0; qloom_field_name(f); f++) set_integer(lua, qloom_field_name(f), f);
@@ -304,6 +311,7 @@ static void set_grouping(lua_State *lua, const ql_format *format) {
     INTEGER(&grouping, block);
     INTEGER(&grouping, padded_block);
     INTEGER(&grouping, span);
+    INTEGER(&grouping, rounding_block);
     INTEGER(&grouping, default_activation_block);
     lua_setfield(lua, -2, "grouping");
 }

@@ -26,7 +26,8 @@ typedef struct qloom_matmul_options {
     int transposed;     /* the stored tensor is [K, N], not [N, K] */
     int float_path;     /* do not quantize the activations */
     /* How the int8 path quantizes them: integers of up to 8 bits, in blocks along K or per token.
-     * NULL chooses symmetric blocks that suit the weights. */
+     * NULL chooses symmetric blocks that suit the weights, and keeps outliers from crushing them.
+     */
     const qloom_scheme *activations;
 } qloom_matmul_options;
 
@@ -69,6 +70,19 @@ QLOOM_API size_t qloom_repacked_size(const qloom_matmul_kernel *kernel, int64_t 
 QLOOM_API qloom_status qloom_repack(const qloom_matmul_kernel *kernel, const qloom_weights *stored,
                                     int64_t begin, int64_t end, void *repacked,
                                     size_t repacked_size, qloom_error *error);
+
+/* Dequantizes row rows[i] of W into row i of `out`, as an embedding table needs. */
+QLOOM_API qloom_status qloom_gather_repacked_rows(const qloom_matmul_kernel *kernel,
+                                                  const qloom_weights *repacked,
+                                                  const int32_t *rows, int64_t count, float *out,
+                                                  int64_t out_stride, qloom_error *error);
+
+/* Writes what QLOOM_UNPACK gives of the stored tensor, and its other fields as they were stored, so
+ * that QLOOM_PACK can make its data again. If `codes` is NULL, only says whether the kernel can. */
+QLOOM_API qloom_status qloom_unpack_repacked(const qloom_matmul_kernel *kernel,
+                                             const qloom_weights *repacked, void *codes,
+                                             void *const field[QLOOM_MAX_FIELDS],
+                                             qloom_error *error);
 
 /* ---- Activations ---- */
 

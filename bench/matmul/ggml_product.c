@@ -8,12 +8,12 @@ enum { TYPE_F32 = 0, ARENA_BYTES = 4 << 20 };
 /* Weights have a context and a buffer to themselves, as only they may be repacked. */
 enum { WEIGHTS, OTHERS, KINDS };
 
-typedef struct state {
+typedef struct ggml_state {
     const ql_ggml *ggml;
     void *context[KINDS], *buffer[KINDS];
     void *graph;
     int threads;
-} state;
+} ggml_state;
 
 typedef struct mode {
     int type;
@@ -22,13 +22,13 @@ typedef struct mode {
 } mode;
 
 static void run(void *context) {
-    const state *s = context;
+    const ggml_state *s = context;
     s->ggml->backend_cpu_set_n_threads(s->ggml->backend, s->threads);
     if (s->ggml->backend_graph_compute(s->ggml->backend, s->graph) != 0) ql_die("ggml failed");
 }
 
 static void release(void *context) {
-    const state *s = context;
+    const ggml_state *s = context;
     for (int kind = 0; kind < KINDS; kind++) {
         s->ggml->backend_buffer_free(s->buffer[kind]);
         s->ggml->free(s->context[kind]);
@@ -46,9 +46,9 @@ static const void *quantize(ql_heat *heat, const ql_ggml *ggml, int type) {
     return data;
 }
 
-static state *new_state(ql_heat *heat, const ql_ggml *ggml) {
-    state *s = ql_need(&heat->buffers, sizeof *s);
-    *s = (state){.ggml = ggml, .threads = heat->problem.threads};
+static ggml_state *new_state(ql_heat *heat, const ql_ggml *ggml) {
+    ggml_state *s = ql_need(&heat->buffers, sizeof *s);
+    *s = (ggml_state){.ggml = ggml, .threads = heat->problem.threads};
     for (int kind = 0; kind < KINDS; kind++)
         s->context[kind] = ggml->init((ql_ggml_arena){ARENA_BYTES, NULL, true});
     s->graph = ggml->new_graph(s->context[OTHERS]);
@@ -56,7 +56,7 @@ static state *new_state(ql_heat *heat, const ql_ggml *ggml) {
     return s;
 }
 
-static void allocate(state *s, int kind, void *buffer_type) {
+static void allocate(ggml_state *s, int kind, void *buffer_type) {
     s->buffer[kind] = s->ggml->backend_alloc_ctx_tensors_from_buft(s->context[kind], buffer_type);
     if (!s->buffer[kind]) ql_die("ggml is out of memory");
 }
@@ -65,7 +65,7 @@ static void enter(ql_heat *heat, const ql_ggml *ggml, mode mode, const char *nam
     const ql_product_shape shape = heat->problem.shape;
     const size_t bytes = ggml->row_size(mode.type, shape.k) * (size_t)shape.n;
     const size_t copies = ql_product_copies(heat->problem.cold_bytes, bytes);
-    state *s = new_state(heat, ggml);
+    ggml_state *s = new_state(heat, ggml);
     void **w = ql_need(&heat->buffers, copies * sizeof *w);
     void *a = ggml->new_tensor_2d(s->context[OTHERS], TYPE_F32, shape.k, shape.m);
     void *c = NULL;

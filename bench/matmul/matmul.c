@@ -202,7 +202,7 @@ static void run_case(const rivals *s, const subject *subject, ql_problem problem
 }
 
 /* At M = 1 a model's weights come from DRAM. Rows as short as a head's are a KV cache's. */
-static void run_heights(const rivals *s, const subject *subject, ql_path path, int64_t k) {
+static void run_heights(const rivals *s, const subject *subject, ql_product_path path, int64_t k) {
     const bool is_cache = k <= HEAD_LENGTHS[QL_COUNT(HEAD_LENGTHS) - 1];
     for (size_t i = 0; i < QL_COUNT(HEIGHTS); i++) {
         const size_t cold_bytes = HEIGHTS[i] == 1 && !is_cache ? COLD_BYTES : 0;

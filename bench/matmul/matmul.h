@@ -5,7 +5,7 @@
 #include "ggml.h"
 #include "measure/timing/product.h"
 
-typedef enum ql_path { QL_PATH_REPACKED, QL_PATH_STORED, QL_PATH_FLOAT } ql_path;
+typedef enum ql_product_path { QL_PATH_REPACKED, QL_PATH_STORED, QL_PATH_FLOAT } ql_product_path;
 
 /* A weight format, and the nearest that each peer has. */
 typedef struct ql_matmul_format {
@@ -16,7 +16,7 @@ typedef struct ql_matmul_format {
 
 typedef struct ql_problem {
     const ql_matmul_format *format;
-    ql_path path;
+    ql_product_path path;
     ql_product_shape shape;
     int threads;
     size_t cold_bytes; /* as in ql_timed_product */

@@ -33,12 +33,12 @@ struct ql_onnx {
 };
 
 /* A session for each copy of the weights. */
-typedef struct state {
+typedef struct onnx_state {
     const ql_onnx *onnx;
     void *a, *c;
     size_t copies;
     void *session[];
-} state;
+} onnx_state;
 
 static void require(const ql_onnx *onnx, void *status) {
     if (status) ql_die("ONNX Runtime: %s", onnx->error_message(status));
@@ -59,7 +59,7 @@ const ql_onnx *ql_onnx_open(const char *peers) {
 }
 
 static void run(void *context) {
-    state *s = context;
+    onnx_state *s = context;
     const char *input = "A";
     const char *output = "C";
     for (size_t i = 0; i < s->copies; i++)
@@ -67,7 +67,7 @@ static void run(void *context) {
 }
 
 static void release(void *context) {
-    const state *s = context;
+    const onnx_state *s = context;
     for (size_t i = 0; i < s->copies; i++) s->onnx->release_session(s->session[i]);
     s->onnx->release_value(s->a);
     s->onnx->release_value(s->c);
@@ -112,7 +112,7 @@ static void *wrap(const ql_onnx *onnx, const float *values, int64_t rows, int64_
     return tensor;
 }
 
-static void create_sessions(state *s, const ql_onnx_weights *weights, int threads) {
+static void create_sessions(onnx_state *s, const ql_onnx_weights *weights, int threads) {
     const ql_onnx *onnx = s->onnx;
     const ql_bytes model = ql_onnx_model(weights);
     void *options = NULL;
@@ -139,9 +139,9 @@ void ql_enter_onnx(ql_heat *heat, const ql_onnx *onnx) {
     const size_t bytes = quantize(heat, &weights);
     const size_t copies = ql_product_copies(problem->cold_bytes, bytes);
     float *c = ql_need(&heat->buffers, (size_t)(shape.m * shape.n) * sizeof *c);
-    state *s = ql_need(&heat->buffers, sizeof *s + copies * sizeof *s->session);
-    *s = (state){onnx, wrap(onnx, heat->a, shape.m, shape.k), wrap(onnx, c, shape.m, shape.n),
-                 copies};
+    onnx_state *s = ql_need(&heat->buffers, sizeof *s + copies * sizeof *s->session);
+    *s = (onnx_state){onnx, wrap(onnx, heat->a, shape.m, shape.k), wrap(onnx, c, shape.m, shape.n),
+                      copies};
     create_sessions(s, &weights, problem->threads);
     ql_heat_close_later(heat, release, s);
     run(s);

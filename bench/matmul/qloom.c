@@ -1,11 +1,11 @@
 /* qloom's contender. */
 #include "matmul/matmul.h"
 
-typedef struct state {
+typedef struct own_state {
     qloom_scheme scheme;
     qloom_parallel parallel;
     ql_timed_product product;
-} state;
+} own_state;
 
 static void close_product(void *product) {
     ql_product_close(product);
@@ -13,7 +13,7 @@ static void close_product(void *product) {
 
 static ql_timed_product *open_product(ql_heat *heat, const ql_problem *problem) {
     qloom_error error;
-    state *s = ql_need(&heat->buffers, sizeof *s);
+    own_state *s = ql_need(&heat->buffers, sizeof *s);
     ql_parse_or_die(&s->scheme, problem->format->scheme);
     ql_compile_or_die(&s->scheme, 1, QL_PRODUCT_OPS);
     if (problem->threads > 1) s->parallel = ql_openmp(problem->threads);

@@ -2,7 +2,7 @@
  * Its macros are in templates/emit/prelude.lua. To write it again: ./dev samples */
 
 /* 1 x 32 rows, groups of 32, 32 in 576 bytes, planes 4 ^ 0, in chains of 32 columns. */
-CODELET void ql_avx512_multiply_bytes_1x32_36204ab4dc(const ql_strip *strip) {
+CODELET void ql_avx512_multiply_bytes_1x32_03e39e5194(const ql_strip *strip) {
     const char *const first_codes = strip->codes;
     const char *const token0 = strip->token[0];
     const ptrdiff_t panel_stride = strip->panel_stride;
@@ -13,7 +13,7 @@ CODELET void ql_avx512_multiply_bytes_1x32_36204ab4dc(const ql_strip *strip) {
     ROLLED for (size_t unit = 0; unit < units; unit++) {
         ROLLED for (size_t stream = 0; stream < panels; stream++) {
             const ptrdiff_t fields_offset = (ptrdiff_t)stream * panel_stride;
-            const size_t at = unit * 44;
+            const size_t at = unit * 64;
             const char *const codes = first_codes + fields_offset + unit * 576;
             PREFETCH(2, codes, ahead);
             PREFETCH(2, codes + 64, ahead);
@@ -25,8 +25,9 @@ CODELET void ql_avx512_multiply_bytes_1x32_36204ab4dc(const ql_strip *strip) {
             PREFETCH(2, codes + 448, ahead);
             PREFETCH(2, codes + 512, ahead);
             char *const totals = first_totals + 128 * stream;
-            i32x16 sum0 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 40));
-            i32x16 sum1 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 40));
+            const i32x16 start0 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 60)) >> 4;
+            i32x16 sum0 = start0;
+            i32x16 sum1 = start0;
             u8x64 held0 = LOAD(u8x64, codes);
             UNFUSED(held0);
             u8x64 held1 = LOAD(u8x64, codes + 64);
@@ -73,38 +74,38 @@ CODELET void ql_avx512_multiply_bytes_1x32_36204ab4dc(const ql_strip *strip) {
             PIN(sum1);
             const u8x64 w8 = (u8x64)((u16x32)held0 >> 4) & 0xF;
             const u8x64 w9 = (u8x64)((u16x32)held1 >> 4) & 0xF;
-            const i32x16 x4 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 16));
+            const i32x16 x4 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 32));
             sum0 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum0, (__m512i)w8, (__m512i)x4);
             PIN(sum0);
             sum1 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum1, (__m512i)w9, (__m512i)x4);
             PIN(sum1);
             const u8x64 w10 = (u8x64)((u16x32)held2 >> 4) & 0xF;
             const u8x64 w11 = (u8x64)((u16x32)held3 >> 4) & 0xF;
-            const i32x16 x5 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 20));
+            const i32x16 x5 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 36));
             sum0 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum0, (__m512i)w10, (__m512i)x5);
             PIN(sum0);
             sum1 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum1, (__m512i)w11, (__m512i)x5);
             PIN(sum1);
             const u8x64 w12 = (u8x64)((u16x32)held4 >> 4) & 0xF;
             const u8x64 w13 = (u8x64)((u16x32)held5 >> 4) & 0xF;
-            const i32x16 x6 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 24));
+            const i32x16 x6 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 40));
             sum0 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum0, (__m512i)w12, (__m512i)x6);
             PIN(sum0);
             sum1 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum1, (__m512i)w13, (__m512i)x6);
             PIN(sum1);
             const u8x64 w14 = (u8x64)((u16x32)held6 >> 4) & 0xF;
             const u8x64 w15 = (u8x64)((u16x32)held7 >> 4) & 0xF;
-            const i32x16 x7 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 28));
+            const i32x16 x7 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 44));
             sum0 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum0, (__m512i)w14, (__m512i)x7);
             PIN(sum0);
             sum1 = (i32x16)_mm512_dpbusd_epi32((__m512i)sum1, (__m512i)w15, (__m512i)x7);
             PIN(sum1);
             f32x16 widened0 = _mm512_cvtph_ps((__m256i)LOAD(u16x16, codes + 512));
             UNFUSED(widened0);
-            STORE(f32x16, totals, _mm512_fmadd_ps(CONVERT(sum0, f32x16), widened0 * SPLAT(f32x16, SCALAR(float, token0 + at + 32)), LOAD(f32x16, totals)));
+            STORE(f32x16, totals, _mm512_fmadd_ps(CONVERT(sum0, f32x16), widened0 * SPLAT(f32x16, SCALAR(float, token0 + at + 16)), LOAD(f32x16, totals)));
             f32x16 widened1 = _mm512_cvtph_ps((__m256i)LOAD(u16x16, codes + 512 + 32));
             UNFUSED(widened1);
-            STORE(f32x16, totals + 64, _mm512_fmadd_ps(CONVERT(sum1, f32x16), widened1 * SPLAT(f32x16, SCALAR(float, token0 + at + 32)), LOAD(f32x16, totals + 64)));
+            STORE(f32x16, totals + 64, _mm512_fmadd_ps(CONVERT(sum1, f32x16), widened1 * SPLAT(f32x16, SCALAR(float, token0 + at + 16)), LOAD(f32x16, totals + 64)));
         }
     }
 }

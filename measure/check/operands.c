@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "interpreter/numbers.h"
+#include "interpreter/product.h"
 #include "measure/check/values.h"
 #include "scheme/scheme.h"
 
@@ -207,12 +208,21 @@ static void fill_activations(ql_drawn_activations *activations, ql_draw *draw) {
     a->data = rows.data;
     a->stride = rows.stated_stride;
     const size_t turn = ql_random_below(&draw->random, MIXED_ROWS);
+    const int64_t spoilt = a->m > 2 && ql_one_in(&draw->random, 2)
+                               ? ql_random_between(&draw->random, 0, a->m * a->k - 1)
+                               : -1;
+    const double not_finite = spoilt % 3 ? (spoilt % 2 ? INFINITY : -INFINITY) : NAN;
+    activations->spoilt_row = spoilt < 0 ? -1 : spoilt / a->k;
     for (int64_t row = 0; row < a->m; row++) {
         const row_kind kind = row % 2 ? ANY_CODES : (turn + (size_t)row / 2) % MIXED_ROWS;
         const double magnitude = draw->whole ? 64 : 16 * draw_scale(draw);
+        const bool has_outliers = !draw->whole && ql_one_in(&draw->random, 2);
         char *line = rows.data + row * rows.stride;
         for (int64_t col = 0; col < a->k; col++) {
-            ql_set_item(a->type, line, col, draw_activation(draw, kind, magnitude));
+            const bool is_dwarfed =
+                has_outliers && col / 300 % 2 == row / 2 % 2 && !ql_one_in(&draw->random, 16);
+            const double value = draw_activation(draw, kind, magnitude) / (is_dwarfed ? 64 : 1);
+            ql_set_item(a->type, line, col, row * a->k + col == spoilt ? not_finite : value);
             activations->values.at[row * a->k + col] = (float)ql_item(a->type, line, col);
         }
     }
@@ -244,13 +254,28 @@ static qloom_status quantize_values(ql_drawn_activations *activations, const qlo
     return interpret(scheme, QLOOM_FAKE_QUANT, QLOOM_F32, &call, draw->error);
 }
 
-qloom_status ql_draw_activations(ql_drawn_activations *activations, const qloom_scheme *scheme,
-                                 int64_t m, int64_t k, ql_draw *draw) {
+static void round_values(ql_drawn_activations *activations,
+                         const ql_activation_rounding *rounding) {
+    const int64_t k = activations->a.k;
+    for (int64_t row = 0; row < activations->a.m; row++)
+        for (int64_t spaced = rounding->block, begin = 0; begin < k; spaced += rounding->block) {
+            const int64_t end = ql_min(ql_stored_column(&rounding->grouping, spaced), k);
+            ql_round_activations(activations->values.at + row * k + begin, end - begin);
+            begin = end;
+        }
+}
+
+qloom_status ql_draw_activations(ql_drawn_activations *activations,
+                                 const ql_activation_rounding *rounding, int64_t m, int64_t k,
+                                 ql_draw *draw) {
     *activations = (ql_drawn_activations){
         .a = {.size = sizeof activations->a, .m = m, .k = k, .type = ql_draw_float_type(draw)},
         .values = {take_floats(draw, m * k), 1}};
     fill_activations(activations, draw);
-    if (scheme) QL_TRY(quantize_values(activations, scheme, draw));
+    if (rounding->block && !draw->whole)
+        round_values(activations, rounding);
+    else if (rounding->scheme)
+        QL_TRY(quantize_values(activations, rounding->scheme, draw));
     for (int64_t i = 0; i < m * k; i++)
         note_quantum(&activations->values, activations->values.at[i]);
     return QLOOM_OK;

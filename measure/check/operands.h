@@ -2,6 +2,7 @@
 #ifndef QL_CHECK_OPERANDS_H
 #define QL_CHECK_OPERANDS_H
 
+#include "format/grouping.h"
 #include "measure/check/guard.h"
 #include "measure/check/random.h"
 #include "qloom_matmul.h"
@@ -31,12 +32,22 @@ qloom_status ql_draw_weights(ql_drawn_weights *weights, const qloom_scheme *sche
 
 typedef struct ql_drawn_activations {
     qloom_activations a;
-    ql_values values; /* once quantized */
+    ql_values values;   /* once quantized */
+    int64_t spoilt_row; /* that is not finite, or -1 */
 } ql_drawn_activations;
 
-/* `scheme` is NULL on the float path. */
-qloom_status ql_draw_activations(ql_drawn_activations *activations, const qloom_scheme *scheme,
-                                 int64_t m, int64_t k, ql_draw *draw);
+/* How a path rounds activations: by a scheme, or as an arithmetic does, or with neither not at all.
+ */
+typedef struct ql_activation_rounding {
+    const qloom_scheme *scheme;
+    int block; /* of spaced columns; if not 0, the scheme serves only given scales */
+    ql_grouping grouping;
+} ql_activation_rounding;
+
+/* Some rows have outliers, and now and then one is not finite. */
+qloom_status ql_draw_activations(ql_drawn_activations *activations,
+                                 const ql_activation_rounding *rounding, int64_t m, int64_t k,
+                                 ql_draw *draw);
 
 /* Rows with or without gaps, unaligned at times, the last next to a guard page. */
 typedef struct ql_drawn_rows {

@@ -92,7 +92,7 @@ void ql_set_up_product(ql_product_trial *trial, ql_draw *draw) {
 
 typedef enum way { WHOLE, ON_THREADS, IN_TILES, WAYS } way;
 
-typedef struct attempt {
+typedef struct product_attempt {
     const ql_product_trial *trial;
     const qloom_matmul_kernel *kernel;
     bool repacks;
@@ -102,7 +102,7 @@ typedef struct attempt {
     qloom_weights repacked;
     qloom_matmul_call call;
     qloom_status status;
-} attempt;
+} product_attempt;
 
 static void *take_dirty(ql_draw *draw, size_t size) {
     const size_t unaligned = size + ql_one_in(&draw->random, 4);
@@ -114,7 +114,18 @@ static int64_t draw_begin(ql_draw *draw, int64_t end, int64_t granule) {
     return (int64_t)ql_random_below(&draw->random, (size_t)ql_ceil_div(end, granule)) * granule;
 }
 
-static qloom_status repack(attempt *run) {
+static qloom_status read_back(const product_attempt *run) {
+    const qloom_weights *w = &run->repacked;
+    const int32_t row = (int32_t)ql_random_below(&run->draw->random, (size_t)w->n);
+    float *floats = take_dirty(run->draw, (size_t)w->k * sizeof *floats);
+    QL_TRY(qloom_gather_repacked_rows(run->kernel, w, &row, 1, floats, 0, run->draw->error));
+    if (memcmp(floats, run->trial->weights->values.at + row * w->k,
+               (size_t)w->k * sizeof *floats) == 0)
+        return QLOOM_OK;
+    return ql_fail(run->draw->error, QLOOM_WRONG_RESULT, "row %d differs once repacked", row);
+}
+
+static qloom_status repack(product_attempt *run) {
     const qloom_weights *stored = run->call.w;
     const size_t size = qloom_repacked_size(run->kernel, stored->n, stored->k);
     void *buffer = take_dirty(run->draw, size);
@@ -125,10 +136,10 @@ static qloom_status repack(attempt *run) {
     run->repacked =
         (qloom_weights){sizeof *stored, stored->n, stored->k, buffer, .data_size = size};
     run->call.w = &run->repacked;
-    return QLOOM_OK;
+    return run->way == WHOLE ? read_back(run) : QLOOM_OK;
 }
 
-static qloom_status prepare(attempt *run) {
+static qloom_status prepare(product_attempt *run) {
     const qloom_activations *a = &run->trial->activations->a;
     const size_t size = qloom_prepared_size(run->kernel, a->m, a->k);
     void *buffer = take_dirty(run->draw, size);
@@ -141,7 +152,7 @@ static qloom_status prepare(attempt *run) {
     return QLOOM_OK;
 }
 
-static qloom_status run_tiles(attempt *run) {
+static qloom_status run_tiles(product_attempt *run) {
     for (int64_t m_end = run->call.m, m_begin = 0; m_end > 0; m_end = m_begin) {
         m_begin = draw_begin(run->draw, m_end, run->info.m_granule);
         for (int64_t n_end = run->call.w->n, n_begin = 0; n_end > 0; n_end = n_begin) {
@@ -160,7 +171,7 @@ static void run_backwards(void *context, qloom_task *task, void *argument, size_
     while (count-- > 0) task(argument, count, count % WORKERS);
 }
 
-static qloom_status multiply(attempt *run) {
+static qloom_status multiply(product_attempt *run) {
     static const qloom_parallel threads = {sizeof threads, run_backwards, NULL, WORKERS};
     qloom_matmul_call *call = &run->call;
     QL_TRY(qloom_get_matmul_info(run->kernel, &run->info, run->draw->error));
@@ -177,7 +188,7 @@ static qloom_status multiply(attempt *run) {
 }
 
 static void run_attempt(void *argument) {
-    attempt *run = argument;
+    product_attempt *run = argument;
     run->status = multiply(run);
 }
 
@@ -196,11 +207,16 @@ static qloom_status check_bound(const ql_product_trial *trial, qloom_error *erro
     const int64_t n = call->w->n;
     for (int64_t i = 0; i < call->m; i++) {
         const int64_t row = ql_row_at(call->c_rows, i) * trial->c.stride;
+        const bool is_spoilt = ql_row_at(call->a_rows, i) == trial->activations->spoilt_row;
         for (int64_t j = 0; j < n; j++) {
             const double value = ql_item(call->c_type, trial->c.data + row, j);
             const double least = trial->least[i * n + j], greatest = trial->greatest[i * n + j];
+            if (is_spoilt && isfinite(value) && !call->clamp)
+                return ql_fail(error, QLOOM_WRONG_RESULT,
+                               "result [%lld, %lld] is %.9g, of activations that are not finite",
+                               (long long)i, (long long)j, value);
             /* A decode formula may divide by a stored zero, and the bound is for finite weights. */
-            if (!isnan(least) && !(value >= least && value <= greatest))
+            if (!is_spoilt && !isnan(least) && !(value >= least && value <= greatest))
                 return ql_fail(error, QLOOM_WRONG_RESULT,
                                "result [%lld, %lld] is %.9g, and should be from %.9g to %.9g",
                                (long long)i, (long long)j, value, least, greatest);
@@ -211,12 +227,23 @@ static qloom_status check_bound(const ql_product_trial *trial, qloom_error *erro
     return ql_fail(error, QLOOM_WRONG_RESULT, "it wrote to C outside the results");
 }
 
-static qloom_status judge(attempt *run, char *first_result) {
+/* Which NaN comes out depends on the order of an instruction's operands. */
+static void make_nan_plain(const ql_product_trial *trial) {
+    const qloom_matmul_call *call = &trial->call;
+    for (int64_t i = 0; i < call->m; i++) {
+        char *row = trial->c.data + ql_row_at(call->c_rows, i) * trial->c.stride;
+        for (int64_t j = 0; j < call->w->n; j++)
+            if (isnan(ql_item(call->c_type, row, j))) ql_set_item(call->c_type, row, j, NAN);
+    }
+}
+
+static qloom_status judge(product_attempt *run, char *first_result) {
     const ql_product_trial *trial = run->trial;
     qloom_error *error = run->draw->error;
     memcpy(trial->c.data, trial->c_before, trial->c.size);
     QL_TRY(survive(run_attempt, run, error));
     QL_TRY(run->status);
+    make_nan_plain(trial);
     if (!run->repacks && run->way == WHOLE) {
         memcpy(first_result, trial->c.data, trial->c.size);
         return check_bound(trial, error);
@@ -227,7 +254,7 @@ static qloom_status judge(attempt *run, char *first_result) {
                    "the bits differ from those of stored weights, whole");
 }
 
-static qloom_status describe_failure(const attempt *run, qloom_status status) {
+static qloom_status describe_failure(const product_attempt *run, qloom_status status) {
     static const char *const ways[] = {"whole", "on threads", "in tiles"};
     const qloom_matmul_call *call = &run->trial->call;
     const qloom_error cause = *run->draw->error;
@@ -245,13 +272,13 @@ qloom_status ql_try_product(const ql_product_trial *trial, const qloom_matmul_ke
     const size_t mark = draw->pool->used;
     for (int turn = 0; turn < 2 * WAYS; turn++, ++*calls) {
         const bool repacks = turn % 2;
-        attempt run = {trial,
-                       repacks ? repacked : stored,
-                       repacks,
-                       (way)(turn / 2),
-                       draw,
-                       .info.size = sizeof run.info,
-                       .call = trial->call};
+        product_attempt run = {trial,
+                               repacks ? repacked : stored,
+                               repacks,
+                               (way)(turn / 2),
+                               draw,
+                               .info.size = sizeof run.info,
+                               .call = trial->call};
         const qloom_status status = judge(&run, first_result);
         if (status != QLOOM_OK) return describe_failure(&run, status);
         draw->pool->used = mark;

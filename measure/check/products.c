@@ -46,7 +46,7 @@ static const struct activation_kind {
     {"signed=false,range=1:255", 1},
 };
 
-typedef struct checker {
+typedef struct product_checker {
     const ql_check_request *request;
     ql_check_tally *tally;
     qloom_error failure;
@@ -61,7 +61,7 @@ typedef struct checker {
     ql_drawn_weights weights;
     const char *isa;
     char path[96];
-} checker;
+} product_checker;
 
 /* ---- Schemes and shapes ---- */
 
@@ -83,7 +83,7 @@ static void flip_axes(qloom_scheme *scheme) {
     format->pack_axis = other_axis(format->pack_axis);
 }
 
-static void orient(checker *self, bool flipped) {
+static void orient(product_checker *self, bool flipped) {
     const ql_check_request *request = self->request;
     self->scheme = *request->scheme;
     self->reference = *(request->reference ? request->reference : request->scheme);
@@ -94,7 +94,7 @@ static void orient(checker *self, bool flipped) {
     if (can_multiply(&self->scheme, !self->transposed)) self->transposed = !self->transposed;
 }
 
-static bool fits(const checker *self, int64_t n, int64_t k) {
+static bool fits(const product_checker *self, int64_t n, int64_t k) {
     const ql_format *format = &ql_scheme_of(&self->scheme)->format;
     const qloom_shape shape = {2, {self->transposed ? k : n, self->transposed ? n : k}};
     ql_geometry geometry;
@@ -103,7 +103,7 @@ static bool fits(const checker *self, int64_t n, int64_t k) {
 }
 
 /* Rounds K, N or both up to whole blocks and records, where the scheme refuses tails. */
-static bool draw_shape(checker *self, const struct plan *plan) {
+static bool draw_shape(product_checker *self, const struct plan *plan) {
     enum { MOST_WEIGHTS = 1 << 17 };
     const ql_format *format = &ql_scheme_of(&self->scheme)->format;
     ql_random *random = &self->draw.random;
@@ -140,7 +140,7 @@ static double rounding_of(const ql_program *program, int index) {
 
 /* ---- Paths ---- */
 
-static qloom_status try_on_isa(checker *self, const ql_product_trial *trial,
+static qloom_status try_on_isa(product_checker *self, const ql_product_trial *trial,
                                qloom_matmul_options options) {
     qloom_matmul_kernel kernels[2];
     options.isa = self->isa;
@@ -156,8 +156,20 @@ static qloom_status try_on_isa(checker *self, const ql_product_trial *trial,
     return status;
 }
 
+/* An ISA may round whole spans or not. The interpreter does not space blocks out. */
+static void choose_rounding(ql_activation_rounding *rounding, const qloom_matmul_kernel *kernel) {
+    ql_matmul opened;
+    (void)ql_open_matmul(kernel, &opened, NULL);
+    const ql_grouping grouping = ql_grouping_of(opened.product.format);
+    rounding->block = grouping.default_activation_block;
+    if (!opened.product.codelets) return;
+    rounding->grouping = grouping;
+    if (!opened.product.codelets->panels->arithmetic[opened.product.arithmetic].span)
+        rounding->block = grouping.rounding_block;
+}
+
 /* Each ISA may choose another path, so each gets operands of its own. */
-static qloom_status check_path(checker *self, qloom_matmul_options options,
+static qloom_status check_path(product_checker *self, qloom_matmul_options options,
                                const qloom_scheme *activations) {
     qloom_matmul_kernel kernel;
     qloom_matmul_info info = {.size = sizeof info};
@@ -168,8 +180,10 @@ static qloom_status check_path(checker *self, qloom_matmul_options options,
 
     const size_t mark = self->draw.pool->used;
     ql_drawn_activations a;
-    QL_TRY(ql_draw_activations(&a, info.float_path ? NULL : activations, self->shape.m,
-                               self->shape.k, &self->draw));
+    ql_activation_rounding rounding = {0};
+    if (!info.float_path) rounding.scheme = activations;
+    if (!info.float_path && !options.activations) choose_rounding(&rounding, &kernel);
+    QL_TRY(ql_draw_activations(&a, &rounding, self->shape.m, self->shape.k, &self->draw));
     ql_product_trial trial = {&self->weights, &a, info.float_path,
                               .decode_rounding = self->decode_rounding};
     ql_set_up_product(&trial, &self->draw);
@@ -179,7 +193,7 @@ static qloom_status check_path(checker *self, qloom_matmul_options options,
 }
 
 /* The interpreter quantizes for it unless it happens to be compiled; the product is generated. */
-static qloom_status name_other_activations(checker *self, qloom_scheme *scheme) {
+static qloom_status name_other_activations(product_checker *self, qloom_scheme *scheme) {
     const struct activation_kind *kind =
         &activation_kinds[self->turn++ % QL_COUNT_OF(activation_kinds)];
     const int step = ql_grouping_of(&ql_scheme_of(&self->scheme)->format).activation_step;
@@ -189,7 +203,7 @@ static qloom_status name_other_activations(checker *self, qloom_scheme *scheme) 
     return qloom_scheme_parse(scheme, self->path, &self->failure);
 }
 
-static qloom_status check_rows(checker *self) {
+static qloom_status check_rows(product_checker *self) {
     const qloom_lookup_options options = {.size = sizeof options, .isa = self->isa};
     qloom_kernel kernel;
     snprintf(self->path, sizeof self->path, "float");
@@ -198,7 +212,7 @@ static qloom_status check_rows(checker *self) {
     return ql_try_rows(&self->weights, &kernel, &self->draw, &self->tally->calls);
 }
 
-static qloom_status check_paths(checker *self) {
+static qloom_status check_paths(product_checker *self) {
     const ql_product product = {.format = &ql_scheme_of(&self->scheme)->format,
                                 .transposed = self->transposed};
     qloom_matmul_options options = {.size = sizeof options, .transposed = self->transposed};
@@ -219,7 +233,7 @@ static qloom_status check_paths(checker *self) {
     return checks_rows ? check_rows(self) : QLOOM_OK;
 }
 
-static qloom_status check_plan(checker *self, const struct plan *plan) {
+static qloom_status check_plan(product_checker *self, const struct plan *plan) {
     orient(self, plan->flipped);
     if (!draw_shape(self, plan)) return QLOOM_OK;
     self->draw.pool->used = 0;
@@ -235,32 +249,35 @@ static qloom_status check_plan(checker *self, const struct plan *plan) {
     return QLOOM_OK;
 }
 
-/* Sets `has_matmul` to whether the generator made one. */
-static qloom_status find_kernels(const ql_check_request *request, bool *has_matmul,
-                                 qloom_error *error) {
-    *has_matmul = can_multiply(request->scheme, false) || can_multiply(request->scheme, true);
-    for (size_t isa = 0; *has_matmul && !request->reference && isa < request->isa_count; isa++) {
+/* As the manual has it, and not by asking the code that is being checked. */
+static bool should_multiply(const ql_format *format) {
+    const int axes[] = {format->axis, format->last_axis, format->pack_axis};
+    for (size_t i = 0; i < QL_COUNT_OF(axes); i++)
+        if (axes[i] != QL_FLAT && (axes[i] < -2 || axes[i] > 1)) return false;
+    return format->blocking != QL_BLOCK_MAP && format->min_rank <= 2;
+}
+
+static qloom_status find_kernels(const ql_check_request *request, qloom_error *error) {
+    for (size_t isa = 0; !request->reference && isa < request->isa_count; isa++) {
         const qloom_lookup_options options = {.size = sizeof options, .isa = request->isas[isa]};
         ql_kernel found;
         QL_TRY(ql_find_kernel(&found, ql_scheme_of(request->scheme), QLOOM_MATMUL, QLOOM_F32,
                               &options, error));
-        if (!found.codelets || strcmp(found.isa, options.isa) != 0)
+        if (!found.codelets || !found.codelets->panels || strcmp(found.isa, options.isa) != 0)
             return ql_fail(error, QLOOM_NO_KERNEL,
                            "%.160s on %s: matmul has no generated kernel to check; the lookup "
                            "gives %s",
                            request->name, options.isa, found.isa);
-        *has_matmul = found.codelets->panels != NULL;
     }
     return QLOOM_OK;
 }
 
 qloom_status ql_check_products(const ql_check_request *request, ql_pool *pool,
                                ql_check_tally *tally, qloom_error *error) {
-    bool has_matmul = false;
-    QL_TRY(find_kernels(request, &has_matmul, error));
-    if (!has_matmul) return QLOOM_OK;
+    if (!should_multiply(&ql_scheme_of(request->scheme)->format)) return QLOOM_OK;
+    QL_TRY(find_kernels(request, error));
 
-    checker self = {.request = request, .tally = tally, .isa = "interpreter", .path = "no"};
+    product_checker self = {.request = request, .tally = tally, .isa = "interpreter", .path = "no"};
     self.draw = (ql_draw){ql_random_fork((ql_random){request->seed}, request->type), pool,
                           .error = &self.failure};
     self.turn = ql_random_below(&self.draw.random, QL_COUNT_OF(activation_kinds));

@@ -1,8 +1,8 @@
 /* What the product's driver and its codelets agree on.
  *
  * A panel is two vectors' worth of rows: units of columns, each with its codes and its own
- * fields, and then the other fields. A laid-out token is a record for each group of columns: the
- * codes as bytes or words, the scale, the scaled sum, and each chain's start value. */
+ * fields, and then the other fields. A token is a row of A, in cells that only codelets can read.
+ */
 #ifndef QL_PANEL_H
 #define QL_PANEL_H
 
@@ -10,19 +10,17 @@
 
 enum { QL_FLOAT_TYPES = QLOOM_BF16 + 1, QL_CACHE_LINE = 64 };
 
-/* What activations are when they meet the weights. */
-typedef enum ql_operand {
-    QL_OPERAND_BYTES, /* code - offset - zero is within +-127 */
-    QL_OPERAND_WORDS, /* it is within +-255 */
-    QL_OPERAND_FLOATS
-} ql_operand;
+/* What activations are when they meet the weights, and how far code - offset - zero may reach. */
+typedef enum ql_operand { QL_OPERAND_BYTES, QL_OPERAND_WORDS, QL_OPERAND_FLOATS } ql_operand;
+enum { QL_BYTE_REACH = 127, QL_WORD_REACH = 255 };
 
 enum {
     QL_PANEL_FIELDS = 4,
     QL_MOST_PANEL_ROWS = 32,
-    QL_MOST_TILE_COLUMNS = 512,
-    QL_MOST_TOKENS = 8,  /* that a codelet takes at once */
-    QL_MOST_STREAMS = 8, /* panels that one does */
+    QL_MOST_TILE_BYTES = 512, /* of a stored row */
+    QL_MOST_TOKENS = 8,       /* that a codelet takes at once */
+    QL_MOST_STREAMS = 8,      /* panels that one does, */
+    QL_FEW_TOKENS = 2, /* if it has no more tokens than these, for which memory is the limit */
     QL_ARITHMETICS = 4
 };
 
@@ -31,7 +29,7 @@ enum {
 typedef struct ql_strip {
     const char *codes, *field[QL_PANEL_FIELDS];
     size_t first, units;
-    size_t panels; /* more than one only for one or two tokens */
+    size_t panels; /* more than one only for few tokens */
     ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
     const char *token[QL_MOST_TOKENS];
@@ -68,6 +66,23 @@ typedef void ql_finisher(const ql_panel_totals *output);
 /* Converts a multiple of a panel's rows of floats to f32. */
 typedef void ql_widener(const char *in, char *out, size_t count);
 
+/* Rounds whole blocks of f32 into cells. Where outliers crush a block it sets the block's mark to
+ * 1, and leaves in `rests` what the rounding lost. `rests` may be `in`. */
+typedef void ql_rounder(const char *in, size_t blocks, char *out, float *rests, char *marks);
+
+/* Makes cells of levels, with a scale for each cell. */
+typedef void ql_layer_out(const int16_t *levels, const float *scales, size_t records, char *out);
+
+/* An arithmetic's tokens. Cells of zero bytes stand for zeros. Floats need no codelets. */
+typedef struct ql_token_form {
+    uint64_t layout;
+    int cell, cell_bytes; /* columns, and their size */
+    int record, block;    /* columns that `lay_out` and `round` take at once */
+    int multiple;         /* a token has whole ones of these columns */
+    ql_rounder *round;
+    ql_layer_out *lay_out;
+} ql_token_form;
+
 /* For many tokens, a strip is expanded into operands that need no more work. */
 typedef struct ql_expanded {
     ql_multiplier *expand; /* may be NULL */
@@ -79,21 +94,20 @@ typedef struct ql_expanded {
 typedef struct ql_arithmetic {
     ql_operand operand;
     int span; /* if not 0, strips and the activations' blocks must be whole spans */
+    ql_token_form tokens;
     ql_expanded expanded;
     ql_multiplier *by_tokens[QL_MOST_TOKENS + 1]; /* NULL where there is none for that many */
     /* One token times half a panel's stored rows, which `codes` and `panel_stride` describe, in
      * whole tiles. It writes the totals. May be NULL. */
     ql_multiplier *on_records;
-    /* A chain of `chain` columns is summed in lanes of `lane_bits`. It starts at -centre times the
-     * activations that the lane will meet, which is what makes the weights' codes signed. */
-    int chain, lane_bits, centre;
 } ql_arithmetic;
 
 typedef struct ql_panel_field {
     qloom_field field;
     int size;
-    int columns; /* of the panel that share a value; 0 if all do */
-    int offset;  /* in each unit, if a unit has one value; else 0, and it follows the units */
+    int columns;     /* of the panel that share a value; 0 if all do */
+    int offset;      /* in each unit, if a unit has one value; else 0, and it follows the units */
+    int bits, shift; /* where it is in a byte that it shares with another; else 0 */
 } ql_panel_field;
 
 /* How weights come from memory, unless the kernel is tuned. */
@@ -107,7 +121,7 @@ typedef struct ql_panels {
     uint64_t layout;
     int rows;
     int unit, unit_bytes; /* columns that a multiplier takes at once, and their size */
-    int tile;             /* columns that a spreader does; a multiple of `unit` */
+    int codes_tile, tile; /* columns that each spreader does; each is a multiple of the last */
     ql_fetching fetching;
     int field_count;
     ql_panel_field field[QL_PANEL_FIELDS];
@@ -115,9 +129,11 @@ typedef struct ql_panels {
     ql_spreader *spread_records;              /* NULL if the records are too awkward */
     ql_spreader *spread_codes;                /* from unpacked codes */
     ql_arithmetic arithmetic[QL_ARITHMETICS]; /* the fastest first, and that of floats last */
+    ql_multiplier *read_codes;                /* expands to i32 codes, as floats do to weights */
     ql_finisher *finish[QL_FLOAT_TYPES];
     ql_widener *widen[QL_FLOAT_TYPES];
 
+    /* For the default activations, when their scales are given. */
     const ql_format *activation_format;
     const ql_codelets *quantizer[QL_FLOAT_TYPES];
 } ql_panels;

@@ -10,7 +10,7 @@
 #include "qloom_matmul.h"
 
 /* Changes whenever panels or laid-out activations do. */
-enum { QL_LAYOUT_VERSION = 1 };
+enum { QL_LAYOUT_VERSION = 2 };
 
 typedef struct ql_product {
     const ql_codelets *codelets; /* of the weights' entry for f32, with QLOOM_MATMUL */
@@ -25,8 +25,9 @@ typedef struct ql_product {
  * that many columns, or 0 if a row is one block. */
 QL_INTERNAL void ql_choose_arithmetic(ql_product *product, ql_operand least, int64_t block);
 
-/* The default activations' quantizer, "bits=8,block=" default_activation_block, for a float type.
- * Only where an integer operand can be chosen. NULL if stand-alone output left the type out. */
+/* The quantizer of "bits=8,block=" default_activation_block, for a float type, which serves given
+ * scales. Only where an integer operand can be chosen. NULL if stand-alone output left the type
+ * out. */
 QL_INTERNAL const ql_codelets *ql_default_quantizer(const ql_product *product, qloom_type type,
                                                     const ql_format **format);
 
@@ -36,10 +37,13 @@ QL_INTERNAL uint64_t ql_token_layout(const ql_product *product);
 
 QL_INTERNAL int64_t ql_panel_rows(const ql_product *product);
 
+static inline uint64_t ql_whole_lines(uint64_t bytes) {
+    return (bytes + QL_CACHE_LINE - 1) / QL_CACHE_LINE * QL_CACHE_LINE;
+}
+
 /* ---- Sizes, for n and k below 2^40; UINT64_MAX if too large ---- */
 
 QL_INTERNAL uint64_t ql_panels_size(const ql_product *product, int64_t n, int64_t k);
-QL_INTERNAL uint64_t ql_token_size(const ql_product *product, int64_t k);
 QL_INTERNAL uint64_t ql_product_scratch(const ql_product *product, int64_t k); /* a worker's */
 
 /* ---- Weights ---- */
@@ -54,22 +58,45 @@ typedef struct ql_stored {
 QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stored, int64_t begin,
                                 int64_t end, void *panels);
 
+/* One row, as f32. */
+QL_INTERNAL void ql_decode_row(const ql_product *product, const void *repacked, int64_t k,
+                               int64_t row, void *out);
+
+/* Panels leave out the fields that decoding does not read. */
+QL_INTERNAL bool ql_panels_hold_all(const ql_product *product);
+
+/* Writes dense, unpacked codes to the data of `unpacked`, and an array to each of its fields. */
+QL_INTERNAL void ql_unpack_panels(const ql_product *product, const void *repacked,
+                                  const ql_stored *unpacked);
+
 /* ---- Activations ---- */
+
+/* Where things are in a token of k columns. Its cells come first. Integers go on with a byte that
+ * says whether it has rests, a mark for each block that has one, and then the rests' cells. */
+typedef struct ql_token_map {
+    const ql_product *product;
+    ql_grouping grouping;
+    int64_t k, columns; /* stored, and with all padding */
+    uint64_t marks, rests, size;
+} ql_token_map;
+
+QL_INTERNAL void ql_map_token(const ql_product *product, int64_t k, ql_token_map *map);
 
 /* One quantized row of A: element i is (codes[i] - zeros[i / block]) * scales[i / block]. */
 typedef struct ql_token {
     const void *codes;
     bool is_signed;
+    bool is_finite;     /* else it stands for NaN throughout */
     int64_t block;      /* at least k if the row is one block */
     const void *scales; /* floats */
     const void *zeros;  /* int32; NULL if all are 0 */
 } ql_token;
 
-/* Each writes ql_token_size bytes. */
-QL_INTERNAL void ql_lay_out_codes(const ql_product *product, const ql_token *token, int64_t k,
-                                  void *out);
-QL_INTERNAL void ql_lay_out_floats(const ql_product *product, const void *floats, qloom_type type,
-                                   int64_t k, void *out);
+QL_INTERNAL void ql_lay_out_codes(const ql_token_map *map, const ql_token *token, void *out);
+
+/* Rounds them, if the product's operand is an integer. */
+QL_INTERNAL void ql_lay_out_floats(const ql_token_map *map, const void *floats, qloom_type type,
+                                   void *out);
 
 /* ---- Products ---- */
 

@@ -1,6 +1,6 @@
 #include "format/grouping.h"
 
-enum { USUAL_GROUP = 32, COLUMNS_A_STEP = 4, SHORTEST_SPAN = 64, LONGEST_SPAN = 256 };
+enum { USUAL_GROUP = 32, SHORTEST_SPAN = 64, LONGEST_SPAN = 256 };
 
 /* A tile's sides have this in common, so the same codelets serve it either way round. */
 static int common_side(int rows, int cols) {
@@ -17,27 +17,29 @@ static int span_of(const ql_format *format, int group) {
     const int sharing = format->field[QLOOM_SCALE_SCALE].shared_by * format->block;
     if (!sharing || (type != QLOOM_U8 && type != QLOOM_I8)) return 0;
     /* Wider codes would overflow a span's sum. */
-    if (format->bits > 8 || format->block % COLUMNS_A_STEP) return 0;
+    if (format->bits > 8 || format->block % QL_COLUMNS_A_STEP) return 0;
     for (int span = LONGEST_SPAN; span >= SHORTEST_SPAN; span /= 2)
         if (sharing % span == 0 && span % group == 0) return span;
     return 0;
 }
 
 QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format) {
-    static const int groups[] = {USUAL_GROUP, 48, 16, 24, 8, COLUMNS_A_STEP};
+    static const int groups[] = {USUAL_GROUP, 48, 16, 24, 8, QL_COLUMNS_A_STEP};
     ql_grouping grouping = {.group = USUAL_GROUP,
                             .activation_step = USUAL_GROUP,
+                            .rounding_block = USUAL_GROUP,
                             .default_activation_block = USUAL_GROUP};
     if (format->blocking == QL_BLOCK_RUN) grouping.block = format->block;
     if (format->blocking == QL_BLOCK_TILE)
         grouping.block = common_side(format->block_rows, format->block);
     if (!grouping.block) return grouping;
 
-    grouping.padded_block = (grouping.block + COLUMNS_A_STEP - 1) / COLUMNS_A_STEP * COLUMNS_A_STEP;
+    grouping.padded_block = (int)ql_round_up(grouping.block, QL_COLUMNS_A_STEP);
     const int *group = groups;
     while (grouping.padded_block % *group) group++;
     grouping.group = *group;
-    grouping.activation_step = grouping.padded_block == grouping.block ? *group : grouping.block;
+    if (USUAL_GROUP % *group) grouping.rounding_block = *group;
+    grouping.activation_step = ql_is_spaced(&grouping) ? grouping.block : *group;
     if (USUAL_GROUP % grouping.activation_step)
         grouping.default_activation_block = grouping.activation_step;
     grouping.span = span_of(format, *group);

@@ -1,5 +1,7 @@
 #include "interpreter/product.h"
 
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "interpreter/evaluate.h"
@@ -81,12 +83,44 @@ void ql_interpret_codes(const ql_token *token, int64_t k, void *out) {
     for (int64_t i = 0; i < k; i++) {
         const double code = ql_item(token->is_signed ? QLOOM_I8 : QLOOM_U8, token->codes, i);
         const double zero = token->zeros ? ql_item(QLOOM_I32, token->zeros, i / token->block) : 0;
-        ql_set_item(QLOOM_F32, out, i, (code - zero) * float_at(token->scales, i / token->block));
+        const double scale = token->is_finite ? float_at(token->scales, i / token->block) : NAN;
+        ql_set_item(QLOOM_F32, out, i, (code - zero) * scale);
     }
 }
 
-void ql_interpret_floats(const void *floats, qloom_type type, int64_t k, void *out) {
+static float scale_for(float largest) {
+    return fmaxf(largest / 127, FLT_MIN);
+}
+
+static float rounded(float value, float scale) {
+    return rintf(value / scale) * scale;
+}
+
+void ql_round_activations(void *floats, int64_t count) {
+    float largest = 0, largest_rest = 0;
+    for (int64_t i = 0; i < count && !isnan(largest); i++)
+        largest = isfinite(float_at(floats, i)) ? fmaxf(largest, fabsf(float_at(floats, i))) : NAN;
+    const float scale = scale_for(largest);
+    int64_t small = 0, large = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const float value = float_at(floats, i), first = rounded(value, scale);
+        if (value != 0) ++*(fabsf(value) < largest / 32 ? &small : &large);
+        largest_rest = fmaxf(largest_rest, fabsf(value - first));
+    }
+    for (int64_t i = 0; i < count; i++) {
+        const float value = float_at(floats, i), first = rounded(value, scale);
+        const float second =
+            small > 3 * large ? rounded(value - first, scale_for(largest_rest)) : 0;
+        ql_set_item(QLOOM_F32, floats, i, isnan(largest) ? NAN : (double)first + second);
+    }
+}
+
+void ql_interpret_floats(const ql_product *product, const void *floats, qloom_type type, int64_t k,
+                         void *out) {
+    const int64_t block = ql_grouping_of(product->format).default_activation_block;
     for (int64_t i = 0; i < k; i++) ql_set_item(QLOOM_F32, out, i, ql_item(type, floats, i));
+    for (int64_t i = 0; i < k && product->operand != QL_OPERAND_FLOATS; i += block)
+        ql_round_activations((char *)out + i * (int64_t)sizeof(float), ql_min(block, k - i));
 }
 
 /* ---- Products ---- */
@@ -141,13 +175,11 @@ static void weigh_column(const ql_weighting *sum, decoder *weights, int64_t firs
         ql_set_item(QLOOM_F32, sum->c + (first + i) * sum->c_stride, k, sums[i]);
 }
 
-qloom_status ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
-                                    const ql_weighting *sum, qloom_error *error) {
-    (void)error;
+void ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
+                            const ql_weighting *sum) {
     decoder weights;
     open_decoder(&weights, scheme, stored, false);
     for (int64_t first = 0; first < sum->m; first += ROWS_AT_ONCE)
         for (int64_t k = 0; k < stored->weights.k; k++)
             weigh_column(sum, &weights, first, rows_at_once(first, sum->m), k);
-    return QLOOM_OK;
 }

@@ -10,7 +10,11 @@ void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,
                          const ql_stored *stored, int64_t begin, int64_t end, void *panels);
 
 void ql_interpret_codes(const ql_token *token, int64_t k, void *out);
-void ql_interpret_floats(const void *floats, qloom_type type, int64_t k, void *out);
+void ql_interpret_floats(const ql_product *product, const void *floats, qloom_type type, int64_t k,
+                         void *out);
+
+/* Replaces one block of f32 activations with what the int8 path makes of them by default. */
+void ql_round_activations(void *floats, int64_t count);
 
 /* Applies the call's bias, accumulation and clamp to one sum, and stores it. */
 void ql_write_result(const ql_multiplication *job, int64_t m, int64_t n, double sum);
@@ -27,8 +31,7 @@ typedef struct ql_weighting {
     int64_t c_stride;
 } ql_weighting;
 
-/* Fails only in stand-alone output, which has no interpreter. */
-qloom_status ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
-                                    const ql_weighting *sum, qloom_error *error);
+void ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
+                            const ql_weighting *sum);
 
 #endif

@@ -2,6 +2,8 @@ runtime_sources += files(
   'panel_fields.c',
   'panels.c',
   'product.c',
+  'read_back.c',
+  'rests.c',
   'tokens.c',
   'unpacked.c',
   'workspace.c',

@@ -1,8 +1,7 @@
-/* Puts the weights' fields into a panel. */
+/* Puts the weights' fields into a panel, and takes them out again. */
 #include <string.h>
 
 #include "product/panels.h"
-#include "tensor/worker.h"
 
 QL_INTERNAL char *ql_panel_unit_at(const ql_panel_source *source, int64_t column) {
     const ql_panels *panels = source->product->codelets->panels;
@@ -95,16 +94,19 @@ static void spread_field(const ql_panel_source *source, int f, int64_t begin, in
     }
 }
 
+/* The stored columns that share a value; 0 if all do. */
+static int64_t stored_step(const ql_panel_source *source, const ql_panel_field *field) {
+    return ql_stored_column(&source->map->grouping, field->columns);
+}
+
 QL_INTERNAL void ql_spread_fields(const ql_panel_source *source) {
     const ql_panels *panels = source->product->codelets->panels;
-    const ql_grouping *grouping = &source->map->grouping;
     const bool is_last = source->end == source->map->tiled_columns;
     for (int f = 0; f < panels->field_count; f++) {
         const ql_panel_field *field = &panels->field[f];
         const bool is_inline = source->product->format->field[field->field].placement == QL_INLINE;
         if (is_inline && !is_last) continue;
-        const int64_t step =
-            field->columns ? ql_div(field->columns, grouping->padded_block) * grouping->block : 0;
+        const int64_t step = stored_step(source, field);
         const int64_t real = step ? ql_ceil_div(source->map->k, step) : 1;
         if (!is_inline && field->offset)
             spread_field(source, f, source->begin / field->columns,
@@ -116,5 +118,30 @@ QL_INTERNAL void ql_spread_fields(const ql_panel_source *source) {
         for (int64_t value = real; is_last && value < ql_panel_values(field, source->end); value++)
             memcpy(ql_panel_field_at(source, f, value), ql_panel_field_at(source, f, value - 1),
                    (size_t)panels->rows * (size_t)field->size);
+    }
+}
+
+static void unspread_value(const ql_panel_source *source, int f, int64_t value, int64_t row) {
+    const ql_format *format = source->product->format;
+    const ql_panel_field *field = &source->product->codelets->panels->field[f];
+    const ql_field_format *stored = &format->field[field->field];
+    const int64_t index =
+        stored_index(source, stored, source->row + row, value * stored_step(source, field));
+    char *array = (char *)source->stored->weights.field[field->field], item[sizeof(double)];
+    memcpy(item, ql_panel_field_at(source, f, value) + row * field->size, (size_t)field->size);
+    if (field->bits) item[0] = (char)((uint8_t)item[0] >> field->shift & ((1 << field->bits) - 1));
+    if (QL_WITH_PACKED && stored->placement == QL_PACKED)
+        ql_move_packed(format, &source->stored->geometry, field->field, array, index, 1, item,
+                       true);
+    else
+        memcpy(array + index * field->size, item, (size_t)field->size);
+}
+
+QL_INTERNAL void ql_unspread_fields(const ql_panel_source *source) {
+    const ql_panels *panels = source->product->codelets->panels;
+    for (int f = 0; f < panels->field_count; f++) {
+        const int64_t step = stored_step(source, &panels->field[f]);
+        for (int64_t value = 0; value < (step ? ql_ceil_div(source->map->k, step) : 1); value++)
+            for (int64_t row = 0; row < source->rows; row++) unspread_value(source, f, value, row);
     }
 }

@@ -1,17 +1,13 @@
 /* Makes panels out of stored weights. */
 #include <string.h>
 
+#include "base/hash.h"
 #include "product/panels.h"
-#include "tensor/worker.h"
 
-enum { LARGE_BYTES = 2048, EDGE_BYTES = 16384 };
+enum { LARGE_BYTES = 2048, PADDED_BYTES = QL_MOST_PANEL_ROWS * QL_MOST_TILE_BYTES };
 
 QL_INTERNAL int64_t ql_panel_rows(const ql_product *product) {
     return product->codelets->panels->rows;
-}
-
-QL_INTERNAL uint64_t ql_panel_layout(const ql_product *product) {
-    return product->codelets->panels->layout;
 }
 
 /* Streams that move in step a whole number of pages apart evict each other from the cache, so what
@@ -24,10 +20,8 @@ static uint64_t staggered(uint64_t size) {
 
 QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map *map) {
     const ql_panels *panels = product->codelets->panels;
-    const ql_grouping grouping = map->grouping = ql_grouping_of(product->format);
-    const int64_t columns = grouping.block == grouping.padded_block
-                                ? k
-                                : k / grouping.block * grouping.padded_block + k % grouping.block;
+    map->grouping = ql_grouping_of(product->format);
+    const int64_t columns = ql_spaced_column(&map->grouping, k);
     map->k = k;
     map->units = ql_ceil_div(columns, panels->unit);
     map->tiled_columns = ql_round_up(columns, panels->tile);
@@ -40,6 +34,34 @@ QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map
                                           panels->rows * panels->field[f].size));
     }
     map->size = staggered(map->size);
+}
+
+/* The codelets say where things are in a unit, and the map where they are in a panel. */
+QL_INTERNAL uint64_t ql_panel_layout(const ql_product *product) {
+    uint64_t layout = product->codelets->panels->layout;
+    for (int64_t k = 1; k < 1 << 16; k *= 15) {
+        ql_panel_map map = {0};
+        ql_map_panel(product, k, &map);
+        layout = ql_hash(layout, map.field_offset, sizeof map.field_offset);
+        layout = ql_hash(layout, &map.size, sizeof map.size);
+    }
+    return layout;
+}
+
+QL_INTERNAL ql_strip ql_strip_of(const ql_product *product, const ql_panel_map *map,
+                                 const char *codes, const char *fields, int64_t first,
+                                 int64_t units) {
+    ql_strip strip = {.codes = codes, .first = (size_t)first, .units = (size_t)units, .panels = 1};
+    for (int f = 0; f < product->codelets->panels->field_count; f++)
+        strip.field[f] = fields + (map->field_offset[f] - map->codes_size);
+    return strip;
+}
+
+QL_INTERNAL const ql_codebook *ql_book_of(const ql_product *product, const void *levels,
+                                          ql_table_codebook *table) {
+    if (!QL_WITH_TABLES || !product->format->table_size) return product->codelets->book;
+    ql_build_codebook(table, levels, product->format->table_size);
+    return &table->book;
 }
 
 QL_INTERNAL size_t ql_panels_offset(const ql_product *product) {
@@ -67,15 +89,15 @@ static ql_spreading spreading_at(const ql_panel_source *source, int64_t column) 
 }
 
 /* Tiles that run past the last row or column are spread from a padded copy. */
-static void spread_edge(const ql_panel_source *source, int64_t begin) {
+__attribute__((noinline)) static void spread_edge(const ql_panel_source *source, int64_t begin) {
     const ql_panels *panels = source->product->codelets->panels;
     const ql_format *format = source->product->format;
     const qloom_weights *weights = &source->stored->weights;
     const int64_t tile_bytes = (int64_t)ql_line_bytes(format, (size_t)panels->tile);
     const int64_t line_bytes = (int64_t)ql_line_bytes(format, (size_t)weights->k);
-    const int64_t batch = EDGE_BYTES / panels->rows / tile_bytes;
+    const int64_t batch = PADDED_BYTES / panels->rows / tile_bytes;
     const int64_t last = source->end / panels->tile;
-    char padded[EDGE_BYTES];
+    char padded[PADDED_BYTES];
     for (int64_t tile = begin / panels->tile; tile < last; tile += batch) {
         const int64_t tiles = ql_min(batch, last - tile);
         const int64_t stride = tiles * tile_bytes;
@@ -140,7 +162,7 @@ QL_INTERNAL void ql_spread(const ql_panel_source *source) {
 
 QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stored, int64_t begin,
                                 int64_t end, void *panels) {
-    enum { COLUMNS_AT_ONCE = 1024 };
+    enum { SPREAD_AT_ONCE = 1024 };
     const ql_panels *shape = product->codelets->panels;
     ql_panel_map map;
     ql_map_panel(product, stored->weights.k, &map);
@@ -150,8 +172,7 @@ QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stor
                (size_t)product->format->table_size * sizeof(float));
     }
     for (int64_t row = begin; row < end && map.k > 0; row += shape->rows) {
-        char *panel =
-            (char *)panels + ql_panels_offset(product) + (uint64_t)(row / shape->rows) * map.size;
+        char *panel = (char *)ql_panel_at(product, &map, panels, row / shape->rows);
         ql_panel_source source = {product,
                                   stored,
                                   &map,
@@ -162,7 +183,7 @@ QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stor
         while (source.end < map.tiled_columns) {
             source.begin = source.end;
             source.end =
-                ql_min(source.begin + ql_round_up(COLUMNS_AT_ONCE, shape->tile), map.tiled_columns);
+                ql_min(source.begin + ql_round_up(SPREAD_AT_ONCE, shape->tile), map.tiled_columns);
             source.units = panel + source.begin / shape->unit * shape->unit_bytes;
             ql_spread(&source);
         }

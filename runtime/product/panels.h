@@ -3,10 +3,20 @@
 #define QL_PANELS_H
 
 #include "abi/product.h"
-#include "tensor/nest.h"
+#include "tensor/worker.h"
 
 static inline const ql_arithmetic *ql_arithmetic_of(const ql_product *product) {
     return &product->codelets->panels->arithmetic[product->arithmetic];
+}
+
+/* Of whole cells. */
+static inline uint64_t ql_token_bytes(const ql_token_form *form, int64_t columns) {
+    return (uint64_t)(ql_div(columns, form->cell) * form->cell_bytes);
+}
+
+/* The columns that are multiplied again where a token has a rest: whole blocks and whole units. */
+static inline int ql_stretch(const ql_product *product) {
+    return (int)ql_max(ql_arithmetic_of(product)->tokens.block, product->codelets->panels->unit);
 }
 
 /* Where things are in a panel of k columns. */
@@ -21,6 +31,20 @@ QL_INTERNAL void ql_map_panel(const ql_product *product, int64_t k, ql_panel_map
 
 /* The bytes before the first panel: the table of levels, if that is given at run time. */
 QL_INTERNAL size_t ql_panels_offset(const ql_product *product);
+
+static inline const char *ql_panel_at(const ql_product *product, const ql_panel_map *map,
+                                      const void *repacked, int64_t panel) {
+    return (const char *)repacked + ql_panels_offset(product) + (uint64_t)panel * map->size;
+}
+
+/* Of one panel, whose unit `first` is at `codes` and whose other fields are at `fields`. */
+QL_INTERNAL ql_strip ql_strip_of(const ql_product *product, const ql_panel_map *map,
+                                 const char *codes, const char *fields, int64_t first,
+                                 int64_t units);
+
+/* The codelets' own, or one that it builds in `table` from levels that are given at run time. */
+QL_INTERNAL const ql_codebook *ql_book_of(const ql_product *product, const void *levels,
+                                          ql_table_codebook *table);
 
 /* Columns [begin, end), whole tiles, of the panel that begins at a stored row. A panel's columns
  * are made in order. */
@@ -43,6 +67,9 @@ QL_INTERNAL void ql_spread(const ql_panel_source *source);
 QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source);
 QL_INTERNAL void ql_spread_fields(const ql_panel_source *source);
 
+/* The reverse, for all the fields of a whole panel, into arrays. */
+QL_INTERNAL void ql_unspread_fields(const ql_panel_source *source);
+
 /* From an address to the stored bytes to prefetch while these columns are in hand: the next panel's
  * rows, in the order of memory, at the pace of this one. */
 QL_INTERNAL ptrdiff_t ql_ahead_of(const ql_panel_source *source, const char *from);
@@ -55,8 +82,5 @@ QL_INTERNAL char *ql_panel_field_at(const ql_panel_source *source, int f, int64_
 static inline int64_t ql_panel_values(const ql_panel_field *field, int64_t columns) {
     return field->columns ? ql_ceil_div(columns, field->columns) : 1;
 }
-
-/* The bytes of one group of a laid-out token. */
-QL_INTERNAL size_t ql_group_size(const ql_product *product, int group);
 
 #endif

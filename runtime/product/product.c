@@ -1,37 +1,9 @@
 /* Multiplies one tile of C, in an order that keeps what is used again in the cache. */
 #include <string.h>
 
-#include "product/panels.h"
-#include "product/workspace.h"
-#include "tensor/worker.h"
+#include "product/multiplication.h"
 
-enum {
-    /* Tokens that stay in the L2 cache while the weights stream past. */
-    TOKEN_KIB_IN_CACHE = 384,
-    /* With so few tokens memory is the limit, which takes several far-apart streams to reach. */
-    FEW_TOKENS = 2 /* as in matmul/chain.lua */
-};
-
-typedef struct multiplication {
-    const ql_multiplication *job;
-    const ql_panels *panels;
-    const ql_tuning *tuning;
-    const ql_arithmetic *arithmetic;
-    bool decodes; /* floats, into an expanded strip */
-    ql_panel_map map;
-    size_t token_unit; /* the bytes of a token for one unit of columns */
-    int64_t fitting;   /* tokens that fit the cache whole */
-    int64_t chunk;     /* the units that are multiplied at once */
-    const ql_codebook *book;
-    ql_workspace space;
-
-    /* The tokens in the cache. */
-    size_t tokens;
-    bool expands;
-    bool in_parts; /* they do not fit whole, so each part meets several panels */
-    const char *token[QL_TOKENS_AT_ONCE + QL_MOST_TOKENS];
-    char *c_row[QL_TOKENS_AT_ONCE];
-} multiplication;
+enum { TOKEN_KIB_IN_CACHE = 384 }; /* that stay in the L2 cache while the weights stream past */
 
 /* How many of `left` tokens the next codelet takes. */
 static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t left) {
@@ -44,40 +16,46 @@ static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t
     return count;
 }
 
-static void multiply_some(const multiplication *m, ql_multiplier *codelet, ql_strip *strip,
-                          size_t first, size_t count) {
+/* A codelet for more tokens than are left multiplies the last one again. */
+static void multiply_some(const ql_tile_product *m, ql_multiplier *codelet, size_t count,
+                          ql_strip *strip, const char *const *token, size_t left) {
     for (size_t t = 0; t < count; t++)
-        strip->token[t] = m->token[first + t] + strip->first * m->token_unit;
+        strip->token[t] = token[t < left ? t : left - 1] + strip->first * m->token_unit;
     codelet(strip);
     strip->totals += count * (size_t)m->panels->rows;
 }
 
 /* Only the first arithmetic of integers is tuned, and has codelets for every count. */
-static size_t most_tokens(const multiplication *m) {
+static size_t most_tokens(const ql_tile_product *m) {
     const bool is_tuned = m->job->product->arithmetic == 0 && !m->decodes;
     return (size_t)ql_tuned(is_tuned ? m->tuning->matmul_tokens : 0, QL_MOST_TOKENS);
 }
 
-/* Multiplies a strip by every token in the cache. */
-static void multiply_strip(const multiplication *m, ql_strip *strip) {
-    const ql_expanded *expanded = &m->arithmetic->expanded;
-    ql_multiplier *const *by_tokens = m->arithmetic->by_tokens;
-    size_t first = 0;
-    if (m->expands) {
-        first = (size_t)expanded->tokens;
-        strip->expanded = m->space.expanded;
-        multiply_some(m, expanded->expand, strip, 0, first);
-        strip->codes = m->space.expanded;
-        strip->units *= (size_t)(m->panels->unit / expanded->unit);
-        by_tokens = expanded->by_tokens;
-    }
-    for (size_t count = 0; first < m->tokens; first += count) {
-        count = choose_tokens(by_tokens, most_tokens(m), m->tokens - first);
-        multiply_some(m, by_tokens[count], strip, first, count);
+QL_INTERNAL void ql_multiply_tokens(const ql_tile_product *m, ql_multiplier *const *by_tokens,
+                                    ql_strip *strip, const char *const *token, size_t count) {
+    for (size_t first = 0, some = 0; first < count; first += some) {
+        some = choose_tokens(by_tokens, most_tokens(m), count - first);
+        multiply_some(m, by_tokens[some], some, strip, token + first, count - first);
     }
 }
 
-static void finish_panel(const multiplication *m, int64_t panel, const float *totals) {
+/* Multiplies a strip by every token in the cache. */
+static void multiply_strip(const ql_tile_product *m, ql_strip strip) {
+    const ql_expanded *expanded = &m->arithmetic->expanded;
+    if (!m->expands) {
+        ql_multiply_tokens(m, m->arithmetic->by_tokens, &strip, m->token, m->tokens);
+        return;
+    }
+    const size_t first = (size_t)expanded->tokens;
+    strip.expanded = m->space.expanded;
+    multiply_some(m, expanded->expand, first, &strip, m->token, m->tokens);
+    strip.codes = m->space.expanded;
+    strip.units *= (size_t)(m->panels->unit / expanded->unit);
+    if (m->tokens > first)
+        ql_multiply_tokens(m, expanded->by_tokens, &strip, m->token + first, m->tokens - first);
+}
+
+static void finish_panel(const ql_tile_product *m, int64_t panel, const float *totals) {
     const qloom_matmul_call *call = m->job->call;
     const size_t size = ql_type_size(call->c_type);
     const int64_t column = panel * m->panels->rows;
@@ -111,29 +89,19 @@ static void finish_panel(const multiplication *m, int64_t panel, const float *to
     }
 }
 
-static void point_at_fields(const multiplication *m, ql_strip *strip, const char *fields) {
-    for (int f = 0; f < m->panels->field_count; f++)
-        strip->field[f] = fields + (m->map.field_offset[f] - m->map.codes_size);
-}
-
-static ql_strip repacked_strip(const multiplication *m, int64_t panel, int64_t first,
+static ql_strip repacked_strip(const ql_tile_product *m, int64_t panel, int64_t first,
                                int64_t units) {
-    const char *base = (const char *)m->job->panels + ql_panels_offset(m->job->product) +
-                       (uint64_t)panel * m->map.size;
-    ql_strip strip = {.codes = base + first * m->panels->unit_bytes,
-                      .first = (size_t)first,
-                      .units = (size_t)units,
-                      .panels = 1,
-                      .ahead =
-                          m->in_parts ? (ptrdiff_t)m->map.size : m->panels->fetching.ahead_alone,
-                      .book = m->book};
+    const char *base = ql_panel_at(m->job->product, &m->map, m->job->panels, panel);
+    ql_strip strip = ql_strip_of(m->job->product, &m->map, base + first * m->panels->unit_bytes,
+                                 base + m->map.codes_size, first, units);
     strip.panel_size = (ptrdiff_t)m->map.size;
-    point_at_fields(m, &strip, base + m->map.codes_size);
+    strip.ahead = m->in_parts ? strip.panel_size : m->panels->fetching.ahead_alone;
+    strip.book = m->book;
     return strip;
 }
 
 /* `place` is the panel's among those that are multiplied together. */
-static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t place, int64_t first,
+static ql_strip stored_strip(const ql_tile_product *m, int64_t panel, int64_t place, int64_t first,
                              int64_t units) {
     const ql_panels *panels = m->panels;
     const int64_t row = panel * panels->rows;
@@ -149,17 +117,14 @@ static ql_strip stored_strip(const multiplication *m, int64_t panel, int64_t pla
         .fields = m->space.fields + (uint64_t)place * (m->map.size - m->map.codes_size),
     };
     ql_spread(&source);
-    ql_strip strip = {.codes = m->space.codes,
-                      .first = (size_t)first,
-                      .units = (size_t)units,
-                      .panels = 1,
-                      .ahead = ql_ahead_of(&source, m->space.codes),
-                      .book = m->book};
-    point_at_fields(m, &strip, source.fields);
+    ql_strip strip =
+        ql_strip_of(source.product, &m->map, source.units, source.fields, first, units);
+    strip.ahead = ql_ahead_of(&source, source.units);
+    strip.book = m->book;
     return strip;
 }
 
-static void multiply_panels(const multiplication *m, int64_t begin, int64_t end) {
+static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end) {
     const size_t totals = m->space.panel_totals;
     for (int64_t panel = begin; panel < end; panel++)
         memset(m->space.totals + (size_t)(panel - begin) * totals, 0,
@@ -172,7 +137,8 @@ static void multiply_panels(const multiplication *m, int64_t begin, int64_t end)
                                  ? repacked_strip(m, panel, first, units)
                                  : stored_strip(m, panel, panel - begin, first, units);
             strip.totals = m->space.totals + (size_t)(panel - begin) * totals;
-            multiply_strip(m, &strip);
+            multiply_strip(m, strip);
+            if (m->rests) ql_multiply_rests(m, &strip, panel - begin);
         }
     }
     for (int64_t panel = begin; panel < end; panel++)
@@ -186,7 +152,8 @@ static void prefetch(const char *base, int64_t offset) {
 }
 
 /* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
-static void multiply_streams(const multiplication *m, int64_t first, int64_t apart, int64_t count) {
+static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t apart,
+                             int64_t count) {
     const size_t totals = m->tokens * (size_t)m->panels->rows;
     ql_strip strip = repacked_strip(m, first, 0, m->map.units);
     strip.ahead = ql_tuned(m->tuning->matmul_ahead, m->panels->fetching.ahead);
@@ -198,15 +165,22 @@ static void multiply_streams(const multiplication *m, int64_t first, int64_t apa
     for (int64_t i = 0; i < count; i++)
         for (int64_t at = strip.ahead - missed; at < strip.ahead; at += QL_CACHE_LINE)
             prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
-    multiply_strip(m, &strip);
-    for (int64_t i = 0; i < count; i++)
-        finish_panel(m, first + i * apart, m->space.totals + (size_t)i * totals);
+    multiply_strip(m, strip);
+    for (int64_t i = 0; i < count; i++, strip.totals += totals) {
+        if (m->rests) {
+            ql_strip own = repacked_strip(m, first + i * apart, 0, m->map.units);
+            own.totals = strip.totals;
+            ql_multiply_rests(m, &own, 0);
+        }
+        finish_panel(m, first + i * apart, strip.totals);
+    }
 }
 
 /* Multiplies as many panels as can do without being spread, and returns the first that cannot. */
-static int64_t multiply_records(const multiplication *m, int64_t begin, int64_t end) {
+static int64_t multiply_records(const ql_tile_product *m, int64_t begin, int64_t end) {
     const ql_multiplication *job = m->job;
-    if (job->product->repacked || m->tokens > 1 || !m->arithmetic->on_records) return begin;
+    if (job->product->repacked || m->tokens > 1 || m->rests || !m->arithmetic->on_records)
+        return begin;
     if (job->k % m->panels->tile || !ql_rows_are_records(job->product, job->stored)) return begin;
     const qloom_weights *weights = &job->stored->weights;
     const int64_t half = m->panels->rows / 2;
@@ -225,9 +199,9 @@ static int64_t multiply_records(const multiplication *m, int64_t begin, int64_t 
     return begin;
 }
 
-static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end) {
+static void multiply_columns(const ql_tile_product *m, int64_t begin, int64_t end) {
     begin = multiply_records(m, begin, end);
-    if (m->job->product->repacked && !m->expands && m->tokens <= FEW_TOKENS &&
+    if (m->job->product->repacked && !m->expands && m->tokens <= QL_FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
         const int64_t streams = ql_tuned(m->tuning->matmul_streams, m->panels->fetching.streams);
         int64_t apart = (end - begin) / streams;
@@ -242,20 +216,20 @@ static void multiply_tokens(const multiplication *m, int64_t begin, int64_t end)
         multiply_panels(m, panel, ql_min(panel + step, end));
 }
 
-static bool can_expand(const multiplication *m) {
+static bool can_expand(const ql_tile_product *m) {
     const size_t tokens = (size_t)m->arithmetic->expanded.tokens;
     return tokens && tokens <= most_tokens(m);
 }
 
 /* The codelet that expands is the only one of its count. Above that, a plain one may take them all.
  */
-static bool is_worth_expanding(const multiplication *m) {
-    if (!can_expand(m) || m->tokens <= FEW_TOKENS) return false;
+static bool is_worth_expanding(const ql_tile_product *m) {
+    if (!can_expand(m) || m->tokens <= QL_FEW_TOKENS) return false;
     return m->tokens <= (size_t)m->arithmetic->expanded.tokens ||
            m->tokens > choose_tokens(m->arithmetic->by_tokens, most_tokens(m), m->tokens);
 }
 
-static void take_tokens(multiplication *m, int64_t first, int64_t count) {
+static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
     const ql_multiplication *job = m->job;
     m->tokens = (size_t)count;
     m->expands = m->decodes || is_worth_expanding(m);
@@ -273,21 +247,21 @@ static void take_tokens(multiplication *m, int64_t first, int64_t count) {
         m->c_row[t] =
             (char *)job->call->c + (job->call->c_rows ? rows[1] : first + t) * job->c_stride;
     }
-    /* A codelet for more tokens than are left multiplies the last one again. */
-    for (int64_t t = count; t < count + QL_MOST_TOKENS; t++) m->token[t] = m->token[count - 1];
+    ql_find_rests(m);
 }
 
-static void prepare_multiplication(multiplication *m, const ql_multiplication *job, void *scratch) {
+static void prepare_multiplication(ql_tile_product *m, const ql_multiplication *job,
+                                   void *scratch) {
     const ql_product *product = job->product;
     const ql_panels *panels = m->panels = product->codelets->panels;
     m->job = job;
     m->tuning = &product->codelets->tuning;
     m->arithmetic = ql_arithmetic_of(product);
     /* By the whole call's height, so that a tile sums in the same order as the whole. */
-    m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > FEW_TOKENS;
+    m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > QL_FEW_TOKENS;
     ql_map_panel(product, job->k, &m->map);
-    const int group = m->map.grouping.group;
-    m->token_unit = (size_t)(panels->unit / group) * ql_group_size(product, group);
+    ql_map_token(product, job->k, &m->token_map);
+    m->token_unit = (size_t)ql_token_bytes(&m->arithmetic->tokens, panels->unit);
     const int64_t cache = (int64_t)ql_tuned(m->tuning->matmul_cache, TOKEN_KIB_IN_CACHE) * 1024;
     const int64_t fitting = cache / ql_max(1, (int64_t)m->token_unit * m->map.units);
     m->fitting = ql_min(QL_TOKENS_AT_ONCE, ql_max(16, fitting - fitting % 8));
@@ -296,21 +270,16 @@ static void prepare_multiplication(multiplication *m, const ql_multiplication *j
 
 QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int64_t m_end,
                              int64_t n_begin, int64_t n_end, void *scratch) {
-    multiplication m;
+    ql_tile_product m;
     ql_table_codebook table;
     prepare_multiplication(&m, job, scratch);
-    m.book = job->product->codelets->book;
-    if (QL_WITH_TABLES && job->product->format->table_size) {
-        ql_build_codebook(
-            &table, job->product->repacked ? job->panels : job->stored->weights.field[QLOOM_TABLE],
-            job->product->format->table_size);
-        m.book = &table.book;
-    }
+    m.book = ql_book_of(
+        job->product, job->stored ? job->stored->weights.field[QLOOM_TABLE] : job->panels, &table);
 
     const int64_t most = m.decodes || can_expand(&m) ? QL_TOKENS_AT_ONCE : m.fitting;
     for (int64_t first = m_begin; first < m_end; first += most) {
         take_tokens(&m, first, ql_min(most, m_end - first));
-        multiply_tokens(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));
+        multiply_columns(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));
     }
 }
 

@@ -1,10 +1,11 @@
-/* Lays a row of activations out for the multipliers. */
+/* Feeds a row of activations to the codelets that make a token of it, a piece at a time. */
+#include <math.h>
 #include <string.h>
 
+#include "base/hash.h"
 #include "product/panels.h"
-#include "tensor/nest.h"
 
-enum { LONGEST_GROUP = 48, SCALE_AND_SUM = 2 * sizeof(float) };
+enum { PIECE = 1536 }; /* columns: whole blocks and whole records of every token form */
 
 QL_INTERNAL void ql_choose_arithmetic(ql_product *product, ql_operand least, int64_t block) {
     const ql_arithmetic *choice = product->codelets->panels->arithmetic;
@@ -19,155 +20,22 @@ QL_INTERNAL const ql_codelets *ql_default_quantizer(const ql_product *product, q
     return product->codelets->panels->quantizer[type];
 }
 
-QL_INTERNAL size_t ql_group_size(const ql_product *product, int group) {
-    if (product->operand == QL_OPERAND_FLOATS) return (size_t)group * sizeof(float);
-    const size_t codes = (size_t)group * (product->operand == QL_OPERAND_WORDS ? 2 : 1);
-    return codes + SCALE_AND_SUM + 4 * (size_t)(group / ql_arithmetic_of(product)->chain);
-}
-
 QL_INTERNAL uint64_t ql_token_layout(const ql_product *product) {
-    const ql_arithmetic *arithmetic = ql_arithmetic_of(product);
+    const ql_token_form *form = &ql_arithmetic_of(product)->tokens;
     const ql_grouping grouping = ql_grouping_of(product->format);
-    const bool is_float = product->operand == QL_OPERAND_FLOATS;
-    const int traits[] = {(int)product->operand,
-                          (int)ql_max(product->codelets->panels->unit, 1),
-                          is_float ? 0 : grouping.group,
-                          grouping.block == grouping.padded_block ? 0 : grouping.block,
-                          arithmetic->chain,
-                          arithmetic->lane_bits,
-                          arithmetic->centre};
-    uint64_t layout = 0;
-    for (size_t i = 0; i < sizeof traits / sizeof *traits; i++)
-        layout = (layout ^ (uint32_t)traits[i]) * UINT64_C(0x100000001B3) + 1;
-    return layout;
+    const uint64_t traits[] = {form->layout, (uint64_t)form->multiple,
+                               ql_is_spaced(&grouping) ? (uint64_t)grouping.block : 0};
+    return ql_hash(QL_HASH_START, traits, sizeof traits);
 }
 
-static int64_t groups_in(const ql_product *product, const ql_panel_map *map) {
-    return map->units * product->codelets->panels->unit / map->grouping.group;
-}
-
-/* An odd number of cache lines, so that the rows of a strip do not compete for the same sets. */
-QL_INTERNAL uint64_t ql_token_size(const ql_product *product, int64_t k) {
-    ql_panel_map map;
-    ql_map_panel(product, k, &map);
-    const int64_t bytes =
-        groups_in(product, &map) * (int64_t)ql_group_size(product, map.grouping.group);
-    return (uint64_t)(ql_ceil_div(bytes, QL_CACHE_LINE) | 1) * QL_CACHE_LINE;
-}
-
-/* ---- Integers. Sums are taken on biased bytes, several to a word. ---- */
-
-typedef struct group_codes {
-    const char *bytes;
-    uint32_t flip; /* makes each byte unsigned */
-    int32_t zero;  /* of those */
-} group_codes;
-
-static uint32_t biased_step(const group_codes *codes, int column) {
-    uint32_t four = 0;
-    memcpy(&four, codes->bytes + column, sizeof four);
-    return four ^ codes->flip;
-}
-
-static inline int32_t lay_out_group(const group_codes *codes, int group, int chain,
-                                    const ql_arithmetic *arithmetic, bool as_words, char *out) {
-    const uint32_t both = 0x00010001;
-    char *start = out + (as_words ? 2 * group : group) + SCALE_AND_SUM;
-    int32_t total = 0;
-    for (int first = 0; first < group; first += chain, start += 4) {
-        uint32_t pair_sums = 0; /* of the first two columns of each step, and of the last two */
-        for (int column = first; column < first + chain; column += 4) {
-            const uint32_t four = biased_step(codes, column);
-            const uint32_t halves[] = {four & 0x00FF00FF, four >> 8 & 0x00FF00FF};
-            pair_sums += halves[0] + halves[1];
-            /* Subtracts the zero point from each half, with a bias that absorbs the borrows. */
-            const uint32_t offset = (uint32_t)(0x8000 - codes->zero) * both;
-            const uint32_t words[] = {(halves[0] + offset) ^ 0x80008000,
-                                      (halves[1] + offset) ^ 0x80008000};
-            const uint32_t bytes = (words[0] & 0x00FF00FF) | (words[1] & 0x00FF00FF) << 8;
-            if (as_words)
-                memcpy(out + 2 * (size_t)column, words, sizeof words);
-            else
-                memcpy(out + column, &bytes, sizeof bytes);
-        }
-        const int32_t low = (int32_t)(pair_sums & 0xFFFF) - codes->zero * chain / 2;
-        const int32_t high = (int32_t)(pair_sums >> 16) - codes->zero * chain / 2;
-        const uint32_t lanes = arithmetic->lane_bits == 32
-                                   ? (uint32_t)(-arithmetic->centre * (low + high))
-                                   : ((uint32_t)(-arithmetic->centre * low) & 0xFFFF) |
-                                         (uint32_t)(-arithmetic->centre * high) << 16;
-        memcpy(start, &lanes, sizeof lanes);
-        total += low + high;
-    }
-    return total;
-}
-
-/* Constant sizes let the compiler turn the usual group into vectors. */
-static int32_t lay_out_any_group(const group_codes *codes, int group,
-                                 const ql_arithmetic *arithmetic, bool as_words, char *out) {
-    if (group != 32 || arithmetic->chain != 32)
-        return lay_out_group(codes, group, arithmetic->chain, arithmetic, as_words, out);
-    return as_words ? lay_out_group(codes, 32, 32, arithmetic, true, out)
-                    : lay_out_group(codes, 32, 32, arithmetic, false, out);
-}
-
-/* Walks the groups of a row, knowing which of its columns each holds. */
-typedef struct group_walk {
-    int64_t k, first;
-    int group, block, in_block;
-    int count;
-} group_walk;
-
-static group_walk start_walk(const ql_panel_map *map) {
-    const ql_grouping *grouping = &map->grouping;
-    const bool padded = grouping->block != grouping->padded_block;
-    return (group_walk){
-        .k = map->k, .group = grouping->group, .block = padded ? grouping->block : grouping->group};
-}
-
-static void next_group(group_walk *walk) {
-    walk->first += walk->count;
-    walk->in_block += walk->count;
-    if (walk->in_block == walk->block) walk->in_block = 0;
-    walk->count =
-        (int)ql_min(ql_min(walk->group, walk->block - walk->in_block), walk->k - walk->first);
-}
-
-QL_INTERNAL void ql_lay_out_codes(const ql_product *product, const ql_token *token, int64_t k,
-                                  void *out) {
-    ql_panel_map map;
-    ql_map_panel(product, k, &map);
-    const int group = map.grouping.group;
-    const bool as_words = product->operand == QL_OPERAND_WORDS;
-    const size_t size = ql_group_size(product, group);
-    const int64_t groups = groups_in(product, &map);
-    group_walk walk = start_walk(&map);
-    char *record = out;
-    int64_t block = 0;
-    for (int64_t g = 0; g < groups; g++, record += size) {
-        next_group(&walk);
-        if (walk.count == 0) {
-            memset(record, 0, size);
-            continue;
-        }
-        if (walk.first - block * token->block >= token->block) block++;
-        float scaled[2];
-        int32_t zero = 0;
-        memcpy(scaled, (const char *)token->scales + block * 4, sizeof *scaled);
-        if (token->zeros) memcpy(&zero, (const char *)token->zeros + block * 4, sizeof zero);
-        group_codes codes = {(const char *)token->codes + walk.first,
-                             token->is_signed ? 0x80808080 : 0,
-                             token->is_signed ? zero + 128 : zero};
-        char padded[LONGEST_GROUP] = {0};
-        if (walk.count < group) {
-            memset(padded, zero, sizeof padded);
-            codes.bytes = memcpy(padded, codes.bytes, (size_t)walk.count);
-        }
-        scaled[1] = scaled[0] * (float)lay_out_any_group(&codes, group, ql_arithmetic_of(product),
-                                                         as_words, record);
-        memcpy(record + (as_words ? 2 * group : group), scaled, sizeof scaled);
-    }
-    memset(record, 0, (size_t)((char *)out + ql_token_size(product, k) - record));
+QL_INTERNAL void ql_map_token(const ql_product *product, int64_t k, ql_token_map *map) {
+    const ql_token_form *form = &ql_arithmetic_of(product)->tokens;
+    *map = (ql_token_map){.product = product, .grouping = ql_grouping_of(product->format), .k = k};
+    map->columns = ql_round_up(ql_spaced_column(&map->grouping, k), form->multiple);
+    map->size = map->marks = ql_whole_lines(ql_token_bytes(form, map->columns));
+    if (!form->round) return;
+    map->rests = map->marks + ql_whole_lines(1 + (uint64_t)ql_div(map->columns, form->block));
+    map->size = map->rests + map->marks;
 }
 
 /* ---- Floats ---- */
@@ -188,15 +56,95 @@ static void widen(const ql_panels *panels, const char *in, qloom_type type, size
     memcpy(out + 4 * (count - rest), floats, 4 * rest);
 }
 
-QL_INTERNAL void ql_lay_out_floats(const ql_product *product, const void *floats, qloom_type type,
-                                   int64_t k, void *out) {
-    const ql_grouping grouping = ql_grouping_of(product->format);
-    const bool padded = grouping.block != grouping.padded_block;
-    const int64_t run = padded ? grouping.block : k;
-    const size_t written = padded ? 0 : (size_t)k * sizeof(float);
-    memset((char *)out + written, 0, (size_t)ql_token_size(product, k) - written);
-    for (int64_t first = 0; first < k; first += run)
-        widen(product->codelets->panels, (const char *)floats + (size_t)first * ql_type_size(type),
-              type, (size_t)ql_min(run, k - first),
-              (char *)out + first / run * grouping.padded_block * 4);
+/* Columns [begin, end) of the token, as f32. */
+static void space_out(const ql_token_map *map, const char *floats, qloom_type type, int64_t begin,
+                      int64_t end, char *out) {
+    const ql_grouping *grouping = &map->grouping;
+    const int64_t last = ql_min(ql_stored_column(grouping, end), map->k);
+    int64_t written = 0;
+    for (int64_t col = ql_stored_column(grouping, begin), count = 0; col < last; col += count) {
+        const int64_t at = ql_spaced_column(grouping, col) - begin;
+        count = ql_unspaced_run(grouping, col, last);
+        memset(out + 4 * written, 0, 4 * (size_t)(at - written));
+        widen(map->product->codelets->panels, floats + (size_t)col * ql_type_size(type), type,
+              (size_t)count, out + 4 * at);
+        written = at + count;
+    }
+    memset(out + 4 * written, 0, 4 * (size_t)(end - begin - written));
+}
+
+/* Rounds once more what is left of the blocks that outliers have crushed. */
+static void round_rests(const ql_token_map *map, int64_t first, int64_t blocks, float *rests,
+                        char *token) {
+    const ql_token_form *form = &ql_arithmetic_of(map->product)->tokens;
+    char *has_rests = token + map->marks, unused = 0;
+    for (int64_t block = first; block < first + blocks; block++, rests += form->block) {
+        if (!has_rests[1 + block]) continue;
+        if (!*has_rests) memset(token + map->rests, 0, map->marks);
+        *has_rests = 1;
+        form->round((const char *)rests, 1,
+                    token + map->rests + ql_token_bytes(form, block * form->block), rests, &unused);
+    }
+}
+
+static void round_floats(const ql_token_map *map, const char *floats, qloom_type type, char *out) {
+    const ql_token_form *form = &ql_arithmetic_of(map->product)->tokens;
+    const int64_t end = ql_round_up(ql_spaced_column(&map->grouping, map->k), form->block);
+    const bool is_plain = type == QLOOM_F32 && !ql_is_spaced(&map->grouping);
+    const int64_t plain_end = is_plain ? map->k - ql_mod(map->k, form->block) : 0;
+    const size_t used = (size_t)ql_token_bytes(form, end);
+    _Alignas(QL_CACHE_LINE) float piece[PIECE];
+    memset(out + used, 0, map->rests - used);
+    for (int64_t column = 0, count = 0; column < end; column += count) {
+        count = ql_min(PIECE, (column < plain_end ? plain_end : end) - column);
+        const char *in = column < plain_end ? floats + 4 * column : (const char *)piece;
+        if (column >= plain_end)
+            space_out(map, floats, type, column, column + count, (char *)piece);
+        const int64_t first = ql_div(column, form->block), blocks = ql_div(count, form->block);
+        char *marks = out + map->marks + 1 + first;
+        form->round(in, (size_t)blocks, out + ql_token_bytes(form, column), piece, marks);
+        if (memchr(marks, 1, (size_t)blocks)) round_rests(map, first, blocks, piece, out);
+    }
+}
+
+QL_INTERNAL void ql_lay_out_floats(const ql_token_map *map, const void *floats, qloom_type type,
+                                   void *out) {
+    if (map->product->operand == QL_OPERAND_FLOATS)
+        space_out(map, floats, type, 0, map->columns, out);
+    else
+        round_floats(map, floats, type, out);
+}
+
+/* ---- Codes that a scheme has chosen ---- */
+
+/* Returns the cell's scale. No cell crosses a block of the activations. */
+static float take_cell(const ql_token_map *map, const ql_token *token, int64_t column, int cell,
+                       int16_t *levels) {
+    const int64_t col = ql_stored_column(&map->grouping, column);
+    const int64_t end = ql_min(ql_stored_column(&map->grouping, column + cell), map->k);
+    if (col >= end) return 0;
+    const size_t block = (size_t)ql_div(col, token->block);
+    const int flip = token->is_signed ? 0x80 : 0;
+    int32_t zero = 0;
+    float scale = 0;
+    if (token->zeros) memcpy(&zero, (const char *)token->zeros + 4 * block, 4);
+    memcpy(&scale, (const char *)token->scales + 4 * block, 4);
+    const uint8_t *restrict codes = (const uint8_t *)token->codes + col;
+    for (int64_t i = 0; i < end - col; i++) levels[i] = (int16_t)((codes[i] ^ flip) - flip - zero);
+    return token->is_finite ? scale : NAN;
+}
+
+QL_INTERNAL void ql_lay_out_codes(const ql_token_map *map, const ql_token *token, void *out) {
+    const ql_token_form *form = &ql_arithmetic_of(map->product)->tokens;
+    int16_t levels[PIECE];
+    float scales[PIECE / QL_COLUMNS_A_STEP];
+    for (int64_t column = 0; column < map->columns; column += PIECE) {
+        const int64_t count = ql_min(PIECE, map->columns - column);
+        memset(levels, 0, (size_t)count * sizeof *levels);
+        for (int64_t at = 0, cell = 0; at < count; at += form->cell)
+            scales[cell++] = take_cell(map, token, column + at, form->cell, levels + at);
+        form->lay_out(levels, scales, (size_t)ql_div(count, form->record),
+                      (char *)out + ql_token_bytes(form, column));
+    }
+    ((char *)out)[map->marks] = 0;
 }

@@ -4,15 +4,15 @@
 
 #include "product/panels.h"
 #include "tensor/driver.h"
-#include "tensor/nest.h"
 
-enum { UNPACKED_BYTES = 16384, INLINE_VALUES = 1024 };
+/* Enough for one tile of a panel's rows, and for the fields of one record. */
+enum { UNPACKED_BYTES = 8192, INLINE_VALUES = 256 };
 
 /* Part of the stored tensor, from whole records. */
 typedef struct rectangle {
     int64_t begin[2], extent[2];
     char codes[UNPACKED_BYTES];
-    char field[QL_PANEL_FIELDS][INLINE_VALUES * 4];
+    char field[QL_PANEL_FIELDS][INLINE_VALUES * sizeof(double)];
 } rectangle;
 
 /* Some tiles of a panel's columns, as unpacked codes. */
@@ -20,7 +20,7 @@ typedef struct tile_codes {
     const ql_panel_source *source;
     int64_t first, width; /* in columns of the panel */
     size_t size;          /* of a code */
-    char codes[QL_MOST_PANEL_ROWS * QL_MOST_TILE_COLUMNS * 2];
+    char codes[UNPACKED_BYTES];
 } tile_codes;
 
 static int64_t data_offset(const ql_format *format, int pack_axis, const int64_t *begin,
@@ -75,6 +75,7 @@ static void copy_inline_fields(const ql_panel_source *source, const rectangle *r
         const ql_field_format *field = &product->format->field[panels->field[f].field];
         if (field->placement != QL_INLINE) continue;
         const size_t size = (size_t)panels->field[f].size;
+        const int shift = panels->field[f].shift;
         const int64_t span = product->format->block * ql_max(field->shared_by, 1);
         const int64_t values = ql_ceil_div(r->extent[k_axis], span);
         for (int64_t value = 0; value < values; value++) {
@@ -83,12 +84,15 @@ static void copy_inline_fields(const ql_panel_source *source, const rectangle *r
             char *to = ql_panel_field_at(source, f, col / span);
             if (!to) continue;
             to += (size_t)row * size;
-            if (row == 0) memset(to, 0, (size_t)panels->rows * size);
-            for (int64_t i = 0; i < rows; i++)
-                memcpy(to + (size_t)i * size,
-                       r->field[f] +
-                           (size_t)(k_axis ? i * values + value : value * rows + i) * size,
-                       size);
+            if (row == 0 && !shift) memset(to, 0, (size_t)panels->rows * size);
+            for (int64_t i = 0; i < rows; i++) {
+                const char *from =
+                    r->field[f] + (size_t)(k_axis ? i * values + value : value * rows + i) * size;
+                if (shift)
+                    to[i] = (char)(to[i] | *from << shift);
+                else
+                    memcpy(to + (size_t)i * size, from, size);
+            }
         }
     }
 }
@@ -103,12 +107,8 @@ static void place_codes(tile_codes *tile, int64_t row, int64_t col, int64_t cols
                         size_t step) {
     const ql_grouping *grouping = &tile->source->map->grouping;
     for (const int64_t end = col + cols; col < end;) {
-        int64_t at = col;
-        int64_t count = end - col;
-        if (grouping->block != grouping->padded_block) {
-            at = col / grouping->block * grouping->padded_block + col % grouping->block;
-            count = ql_min(count, grouping->block - col % grouping->block);
-        }
+        const int64_t at = ql_spaced_column(grouping, col);
+        const int64_t count = ql_unspaced_run(grouping, col, end);
         char *to = tile->codes + (size_t)(row * tile->width + at - tile->first) * tile->size;
         if (step == tile->size)
             memcpy(to, from, (size_t)count * step);
@@ -156,15 +156,6 @@ static void fetch_codes(tile_codes *tile, int64_t row, int64_t rows, int64_t col
     copy_inline_fields(source, &r, row, rows, skipped);
 }
 
-/* The first stored column at or after a column of the panel. */
-static int64_t stored_column(const ql_panel_map *map, int64_t column) {
-    const ql_grouping *grouping = &map->grouping;
-    if (grouping->block != grouping->padded_block)
-        column = column / grouping->padded_block * grouping->block +
-                 ql_min(column % grouping->padded_block, grouping->block);
-    return ql_min(column, map->k);
-}
-
 /* Chooses pieces that fit a rectangle, even when they are widened to whole records. */
 static void fetch_tile(tile_codes *tile, int64_t begin, int64_t end) {
     const ql_panel_source *source = tile->source;
@@ -176,10 +167,10 @@ static void fetch_tile(tile_codes *tile, int64_t begin, int64_t end) {
     const int64_t slack = 2 * ((int64_t)format->record_codes - 1);
     int64_t room = UNPACKED_BYTES / (int64_t)tile->size;
     if (format->whole_records && format->blocking == QL_BLOCK_RUN)
-        room = ql_min(room, (int64_t)INLINE_VALUES / 2 * format->block);
+        room = ql_min(room, (int64_t)INLINE_VALUES * format->block);
 
     int64_t row_step = rows;
-    int64_t col_step = end - begin;
+    int64_t col_step = ql_min(end - begin, ql_max(1, room - slack));
     if (packs_k)
         row_step = flat ? 1 : ql_max(1, room / (col_step + slack));
     else
@@ -191,20 +182,23 @@ static void fetch_tile(tile_codes *tile, int64_t begin, int64_t end) {
 
 QL_INTERNAL void ql_spread_unpacked(const ql_panel_source *source) {
     const ql_panels *panels = source->product->codelets->panels;
+    const ql_grouping *grouping = &source->map->grouping;
     tile_codes tile;
     tile.source = source;
     tile.size = ql_type_size(source->product->format->code_type);
-    const int64_t width = QL_MOST_TILE_COLUMNS / panels->tile * (int64_t)panels->tile;
+    const int64_t width = UNPACKED_BYTES / (panels->rows * (int64_t)tile.size) /
+                          panels->codes_tile * panels->codes_tile;
     for (tile.first = source->begin; tile.first < source->end; tile.first += width) {
         const int64_t columns = tile.width = ql_min(width, source->end - tile.first);
         memset(tile.codes, 0, (size_t)(panels->rows * columns) * tile.size);
-        const int64_t first = stored_column(source->map, tile.first);
-        const int64_t last = stored_column(source->map, tile.first + columns);
+        const int64_t first = ql_stored_column(grouping, tile.first);
+        const int64_t last =
+            ql_min(ql_stored_column(grouping, tile.first + columns), source->map->k);
         if (last > first) fetch_tile(&tile, first, last);
         panels->spread_codes(&(ql_spreading){
             .rows = tile.codes,
             .stride = columns * (int64_t)tile.size,
-            .tiles = (size_t)(columns / panels->tile),
+            .tiles = (size_t)(columns / panels->codes_tile),
             .codes = ql_panel_unit_at(source, tile.first),
         });
     }

@@ -4,14 +4,14 @@
 enum { STRIP_BYTES = 16384 };
 
 typedef struct offsets {
-    size_t expanded, codes, fields, end;
+    size_t rest_totals, gathered, gatherings, expanded, codes, fields, end;
 } offsets;
 
-/* A strip is whole tiles and whole spans. */
+/* A strip is whole tiles and whole stretches. */
 static int64_t strip_columns(const ql_product *product, int64_t least) {
-    const int tile = product->codelets->panels->tile, span = ql_arithmetic_of(product)->span;
+    const int tile = product->codelets->panels->tile;
     int64_t columns = ql_round_up(least, tile);
-    while (span && columns % span) columns += tile;
+    while (ql_mod(columns, ql_stretch(product))) columns += tile;
     return columns;
 }
 
@@ -20,13 +20,20 @@ static offsets measure(ql_workspace *space, const ql_product *product, const ql_
     const ql_panels *panels = product->codelets->panels;
     const ql_expanded *expanded = &ql_arithmetic_of(product)->expanded;
     const size_t at_once = expanded->expand ? QL_PANELS_AT_ONCE : 1;
+    const bool has_rests = product->operand != QL_OPERAND_FLOATS;
     space->panel_totals = (size_t)(QL_TOKENS_AT_ONCE + QL_MOST_TOKENS) * (size_t)panels->rows;
     const int spread = STRIP_BYTES / panels->unit_bytes * panels->unit;
     space->spread_columns =
         strip_columns(product, ql_tuned(product->codelets->tuning.matmul_spread, spread));
 
     offsets at;
-    at.codes = at.expanded = at_once * space->panel_totals * sizeof(float);
+    const size_t totals = space->panel_totals * sizeof(float);
+    const size_t stretches = (size_t)ql_ceil_div(map->tiled_columns, ql_stretch(product));
+    at.rest_totals = at_once * totals;
+    at.gathered = at.rest_totals + has_rests * at_once * totals;
+    at.gatherings = at.gathered + has_rests * totals;
+    at.codes = at.expanded =
+        at.gatherings + has_rests * ql_whole_lines(stretches * sizeof(ql_gathering));
     if (expanded->expand) {
         const int64_t fitting = STRIP_BYTES / expanded->unit_bytes;
         space->expanded_columns = strip_columns(product, fitting * expanded->unit);
@@ -53,6 +60,9 @@ QL_INTERNAL ql_workspace ql_workspace_in(void *scratch, const ql_product *produc
     char *base =
         (char *)scratch + (QL_CACHE_LINE - (uintptr_t)scratch % QL_CACHE_LINE) % QL_CACHE_LINE;
     space.totals = (float *)(void *)base;
+    space.rest_totals = (float *)(void *)(base + at.rest_totals);
+    space.gathered = (float *)(void *)(base + at.gathered);
+    space.gatherings = (ql_gathering *)(base + at.gatherings);
     space.expanded = base + at.expanded;
     space.codes = base + at.codes;
     space.fields = base + at.fields;

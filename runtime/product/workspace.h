@@ -6,8 +6,14 @@
 
 enum { QL_TOKENS_AT_ONCE = 96, QL_PANELS_AT_ONCE = 16 };
 
+/* The tokens that have a rest in one stretch of columns. */
+typedef struct ql_gathering {
+    uint8_t count, token[QL_TOKENS_AT_ONCE];
+} ql_gathering;
+
 typedef struct ql_workspace {
-    float *totals;
+    float *totals, *rest_totals, *gathered;
+    ql_gathering *gatherings;
     size_t panel_totals; /* how many of them a panel has */
     char *expanded;
     int64_t expanded_columns; /* 0 if nothing is expanded */

@@ -3,6 +3,7 @@
 
 #include "abi/codelet.h"
 #include "base/cpu.h"
+#include "base/hash.h"
 #include "standalone/standalone.h"
 
 /* What qloom_kernel holds here. With no parsed scheme to bind, it carries its format. */
@@ -116,14 +117,10 @@ qloom_status ql_standalone_matmul_lookup(const ql_standalone *scheme, qloom_matm
                     .format = variant->format,
                     .repacked = chosen.repacked,
                     .transposed = chosen.transposed},
-        .quantizing = {.block = ql_grouping_of(variant->format).default_activation_block,
-                       .record_codes = 1,
-                       .record_bytes = 1,
-                       .factor = 1,
-                       .data_is_codes = true},
     };
+    found.quantizing = ql_default_quantizing(&found.product);
     ql_choose_arithmetic(&found.product, least, found.quantizing.block);
-    ql_name_layouts(&found, scheme->text, scheme->activations_text);
+    ql_name_layouts(&found, ql_hash_text(QL_HASH_START, scheme->text), 0);
     memcpy(kernel, &found, sizeof found);
     return QLOOM_OK;
 }

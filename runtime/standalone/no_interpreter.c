@@ -5,9 +5,7 @@
 #include "interpreter/storage.h"
 #include "standalone/standalone.h"
 
-/* ---- The two cases that the library interprets even where it has codelets ---- */
-
-/* K is 0, so every sum is. */
+/* The library interprets this even where it has codelets. K is 0, so every sum is. */
 void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, int64_t m_begin,
                        int64_t m_end, int64_t n_begin, int64_t n_end) {
     const qloom_matmul_call *call = job->call;
@@ -23,15 +21,6 @@ void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, in
             ql_set_item(call->c_type, row, n, (float)sum);
         }
     }
-}
-
-/* No window of whole blocks fits the stack. */
-qloom_status ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
-                                    const ql_weighting *sum, qloom_error *error) {
-    (void)scheme, (void)sum;
-    return ql_fail(error, QLOOM_NO_KERNEL,
-                   "with blocks this long, rows of %lld elements need the library's interpreter",
-                   (long long)stored->weights.k);
 }
 
 /* ---- For kernels with a parsed scheme, or without codelets: lookup.c makes neither ---- */
@@ -53,7 +42,11 @@ void ql_interpret(const ql_scheme *scheme, const ql_job *job) {
 }
 void ql_interpret_codes(const ql_token *token, int64_t k, void *out) {
 }
-void ql_interpret_floats(const void *floats, qloom_type type, int64_t k, void *out) {
+void ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
+                            const ql_weighting *sum) {
+}
+void ql_interpret_floats(const ql_product *product, const void *floats, qloom_type type, int64_t k,
+                         void *out) {
 }
 void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,
                          const ql_stored *stored, int64_t begin, int64_t end, void *panels) {

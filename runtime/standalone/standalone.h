@@ -18,7 +18,7 @@ typedef struct ql_variant {
 
 typedef struct ql_standalone {
     /* Canonical, so that layouts are named as the library names them. NULL without matmul. */
-    const char *text, *activations_text;
+    const char *text;
     const ql_variant *variants; /* the best ISA first; a NULL `isa` ends them */
 } ql_standalone;
 

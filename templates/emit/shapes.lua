@@ -21,6 +21,8 @@ local function numbered(array, count)
     return table.concat(list.of(count, function(i) return ("%s%d=%s[%d]"):format(array, i, array, i) end), " ")
 end
 
+local FIELDS = numbered("field", driver.PANEL_FIELDS)
+
 local shapes = {
     ql_derivation = { parameters = "UNUSED ql_blocks *blocks, size_t count", given, book },
     ql_search = {
@@ -29,16 +31,18 @@ local shapes = {
     },
     ql_gatherer = { parameters = "const char *start, ptrdiff_t stride, float *columns" },
     ql_widener = { parameters = "const char *in, char *out, size_t count" },
+    ql_rounder = { parameters = "const char *in, size_t blocks, char *out, float *rests, char *marks" },
+    ql_layer_out = { parameters = "const int16_t *levels, const float *scales, size_t records, char *out" },
     ql_codelet = copies("UNUSED ql_blocks *blocks, const ql_tile *tile", "tile",
         { "const char *const", "in_rows=in grad_rows=grad" }, { "char *const", "out_rows=out" },
         { "const ptrdiff_t", "in_stride out_stride ahead" }, { "const size_t", "rows cols first pitch" }),
     ql_multiplier = copies("const ql_strip *strip", "strip",
-        { "const char *const", "first_codes=codes " .. numbered("field", 4) .. " " .. numbered("token", 8) },
+        { "const char *const", "first_codes=codes " .. FIELDS .. " " .. numbered("token", driver.MOST_TOKENS) },
         { "const ptrdiff_t", "panel_stride panel_size ahead" }, { "const size_t", "first units panels" },
         { "char *const", "expanded" }),
     ql_spreader = copies("const ql_spreading *spreading", "spreading",
         { "const char *const", "rows" }, { "const ptrdiff_t", "stride ahead" }, { "const size_t", "tiles" },
-        { "char *const", "first_codes=codes " .. numbered("field", 4) }),
+        { "char *const", "first_codes=codes " .. FIELDS }),
     ql_finisher = copies("const ql_panel_totals *output", "output",
         { "const float *const", "totals" }, { "char *const *const", "rows" }, { "const char *const", "bias" },
         { "const size_t", "tokens offset" }, { "const bool", "accumulate clamp" }, { "const float", "low high" }),

@@ -15,7 +15,7 @@ local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] 
 --- The public functions that an operation brings with it.
 local CALLED_THROUGH = {
     dequantize = "qloom_gather_rows qloom_mix_rows",
-    repack = "qloom_repacked_size qloom_repack",
+    repack = "qloom_repacked_size qloom_repack qloom_gather_repacked_rows qloom_unpack_repacked",
     prepare = "qloom_prepared_size qloom_prepare",
     matmul = "qloom_get_matmul_info qloom_matmul_scratch_size qloom_matmul qloom_matmul_tile",
 }
@@ -91,15 +91,11 @@ local function variants_of(scheme, target)
     end))
 end
 
-local function describe(request, scheme, name, targets, multiplies)
-    local texts = "NULL, NULL"
-    if multiplies then
-        local activations = request.parse("bits=8,block=" .. scheme.grouping.default_activation_block)
-        texts = ("\n    %s,\n    %s"):format(quoted(scheme.text), quoted(activations.text))
-    end
+local function describe(scheme, name, targets, multiplies)
+    local text = multiplies and "\n    " .. quoted(scheme.text) or "NULL"
     return ("static const ql_variant %s_variants[] = {\n%s    {0},\n};\n\n"
         .. "static const ql_standalone %s_scheme = {%s, %s_variants};\n")
-        :format(name, joined(targets, function(target) return variants_of(scheme, target) end), name, texts, name)
+        :format(name, joined(targets, function(target) return variants_of(scheme, target) end), name, text, name)
 end
 
 --- A function that passes its parameters, given in two lines, on to the runtime's `callee`.
@@ -136,7 +132,7 @@ local function write_schemes(request, targets)
         local functions = functions_of(names[scheme], tensor_ops, multiplies)
         prototypes[i] = ("/* %s */\n%s"):format(sources.escape(scheme.text),
             joined(functions, function(f) return f.signature .. ";\n" end))
-        definitions[i] = describe(request, scheme, names[scheme], targets, multiplies)
+        definitions[i] = describe(scheme, names[scheme], targets, multiplies)
             .. joined(functions, function(f) return ("\n%s {\n    return %s;\n}\n"):format(f.signature, f.body) end)
     end
     local wanted = list.map(request.ops, function(op)

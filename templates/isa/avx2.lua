@@ -13,7 +13,7 @@ local isa = {
     integer_tokens = { 1, 2, 4 },
     float_tokens = { 4, 6 },
     -- Pairs of products saturate at 16 bits, which weights of 7 bits never reach.
-    byte_dot = { lane_bits = 16, largest_weight = 127 },
+    byte_dot = { lane_bits = 16, lowest = 0, highest = 127 },
     converts_f16 = true,
     header = "immintrin.h",
     features = "avx2,fma,f16c",

@@ -16,7 +16,7 @@ local isa = {
     -- On a Zen 4, prefetches into the L1 cache are worse than none.
     prefetch_level = 2,
     fetching = { streams = 2, ahead = 1024, ahead_of_narrow = 4096, ahead_alone = 8192 },
-    byte_dot = { lane_bits = 32, largest_weight = 255 },
+    byte_dot = { lane_bits = 32, lowest = 0, highest = 255 },
     features = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni",
 }
 

@@ -3,7 +3,7 @@ local x86 = require "isa.support.x86"
 
 local isa = {
     parent = "avx2",
-    byte_dot = { lane_bits = 32, largest_weight = 255 },
+    byte_dot = { lane_bits = 32, lowest = 0, highest = 255 },
     features = "avx2,fma,f16c,avxvnni",
 }
 

@@ -12,7 +12,7 @@ local isa = {
     parent = "portable",
     integer_tokens = { 1, 2, 4 },
     float_tokens = { 4, 8 },
-    byte_dot = { lane_bits = 32, largest_weight = 127, signed_weights = true },
+    byte_dot = { lane_bits = 32, lowest = -128, highest = 127 },
     shifts_bytes = true,
     converts_f16 = true,
     header = "arm_neon.h",

@@ -17,7 +17,7 @@ local isa = {
     -- `ahead_of_narrow` is for codes with planes of one or two bits, which take longer to unpack.
     prefetch_level = 1,
     fetching = { streams = 4, ahead = 1024, ahead_of_narrow = 1024, ahead_alone = 1024 },
-    -- Where bytes multiply: { lane_bits of the sums, largest_weight, signed_weights }.
+    -- Where bytes multiply: { lane_bits of the sums, the lowest and highest weight }.
     byte_dot = nil,
     shifts_bytes = false,
     converts_f16 = false, -- in one instruction

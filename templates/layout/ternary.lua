@@ -8,14 +8,16 @@ local value = require "dsl.value"
 
 local ternary = {}
 
-local DIGITS, NUMBERS = 5, 243
+ternary.DIGITS = 5
+
+local NUMBERS = 243
 
 --- The bytes that hold these digits, of which the first is the most significant.
 ---@param digits Value[]
 ---@return Value
 function ternary.join(digits)
     local number
-    for place = 1, DIGITS do
+    for place = 1, ternary.DIGITS do
         local digit = digits[place] and simd.min(digits[place] & 3, value.splat(digits[place].type, 2))
         local tripled = number and number + number + number
         number = (tripled and digit and tripled + digit or tripled or digit):let("number")

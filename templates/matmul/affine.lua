@@ -4,12 +4,13 @@ local graph = require "formula.graph"
 local list = require "dsl.list"
 local minifloat = require "formula.minifloat"
 local panel = require "matmul.panel"
+local simd = require "dsl.simd"
 
 local affine = {}
 
 local MOST_LEVELS = 64 -- that byte shuffles look up at a useful speed
 local UNSIGNED_ROOM = 512 -- the largest weight times columns that 16-bit sums hold with no centre
-local LARGEST_ACTIVATION, LARGEST_MULTIPLIER = 255, 255
+local LARGEST_MULTIPLIER = 255
 
 ---@class Affine
 ---@field slope Node
@@ -91,9 +92,9 @@ function affine.of(scheme, variant, p)
     if scheme.element == "int" then
         local zero = flip + scheme.offset
         form.largest = (1 << bits) - 1
-        -- Unsigned codes are centred too, so that a width's formats can share prepared activations.
-        -- Spans have activations of their own, and do without a start value where they can.
-        local needs_none = zero == 0 and scheme.grouping.span > 0 and form.largest * p.group <= UNSIGNED_ROOM
+        -- Unsigned codes are centred too, for longer chains. Spans do without a start value where they can.
+        local has_room = simd.byte_dot and simd.byte_dot.lane_bits == 32 or form.largest * p.group <= UNSIGNED_ROOM
+        local needs_none = zero == 0 and scheme.grouping.span > 0 and has_room
         form.centre = (needs_none or zero > 0 and zero <= form.largest) and zero or 1 << bits - 1
         function leaf(node)
             local rest = form.centre - (node.op == "level" and zero or flip)
@@ -134,11 +135,12 @@ end
 ---@param span integer
 ---@param format Format
 ---@param p Panel
+---@param largest_activation integer
 ---@return Affine?
-function affine.in_spans(form, span, format, p)
+function affine.in_spans(form, span, format, p, largest_activation)
     local multiplier, slope = factor(form.slope, format)
     local reach = math.max(form.centre, form.largest - form.centre)
-    local largest_sum = reach * LARGEST_ACTIVATION * LARGEST_MULTIPLIER * span
+    local largest_sum = reach * largest_activation * LARGEST_MULTIPLIER * span
     if span == 0 or not multiplier or largest_sum >= 1 << 31 then return nil end
     local function lasts(node) return node.op ~= "field" or panel.lasts(p, node.index, span) end
     if not list.all(graph.under { slope }, lasts) then return nil end

@@ -1,6 +1,5 @@
 -- One token times stored rows. With nothing to share a panel between, its units are spread and
 -- multiplied at once, and never leave the registers.
-local arithmetic = require "matmul.arithmetic"
 local code = require "dsl.code"
 local integer = require "matmul.integer"
 local list = require "dsl.list"
@@ -8,6 +7,7 @@ local record = require "layout.record"
 local running = require "matmul.running"
 local simd = require "dsl.simd"
 local spread = require "matmul.spread"
+local tokens = require "matmul.tokens"
 
 local MOST_COLUMNS = 64
 
@@ -29,7 +29,7 @@ local function write(k, r)
         for unit = 0, units - 1 do
             code.block("", function()
                 code.define("const char *const", "codes", code.plus("spread", unit * p.unit_bytes))
-                local token_unit = arithmetic.token_unit(p, k.arithmetic)
+                local token_unit = tokens.size(k.layout, p.unit)
                 code.define("const size_t", "at", "(tile * %d + %d) * %d", units, unit, token_unit)
                 local one = setmetatable({ tokens = 1, halves = 1 }, { __index = k })
                 integer.multiply_unit(one, running.new(one, "f32", "totals"))

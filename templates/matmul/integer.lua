@@ -2,19 +2,23 @@
 --
 -- As a rule each group's sum is scaled in floats. Where scales are whole multiples of one that a
 -- "span" of groups shares, sums are multiplied as integers, and floats come in once a span.
-local arithmetic = require "matmul.arithmetic"
 local chain = require "matmul.chain"
 local code = require "dsl.code"
+local driver = require "driver"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local panel = require "matmul.panel"
+local prepare = require "matmul.prepare"
 local running = require "matmul.running"
 local simd = require "dsl.simd"
+local tokens = require "matmul.tokens"
 local value = require "dsl.value"
 local weights = require "matmul.weights"
 
 local integer = {}
+
+local LONGEST_UNROLLED = 96 -- columns of a unit; a longer one has the fewest codelets that will do
 
 local function each_sum(k, visit)
     for h = 0, k.halves - 1 do
@@ -26,8 +30,12 @@ local function chains_in_group(k)
     return k.panel.group // k.arithmetic.chain
 end
 
+local function token_unit(k)
+    return tokens.size(k.layout, k.panel.unit)
+end
+
 local function has_streams(k)
-    return k.tokens <= chain.FEW_TOKENS
+    return k.tokens <= driver.FEW_TOKENS
 end
 
 --- Defines `name` as the current stream's part of an array [stream][token][row].
@@ -85,7 +93,7 @@ local function write_groups(k)
     end
     local totals = running.new(k, "f32", "totals")
     totals:hold("first_totals")
-    panel.each_unit(p, arithmetic.token_unit(p, k.arithmetic), has_streams(k), function()
+    panel.each_unit(p, token_unit(k), has_streams(k), function()
         define_own(k, "totals", "first_totals")
         if has_streams(k) then panel.prefetch_fields(p) end
         integer.multiply_unit(k, totals)
@@ -118,7 +126,7 @@ local function add_intercepts(k, shared, totals)
         for _, block in ipairs(shared) do block:value(node) end
     end
     code.loop("unit", "end", 1, function()
-        panel.enter_unit(p, arithmetic.token_unit(p, k.arithmetic))
+        panel.enter_unit(p, token_unit(k))
         for group = 0, p.unit // p.group - 1 do
             local intercepts = list.of(k.halves, function(h)
                 local own = weights.block(k, group, h)
@@ -145,7 +153,7 @@ local function finish_span(k, sums)
         return weights.use_field(k, "slope", shared[h + 1]:value(k.form.slope), 0, h, "begin")
     end)
     code.block("", function()
-        code.define("const size_t", "at", "begin * %d", arithmetic.token_unit(k.panel, k.arithmetic))
+        code.define("const size_t", "at", "begin * %d", token_unit(k))
         each_sum(k, function(t, h)
             local total, sum = totals[t + 1][h + 1], sums:get(t, h)
             total:set(simd.multiply_add(sum:convert("f32"), slopes[h + 1] * chain.token_float(k, t, 0, "scale"), total))
@@ -167,7 +175,7 @@ local function write_spans(k)
     sums:hold()
     code.loop("begin", "units", length, function()
         code.define("const size_t", "end", "units - begin < %d ? units : begin + %d", length, length)
-        panel.each_unit(p, arithmetic.token_unit(p, k.arithmetic), streams, function()
+        panel.each_unit(p, token_unit(k), streams, function()
             define_own(k, "sums", "first_sums")
             if streams then panel.prefetch_fields(p, is_short) end
             for group = 0, p.unit // p.group - 1 do add_to_span(k, group, sums) end
@@ -190,54 +198,64 @@ function integer.signature(k)
     local form, a = k.form, k.arithmetic
     return table.concat({
         panel.signature(k.panel), panel.field_signature(k.panel), table.concat(form.weights or {}, " "),
-        a.item_size, a.chain, a.flip, tostring(a.centre == 0), form.span or 0,
+        a.name, a.chain, k.centre, form.centre or 0, form.span or 0,
         form.multiplier and form.multiplier.offset or 0, lower.signature(k.scheme, { form.slope, form.intercept }, {}),
     }, "; ")
 end
 
-local function multiplier(unit, k, tokens, keeps)
+local function multiplier(unit, k, count, expanded)
     local a = k.arithmetic
-    local operand = (k.panel.is_expanded and "expanded_" or "") .. (a.words and "words" or "bytes")
+    local own = { tokens = count, halves = panel.HALVES }
+    if expanded then own.keeps, own.centre = expanded.panel, expanded.centre end
     return unit:codelet {
-        shape = "ql_multiplier", name = ("multiply_%s_%dx%d"):format(operand, tokens, k.panel.rows),
-        key = integer.signature(k) .. (keeps and "; keeps" or ""),
-        about = ("%d x %s, in chains of %d columns."):format(tokens, panel.signature(k.panel), a.chain),
-        write = function()
-            local own = setmetatable({ tokens = tokens, halves = panel.HALVES, keeps = keeps }, { __index = k })
-            return (k.form.span and write_spans or write_groups)(own)
-        end,
+        shape = "ql_multiplier", key = integer.signature(k) .. (expanded and "; keeps" or ""),
+        name = ("multiply_%s%s_%dx%d"):format(k.panel.is_expanded and "expanded_" or "", a.name, count, k.panel.rows),
+        about = ("%d x %s, in chains of %d columns."):format(count, panel.signature(k.panel), a.chain),
+        write = function() (k.form.span and write_spans or write_groups)(setmetatable(own, { __index = k })) end,
     }
 end
 
 local function by_tokens(unit, k, counts)
     local codelets = {}
-    for _, tokens in ipairs(counts) do codelets[("[%d]"):format(tokens)] = multiplier(unit, k, tokens) end
+    for _, count in ipairs(counts) do codelets[("[%d]"):format(count)] = multiplier(unit, k, count) end
     return codelets
 end
 
---- The members of a ql_arithmetic.
+---@param scheme Scheme
+---@param p Panel
+---@param form Affine
+---@param a Arithmetic
+---@return Product
+function integer.product(scheme, p, form, a)
+    local layout = tokens.layout(p, a, form.span or scheme.grouping.rounding_block)
+    local k = { scheme = scheme, panel = p, form = form, arithmetic = a, layout = layout }
+    k.centre = weights.centre(k, form.weights and a.item_size == 1)
+    return k
+end
+
+--- The members of a ql_arithmetic. All but a panel's first serve unusual activations, and get fewer codelets.
 ---@param unit Unit
 ---@param k Product
----@param counts integer[] of tokens, from 1 up
----@param expands boolean whether the first codelet for more than a few is to expand the panel
+---@param is_first boolean
 ---@return table
-function integer.codelets(unit, k, counts, expands)
-    local a = k.arithmetic
+function integer.codelets(unit, k, is_first)
+    local a, counts = k.arithmetic, k.arithmetic.counts
     local members = {
-        operand = a.words and "QL_OPERAND_WORDS" or "QL_OPERAND_BYTES", span = k.form.span,
-        chain = a.chain, lane_bits = a.lane_bits, centre = a.centre,
+        operand = unit.enum("QL_OPERAND_", a.name), span = k.form.span, tokens = prepare.codelets(unit, a, k.layout),
     }
-    local tokens = expands and list.filter(counts, function(count) return count > chain.FEW_TOKENS end)[1]
-    if tokens then
+    local expanding = is_first and list.filter(counts, function(count) return count > driver.FEW_TOKENS end)[1]
+    if expanding then
         local to = weights.expanded(k)
         members.expanded = {
-            expand = multiplier(unit, k, tokens, to.panel), tokens = tokens,
+            expand = multiplier(unit, k, expanding, to), tokens = expanding,
             by_tokens = by_tokens(unit, to, { table.unpack(counts, 2) }),
             unit = to.panel.unit, unit_bytes = to.panel.unit_bytes,
         }
-        counts = list.filter(counts, function(count) return count ~= tokens end)
     end
-    members.by_tokens = by_tokens(unit, k, counts)
+    members.by_tokens = by_tokens(unit, k, list.filter(counts, function(count, position)
+        if count == 1 or k.panel.unit > LONGEST_UNROLLED then return count == 1 end
+        return is_first and count ~= expanding or not is_first and position == #counts
+    end))
     return members
 end
 

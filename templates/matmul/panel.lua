@@ -1,17 +1,20 @@
 -- The layout of a panel, which is the same for integer and float products.
 --
 -- A vector holds four columns, a "step", of each of its rows. Codes are unsigned, and cut into
--- planes of 1, 2, 4 or 8 bits; the bytes of a narrow plane hold several steps, far apart.
+-- planes of 1, 2, 4 or 8 bits; the bytes of a narrow plane hold several steps, far apart. Long records
+-- of base-3 digits stay in base 3: a byte then holds five steps in a row.
 local bytes = require "layout.bytes"
 local code = require "dsl.code"
+local driver = require "driver"
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local storage = require "formula.storage"
+local ternary = require "layout.ternary"
 local value = require "dsl.value"
 
 local panel = {}
 
-panel.STEP = 4
+panel.STEP = driver.COLUMNS_A_STEP
 panel.HALVES = 2 -- vectors of rows
 
 ---@class Plane
@@ -20,6 +23,15 @@ panel.HALVES = 2 -- vectors of rows
 ---@field first integer its first vector in a unit
 ---@field vectors integer
 
+---@class PanelField
+---@field name string
+---@field type string
+---@field size integer
+---@field columns integer that share a value; 0 if all do
+---@field offset? integer in each unit, unless it follows the units
+---@field bits? integer if it shares its bytes with another
+---@field shift? integer
+
 ---@class Panel
 ---@field rows integer
 ---@field group integer columns that share their scales
@@ -27,10 +39,13 @@ panel.HALVES = 2 -- vectors of rows
 ---@field unit_bytes integer
 ---@field planes Plane[]
 ---@field flip integer what makes a code unsigned, by exclusive or
----@field fields {name: string, type: string, size: integer, columns: integer, offset: integer?}[]
+---@field fields PanelField[]
+---@field is_ternary? boolean
 ---@field is_expanded? boolean see weights.lua
 
 local widths = { { 1 }, { 2 }, { 2, 1 }, { 4 }, { 4, 1 }, { 4, 2 }, { 8 }, { 8 } }
+
+local TERNARY_UNIT = 256 -- columns that waste one digit in 65
 
 local function fields_of(variant, grouping, read)
     local names = list.filter(list.keys(variant.format.field), function(name) return read[name] end)
@@ -39,6 +54,24 @@ local function fields_of(variant, grouping, read)
         local columns = field.per_tensor and 0 or grouping.padded_block * math.max(field.shared_by, 1)
         return { name = name, type = field.type, size = storage.size(field.type), columns = columns }
     end)
+end
+
+--- Memory serves one long stream best, so a unit's own fields lie with its codes. Two that fit one byte share it.
+local function place_fields(p, format)
+    local function is_nibble(field)
+        local stored = format.field[field.name]
+        return stored.placement == "inline" and stored.type == "u8" and stored.bits > 0 and stored.bits <= 4
+    end
+    local half_empty
+    for _, field in ipairs(list.filter(p.fields, function(own) return own.columns == p.unit end)) do
+        if half_empty and is_nibble(field) then
+            half_empty.bits, half_empty.shift = 4, 0
+            field.offset, field.bits, field.shift, half_empty = half_empty.offset, 4, 4, nil
+        else
+            field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.rows * field.size
+            half_empty = is_nibble(field) and field
+        end
+    end
 end
 
 ---@param scheme Scheme
@@ -54,19 +87,18 @@ function panel.new(scheme, variant, read)
         flip = variant.format.code_type:sub(1, 1) == "i" and 1 << bits - 1 or 0,
         fields = fields_of(variant, scheme.grouping, read),
     }
+    p.is_ternary = scheme.store == "ternary" and variant.format.record_codes == TERNARY_UNIT and p.flip == 0
+        and p.group >= 16 and TERNARY_UNIT % p.group == 0
+    if p.is_ternary then p.unit = TERNARY_UNIT end
     local from, first = 0, 0
     p.planes = list.map(own, function(width)
-        local plane = { from = from, width = width, first = first, vectors = p.unit // panel.STEP * width // 8 }
+        local per_byte = p.is_ternary and ternary.DIGITS or 8 // width
+        local plane = { from = from, width = width, first = first, vectors = -(-p.unit // panel.STEP // per_byte) }
         from, first = from + width, first + plane.vectors
         return plane
     end)
     p.unit_bytes = first * panel.HALVES * simd.bytes
-    -- Memory serves one long stream best, so a unit's own fields lie with its codes.
-    for _, field in ipairs(p.fields) do
-        if field.columns == p.unit then
-            field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.rows * field.size
-        end
-    end
+    place_fields(p, variant.format)
     return p
 end
 
@@ -75,14 +107,17 @@ end
 ---@return string
 function panel.signature(p)
     local planes = table.concat(list.map(p.planes, function(plane) return plane.width end), "+")
-    local codes = p.is_expanded and "expanded" or ("planes %s ^ %d"):format(planes, p.flip)
+    local codes = p.is_expanded and "expanded" or p.is_ternary and "base 3"
+        or ("planes %s ^ %d"):format(planes, p.flip)
     return ("%d rows, groups of %d, %d in %d bytes, %s"):format(p.rows, p.group, p.unit, p.unit_bytes, codes)
 end
 
 ---@param p Panel
 ---@return string
 function panel.field_signature(p)
-    return table.concat(list.map(p.fields, function(f) return ("%s %s %d"):format(f.name, f.type, f.columns) end), ", ")
+    return table.concat(list.map(p.fields, function(f)
+        return ("%s %s %d %s"):format(f.name, f.type, f.columns, f.shift or "")
+    end), ", ")
 end
 
 --- The offset in a unit of a plane's vector, for the first half of the rows.
@@ -101,6 +136,12 @@ function panel.place(plane, step)
     return step % plane.vectors, step // plane.vectors * plane.width
 end
 
+local function step_digits(p, unit, step, loaded)
+    local address = code.plus(unit, panel.offset(p.planes[1], step // ternary.DIGITS))
+    loaded[address] = loaded[address] or ternary.split(value.load(simd.register("u8"), address), ternary.DIGITS)
+    return loaded[address][step % ternary.DIGITS + 1]
+end
+
 --- A step's codes: their low bytes, and their high ones if they have any.
 ---@param p Panel
 ---@param unit string the address of the unit, for these rows
@@ -108,6 +149,7 @@ end
 ---@param loaded? table keeps the planes in registers from step to step
 ---@return Value[]
 function panel.step_bytes(p, unit, step, loaded)
+    if p.is_ternary then return { step_digits(p, unit, step, loaded or {}) } end
     local type, parts = simd.register("u8"), { {}, {} }
     for _, plane in ipairs(p.planes) do
         local vector, at = panel.place(plane, step)
@@ -203,6 +245,16 @@ function panel.field_address(p, name, group, unit)
     return code.item(base, p.rows * field.size, index), field
 end
 
+--- A field's stored integers, as i32.
+---@param field PanelField
+---@param stored Value
+---@return Value
+function panel.whole_number(field, stored)
+    local number = simd.widen(stored, "i32")
+    if not field.shift then return number end
+    return field.shift > 0 and number >> field.shift or number & (1 << field.bits) - 1
+end
+
 --- A `field` node's value for half of the rows.
 ---@param p Panel
 ---@param node Node
@@ -212,7 +264,10 @@ end
 ---@return Value|Value[]
 function panel.load_field(p, node, group, half, unit)
     local address, field = panel.field_address(p, node.index, group, unit)
-    return storage.load(field.type, code.item(address, simd.lanes * field.size, half), node.type)
+    address = code.item(address, simd.lanes * field.size, half)
+    if not field.shift then return storage.load(field.type, address, node.type) end
+    local number = panel.whole_number(field, value.load(simd.beside_floats(field.type), address)):convert("f32")
+    return node.type == "f64" and storage.widen(number) or number
 end
 
 --- The fields after the units are short streams, so it is the next panel's that are prefetched.

@@ -1,8 +1,7 @@
 -- The codelets of a scheme's products, described to the driver as a ql_panels.
 local affine = require "matmul.affine"
-local arithmetic = require "matmul.arithmetic"
 local direct = require "matmul.direct"
-local float = require "matmul.float"
+local float_arithmetic = require "matmul.arithmetic.floats"
 local floats = require "matmul.floats"
 local graph = require "formula.graph"
 local integer = require "matmul.integer"
@@ -12,6 +11,9 @@ local plan_codelets = require "ops.plan"
 local simd = require "dsl.simd"
 local spread = require "matmul.spread"
 
+-- The fastest first. Floats, which can multiply anything, come after these.
+local INTEGER_ARITHMETICS = { "bytes", "words" }
+
 local function fields_read(variant)
     local read = {}
     for _, node in ipairs(graph.under { variant.program.decode }) do
@@ -20,23 +22,19 @@ local function fields_read(variant)
     return read
 end
 
---- The fastest first. The others serve unusual activations, so they get fewer codelets.
 local function plan_integers(unit, scheme, format, p, form, is_lean)
-    local on_bytes, on_words = arithmetic.on_bytes(p, form), arithmetic.on_words(p, form)
-    local ways = {}
-    local function add(own_form, own)
-        if not own_form or not own or is_lean and #ways > 0 then return end
-        local k, is_first = { scheme = scheme, panel = p, form = own_form, arithmetic = own }, #ways == 0
-        local most = own.words and simd.most_word_tokens or math.huge
-        local counts = list.filter(simd.integer_tokens, function(tokens) return tokens <= most end)
-        if not is_first and #counts > 2 then counts = { 1, counts[#counts] } end
-        local way = integer.codelets(unit, k, counts, is_first)
-        way.on_records, ways[#ways + 1] = is_first and direct(unit, k, format), way
+    local products = {}
+    for _, name in ipairs(INTEGER_ARITHMETICS) do
+        local a = require("matmul.arithmetic." .. name)(p, form)
+        local in_spans = a and a.in_spans and affine.in_spans(form, scheme.grouping.span, format, p, a.reach)
+        products[#products + 1] = in_spans and integer.product(scheme, p, in_spans, a) or nil
+        products[#products + 1] = a and integer.product(scheme, p, form, a)
     end
-    add(affine.in_spans(form, scheme.grouping.span, format, p), on_bytes or on_words)
-    add(form, on_bytes)
-    add(form, on_words)
-    return ways
+    return list.map(is_lean and { products[1] } or products, function(k, position)
+        local members = integer.codelets(unit, k, position == 1)
+        members.on_records = position == 1 and direct(unit, k, format)
+        return members
+    end)
 end
 
 local function plan_fetching(p)
@@ -68,19 +66,23 @@ return function(unit, scheme, variant, parse, is_lean)
     local p = panel.new(scheme, variant, fields_read(variant))
     local plan = {
         rows = p.rows, unit = p.unit, unit_bytes = p.unit_bytes, tile = spread.tile(scheme, variant.format, p),
-        fetching = plan_fetching(p), field_count = #p.fields,
+        codes_tile = spread.codes_tile(variant.format, p), fetching = plan_fetching(p), field_count = #p.fields,
         field = list.map(p.fields, function(field)
-            return { unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0 }
+            return {
+                unit.enum("QLOOM_", field.name), field.size, field.columns, field.offset or 0,
+                field.bits or 0, field.shift or 0,
+            }
         end),
     }
     local signature = ("%s; %s; %d"):format(panel.signature(p), panel.field_signature(p), plan.tile)
     plan.layout = ("0x%X"):format(unit.hash(signature))
     plan.spread_records, plan.spread_codes = spread.codelets(unit, scheme, variant.format, p)
+    plan.read_codes = float_arithmetic.read_codes(unit, p)
     plan.finish, plan.widen = floats.codelets(unit)
 
     local form = affine.of(scheme, variant, p)
     plan.arithmetic = form and plan_integers(unit, scheme, variant.format, p, form, is_lean) or {}
-    table.insert(plan.arithmetic, float.codelets(unit, scheme, variant, p))
+    table.insert(plan.arithmetic, float_arithmetic.codelets(unit, scheme, variant, p))
     if form then
         local activations = parse("bits=8,block=" .. scheme.grouping.default_activation_block)
         plan_quantizer(unit, activations, plan, is_lean and scheme or activations)

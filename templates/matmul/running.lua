@@ -1,7 +1,7 @@
 -- Sums that outlast a chain: an array [token][row] of four-byte items. The first tokens' stay in
 -- registers for as long as a loop runs, if the chains leave any free.
-local chain = require "matmul.chain"
 local code = require "dsl.code"
+local driver = require "driver"
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
@@ -50,7 +50,7 @@ end
 function Running:hold(from)
     local k = self.product
     local free = simd.sum_registers - k.tokens * k.halves - #k.panel.planes * REGISTERS_TO_UNPACK_A_PLANE
-    local tokens = k.tokens > chain.FEW_TOKENS and math.min(k.tokens, free // k.halves) or 0
+    local tokens = k.tokens > driver.FEW_TOKENS and math.min(k.tokens, free // k.halves) or 0
     self.held = list.of(math.max(tokens, 0), function(t)
         return list.of(k.halves, function(h)
             return (from and value.load(self.type, address(self, from, t, h)) or value.splat(self.type, 0)):var("held")

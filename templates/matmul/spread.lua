@@ -1,16 +1,18 @@
 -- From stored rows to a panel. The rows' bytes are transposed first, four at a time, and bits are
 -- moved after: where a layout already has the panel's bytes, the transposition is all there is.
 local code = require "dsl.code"
+local driver = require "driver"
 local list = require "dsl.list"
 local panel = require "matmul.panel"
 local read = require "layout.read"
 local record = require "layout.record"
 local simd = require "dsl.simd"
+local ternary = require "layout.ternary"
 local transposed = require "layout.transposed"
 
 local spread = {}
 
-local FEWEST_BYTES, MOST_COLUMNS, MOST_BYTES = 16, 512, 512
+local FEWEST_BYTES, MOST_COLUMNS = 16, 512
 
 local function plain(format)
     local size = format.bits > 8 and 2 or 1
@@ -20,22 +22,48 @@ local function plain(format)
     }
 end
 
---- The columns that a spreader takes at once, and whether one can read the scheme's own records.
+local function tile_of(format, least)
+    local step = list.lcm(least, format.record_codes)
+    local tile = step
+    while tile < FEWEST_BYTES or tile // format.record_codes * format.record_bytes < FEWEST_BYTES do
+        tile = tile + step
+    end
+    return tile
+end
+
+--- For each step of a record in base 3, its columns' bytes and their place there; nil if places differ.
+local function ternary_steps(r)
+    local steps = list.of(r.codes // panel.STEP, function() return {} end)
+    for byte, columns in pairs(r.digits) do
+        for place, column in ipairs(columns) do
+            local step = steps[column // panel.STEP + 1]
+            if (step.place or place) ~= place then return nil end
+            step.place, step[column % panel.STEP + 1] = place, byte
+        end
+    end
+    return steps
+end
+
+--- The columns that the spreader of unpacked codes takes at once.
+---@param format Format
+---@param p Panel
+---@return integer
+function spread.codes_tile(format, p)
+    return tile_of(select(2, plain(format)), p.unit)
+end
+
+--- The same for the scheme's own records, and whether they can be read at all.
 ---@param scheme Scheme
 ---@param format Format
 ---@param p Panel
 ---@return integer, boolean
 function spread.tile(scheme, format, p)
-    local function tile_of(f)
-        local step = list.lcm(p.unit, f.record_codes)
-        local tile = step
-        while tile < FEWEST_BYTES or tile // f.record_codes * f.record_bytes < FEWEST_BYTES do tile = tile + step end
-        return tile
-    end
-    local tile = tile_of(format)
-    local readable = record.is_bits(scheme) and scheme.grouping.block == scheme.grouping.padded_block
-        and tile <= MOST_COLUMNS and tile // format.record_codes * format.record_bytes <= MOST_BYTES
-    return readable and tile or tile_of(select(2, plain(format))), readable
+    local least = spread.codes_tile(format, p)
+    local tile = tile_of(format, least)
+    local readable = scheme.grouping.block == scheme.grouping.padded_block and tile <= MOST_COLUMNS
+        and tile // format.record_codes * format.record_bytes <= driver.MOST_TILE_BYTES
+        and (record.is_bits(scheme) or p.is_ternary and ternary_steps(record.new(scheme, format, 1)) ~= nil)
+    return readable and tile or least, readable
 end
 
 --- The record's parts that make one byte of a plane: `column` of each step in that vector.
@@ -57,8 +85,31 @@ local function parts_of_byte(codes, plane, first_step, column)
     return parts
 end
 
+local function in_every_row(columns)
+    return list.of(simd.bytes, function(lane) return columns[lane % panel.STEP + 1] end)
+end
+
+--- A unit is a whole record of digits, or as many unpacked codes.
+local function spread_digits(p, r, source)
+    local steps = next(r.digits) and ternary_steps(r)
+    local function digits_of(step)
+        if not steps then
+            return source.gather(in_every_row(list.of(panel.STEP, function(i) return step * panel.STEP + i end)))
+        end
+        local own = steps[step + 1]
+        return ternary.split(source.gather(in_every_row(own)), own.place)[own.place]
+    end
+    for vector = 0, p.planes[1].vectors - 1 do
+        local first = vector * ternary.DIGITS
+        local count = math.min(ternary.DIGITS, p.unit // panel.STEP - first)
+        local digits = list.of(count, function(i) return digits_of(first + i) end)
+        ternary.join(digits):store(code.plus("codes", panel.offset(p.planes[1], vector)))
+    end
+end
+
 local function spread_codes(p, r)
     local source = transposed.source(r, function(row) return code.row_of("data", "stride", row) end)
+    if p.is_ternary then return spread_digits(p, r, source) end
     local codes = record.by_value(r, r.targets[1], true)
     for unit = 0, r.codes // p.unit - 1 do
         for _, plane in ipairs(p.planes) do
@@ -68,8 +119,7 @@ local function spread_codes(p, r)
                 local columns = list.of(panel.STEP, function(column)
                     return parts_of_byte(codes, plane, unit * p.unit // panel.STEP + vector, column)
                 end)
-                local wanted = list.of(simd.bytes, function(lane) return columns[lane % panel.STEP + 1] end)
-                local bytes = read.bytes(source, wanted)
+                local bytes = read.bytes(source, in_every_row(columns))
                 local flipped = flip == 0 and bytes or bytes ~ flip
                 flipped:store(code.plus("codes", unit * p.unit_bytes + panel.offset(plane, vector)))
             end
@@ -80,6 +130,7 @@ end
 local function spread_fields(p, r, field_address)
     local values = 0
     local function one_row(row)
+        local low_halves = {}
         for f, field in ipairs(p.fields) do
             local target = r.target[field.name]
             local parts = target and record.by_value(r, target)
@@ -87,7 +138,13 @@ local function spread_fields(p, r, field_address)
                 local stride = field.offset and p.unit_bytes or p.rows * field.size
                 local first = field_address(field, f, target.count * stride)
                 local address = code.plus(code.item(first, field.size, row), index * stride)
-                read.field(code.row_of("data", "stride", row), target, parts[index], address)
+                local bits = read.field_bits(code.row_of("data", "stride", row), target, parts[index])
+                if field.shift == 0 then
+                    low_halves[index] = bits
+                else
+                    if field.shift then bits = ("%s | (%s) << %d"):format(low_halves[index], bits, field.shift) end
+                    code.line("PUT(uint%d_t, %s, %s);", 8 * field.size, address, bits)
+                end
             end
         end
     end
@@ -132,8 +189,7 @@ end
 ---@param p Panel
 ---@return string?, string
 function spread.codelets(unit, scheme, format, p)
-    local tile, readable = spread.tile(scheme, format, p)
-    local function codelet(name, s, f)
+    local function codelet(name, tile, s, f)
         local r = record.new(s, f, tile // f.record_codes)
         return unit:codelet {
             shape = "ql_spreader", name = ("spread_%dbit_%s"):format(f.bits, name),
@@ -144,7 +200,9 @@ function spread.codelets(unit, scheme, format, p)
             write = function() write(p, r) end,
         }
     end
-    return readable and codelet("records", scheme, format) or nil, codelet("codes", plain(format))
+    local tile, readable = spread.tile(scheme, format, p)
+    return readable and codelet("records", tile, scheme, format) or nil,
+        codelet("codes", spread.codes_tile(format, p), plain(format))
 end
 
 return spread

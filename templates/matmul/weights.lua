@@ -16,6 +16,8 @@ local weights = {}
 ---@field panel Panel
 ---@field form Affine
 ---@field arithmetic Arithmetic
+---@field layout Layout of its tokens
+---@field centre integer the operand that stands for a weight at the form's centre
 ---@field tokens? integer
 ---@field halves? integer
 ---@field keeps? Panel the expanded one, if this product writes it
@@ -24,8 +26,17 @@ local function slot_offset(slot, half)
     return (slot * panel.HALVES + half) * simd.bytes
 end
 
-local function flipped(v, flip)
-    return flip == 0 and v or v ~ flip
+--- Where to put the form's centre, so that the arithmetic can take every weight. Moving it costs an
+--- addition unless `is_free`; the best place is one where the start values need no work, or are not needed.
+---@param k Product
+---@param is_free? boolean
+---@return integer
+function weights.centre(k, is_free)
+    local a, form = k.arithmetic, k.form
+    local best = (a.lowest < 0 or form.centre == 0) and 0 or k.layout.factor
+    return list.filter({ is_free and best or form.centre, form.centre, form.centre + a.lowest }, function(centre)
+        return centre - form.centre >= a.lowest and centre - form.centre + form.largest <= a.highest
+    end)[1]
 end
 
 --- A step's weights, as a function that makes the operand of each of its products.
@@ -43,14 +54,17 @@ function weights.step(k, step, half, loaded)
             return value.load(simd.register("i32"), address):unfused("w")
         end
     end
-    local planes = panel.step_bytes(k.panel, code.plus("codes", half * simd.bytes), step, loaded)
-    if k.form.weights then planes[1] = simd.look_up_bytes(k.form.weights, planes[1]) end
-    if not a.words then return function() return flipped(planes[1], a.flip) end end
-    local low, high = planes[1]:let("low"):as("u16"), planes[2] and planes[2]:let("high"):as("u16")
-    return function(odd)
-        local words = odd == 1 and low >> 8 or low & 0xFF
-        if high then words = words | (odd == 1 and high & 0xFF00 or high << 8) end
-        return flipped(words, a.flip)
+    local codes = panel.step_bytes(k.panel, code.plus("codes", half * simd.bytes), step, loaded)
+    local raise = k.centre - k.form.centre
+    if k.form.weights then
+        local in_table = a.item_size == 1 and raise or 0
+        local entries = list.map(k.form.weights, function(weight) return (weight + in_table) % 256 end)
+        codes[1], raise = simd.look_up_bytes(entries, codes[1]), raise - in_table
+    end
+    if a.item_size > 1 then codes = list.map(codes, function(bytes) return bytes:let("bytes") end) end
+    return function(product)
+        local operand = a.operand(codes, product)
+        return raise == 0 and operand or operand + raise % (1 << operand.type.bits)
     end
 end
 
@@ -107,7 +121,7 @@ function weights.multiplier(k, group, half)
     local address, field = panel.field_address(k.panel, whole.field, group)
     local stored = value.load(simd.beside_floats(field.type), code.item(address, simd.lanes * field.size, half))
     if k.panel.is_expanded then return stored end
-    local number = simd.widen(stored, "i32")
+    local number = panel.whole_number(field, stored)
     if whole.offset ~= 0 then number = number - whole.offset end
     if k.arithmetic.lane_bits == 32 then return number end
     return simd.pick_bytes(number:as("u8"), list.of(simd.bytes, function(i) return i % 16 // 4 * 4 + i % 2 end))
@@ -143,7 +157,9 @@ function weights.expanded(k)
         slope = field("slope", "f32"),
         intercept = k.form.intercept and field("intercept", "f32"),
     }
-    return { scheme = k.scheme, panel = p, form = form, arithmetic = a }
+    return {
+        scheme = k.scheme, panel = p, form = form, arithmetic = a, layout = k.layout, centre = weights.centre(k, true),
+    }
 end
 
 return weights

@@ -319,6 +319,8 @@ START_TEST(rows_of_any_length) {
         "bits=3,signed=false,zero=int,block=20",
         "bits=3,signed=false,zero=int,block=token",
         "bits=3,signed=false,zero=int,block=9001",
+        "bits=3,signed=false,zero=int,block=1001,store=u32",
+        "bits=3,block=129,scale=(bits=6,signed=false,block=64,scale=f16)",
         "bits=4,block=7x16",
         "bits=4,block=channel,axis=1",
     };

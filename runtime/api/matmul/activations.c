@@ -5,8 +5,6 @@
 #include "api/matmul/matmul.h"
 #include "scheme/program.h"
 
-enum { BYTE_REACH = 127, WORD_REACH = 255 };
-
 void ql_default_activations(const ql_product *product, qloom_scheme *scheme) {
     char text[32];
     (void)snprintf(text, sizeof text, "bits=8,block=%d",
@@ -20,15 +18,15 @@ static bool is_within(const ql_scheme *scheme, double zero, int reach) {
 }
 
 bool ql_zero_fits(const ql_scheme *activations, double zero) {
-    return is_within(activations, zero, WORD_REACH);
+    return is_within(activations, zero, QL_WORD_REACH);
 }
 
 ql_operand ql_least_operand(const ql_scheme *activations) {
     const bool fits = activations->zero == QL_ZERO_NONE
-                          ? is_within(activations, 0, BYTE_REACH)
+                          ? is_within(activations, 0, QL_BYTE_REACH)
                           : !activations->zero_is_typed && activations->format.bits < 8 &&
-                                is_within(activations, activations->lo, BYTE_REACH) &&
-                                is_within(activations, activations->hi, BYTE_REACH);
+                                is_within(activations, activations->lo, QL_BYTE_REACH) &&
+                                is_within(activations, activations->hi, QL_BYTE_REACH);
     return fits ? QL_OPERAND_BYTES : QL_OPERAND_WORDS;
 }
 
@@ -104,7 +102,7 @@ static qloom_status check_codes(const ql_scheme *scheme, qloom_error *error) {
     if (fits) return QLOOM_OK;
     return ql_fail(error, QLOOM_BAD_SCHEME,
                    "with offset=%d the activations' levels go beyond +-%d; drop the offset",
-                   scheme->offset, WORD_REACH);
+                   scheme->offset, QL_WORD_REACH);
 }
 
 int ql_activation_block(const ql_format *format) {

@@ -31,6 +31,14 @@ qloom_status ql_accept_stride(const char *name, int64_t rows, int64_t row_bytes,
     return QLOOM_OK;
 }
 
+qloom_status ql_accept_matrix(const char *name, const void *data, qloom_type type, int64_t rows,
+                              int64_t cols, int64_t *stride, qloom_error *error) {
+    QL_TRY(ql_check_matrix(name, rows, cols, error));
+    if (!data && rows > 0 && cols > 0)
+        return ql_fail(error, QLOOM_BAD_ARGUMENT, "%s is NULL", name);
+    return ql_accept_stride(name, rows, cols * (int64_t)ql_type_size(type), stride, error);
+}
+
 qloom_status ql_check_range(const char *name, int64_t begin, int64_t end, int64_t count,
                             int64_t granule, qloom_error *error) {
     if (begin < 0 || begin > end || end > count)

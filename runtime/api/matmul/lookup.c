@@ -48,30 +48,29 @@ static qloom_status find_quantizer(ql_matmul *kernel, const qloom_lookup_options
 }
 #endif
 
-/* `arrangement` says where the bytes lie, and the scheme's text, if any, what they mean. */
-static uint64_t layout_of(uint64_t arrangement, const char *text) {
-    const uint64_t numbers[] = {QL_LAYOUT_VERSION, arrangement};
-    return ql_hash_text(ql_hash(QL_HASH_START, numbers, sizeof numbers), text);
+/* `arrangement` says where the bytes lie, and the scheme what they mean. */
+static uint64_t layout_of(uint64_t arrangement, uint64_t scheme) {
+    const uint64_t numbers[] = {QL_LAYOUT_VERSION, arrangement, scheme};
+    return ql_hash(QL_HASH_START, numbers, sizeof numbers);
 }
 
-void ql_name_layouts(ql_matmul *kernel, const char *weights, const char *activations) {
-    const uint64_t interpreted = ql_hash_text(QL_HASH_START, QL_INTERPRETER);
+void ql_name_layouts(ql_matmul *kernel, uint64_t weights, uint64_t activations) {
     const ql_product *product = &kernel->product;
     const bool is_generated = product->codelets != NULL;
-    kernel->weight_layout =
-        layout_of(is_generated ? ql_panel_layout(product) : interpreted, weights);
-    kernel->activation_layout = layout_of(is_generated ? ql_token_layout(product) : interpreted,
-                                          ql_is_float_path(kernel) ? "" : activations);
+    const int interpreted = ql_is_float_path(kernel) ? 0 : kernel->quantizing.block + 1;
+    kernel->weight_layout = layout_of(is_generated ? ql_panel_layout(product) : 0, weights);
+    kernel->activation_layout =
+        layout_of(is_generated ? ql_token_layout(product) : (uint64_t)interpreted,
+                  ql_is_float_path(kernel) ? 0 : activations);
     kernel->n_granule = is_generated ? ql_panel_rows(product) : 1;
 }
 
 #ifndef QL_BUNDLE
-static void name_layouts(ql_matmul *kernel, const qloom_scheme *weights,
-                         const qloom_scheme *activations) {
-    char weights_text[QLOOM_MAX_SCHEME_TEXT], activations_text[QLOOM_MAX_SCHEME_TEXT];
-    qloom_scheme_text(weights, weights_text, sizeof weights_text);
-    qloom_scheme_text(activations, activations_text, sizeof activations_text);
-    ql_name_layouts(kernel, weights_text, activations_text);
+/* It keeps its buffer out of the frame that searches for kernels. */
+__attribute__((noinline)) static uint64_t hash_of(const qloom_scheme *scheme) {
+    char text[QLOOM_MAX_SCHEME_TEXT];
+    qloom_scheme_text(scheme, text, sizeof text);
+    return ql_hash_text(QL_HASH_START, text);
 }
 
 static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
@@ -80,20 +79,19 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
     ql_product *product = &kernel->product;
     QL_TRY(ql_check_weight_format(product->format, product->transposed, error));
 
-    qloom_scheme default_scheme;
-    const qloom_scheme *activations = options->activations ? options->activations : &default_scheme;
-    if (!options->activations) ql_default_activations(product, &default_scheme);
-    QL_TRY(ql_check_scheme(activations, QLOOM_F32, error));
-
+    if (options->activations) QL_TRY(ql_check_scheme(options->activations, QLOOM_F32, error));
     QL_TRY(find_product(kernel, &search, error));
-    const ql_scheme *quantizing = ql_scheme_of(activations);
-    choose_operand(kernel, options->float_path ? QL_OPERAND_FLOATS : ql_least_operand(quantizing),
-                   ql_activation_block(&quantizing->format));
+
+    const ql_scheme *named = options->activations ? ql_scheme_of(options->activations) : NULL;
+    const ql_operand least = named ? ql_least_operand(named) : QL_OPERAND_BYTES;
+    kernel->quantizing = ql_default_quantizing(product);
+    choose_operand(kernel, options->float_path ? QL_OPERAND_FLOATS : least,
+                   named ? ql_activation_block(&named->format) : kernel->quantizing.block);
     const int step = ql_is_float_path(kernel) ? 1 : ql_grouping_of(product->format).activation_step;
-    QL_TRY(ql_accept_quantizing(&kernel->quantizing, quantizing, step, error));
-    name_layouts(kernel, weights, activations);
-    if (!options->activations || ql_is_float_path(kernel)) return QLOOM_OK;
-    kernel->activations = quantizing;
+    if (named) QL_TRY(ql_accept_quantizing(&kernel->quantizing, named, step, error));
+    ql_name_layouts(kernel, hash_of(weights), named ? hash_of(options->activations) : 0);
+    if (!named || ql_is_float_path(kernel)) return QLOOM_OK;
+    kernel->activations = named;
     return find_quantizer(kernel, &search, error);
 }
 #endif

@@ -39,8 +39,9 @@ qloom_status ql_start_matmul_lookup(qloom_matmul_kernel *kernel,
                                     const qloom_matmul_options *options,
                                     qloom_matmul_options *chosen, qloom_error *error);
 
-/* Fills in the layouts and the granule, from the product and the schemes' canonical texts. */
-void ql_name_layouts(ql_matmul *kernel, const char *weights, const char *activations);
+/* Fills in the layouts and the granule, from the product and the hashes of the schemes' canonical
+ * texts. That of the default activations is 0. */
+void ql_name_layouts(ql_matmul *kernel, uint64_t weights, uint64_t activations);
 
 /* Copies out the kernel, unless it is NULL or its lookup failed. */
 qloom_status ql_open_matmul(const qloom_matmul_kernel *opaque, ql_matmul *kernel,
@@ -64,6 +65,10 @@ qloom_status ql_check_matrix(const char *name, int64_t rows, int64_t cols, qloom
 /* Fills in a stride of 0, and refuses rows that overlap or leave the address space. */
 qloom_status ql_accept_stride(const char *name, int64_t rows, int64_t row_bytes, int64_t *stride,
                               qloom_error *error);
+
+/* Both of those, for a matrix of floats that is not NULL unless it is empty. */
+qloom_status ql_accept_matrix(const char *name, const void *data, qloom_type type, int64_t rows,
+                              int64_t cols, int64_t *stride, qloom_error *error);
 
 qloom_status ql_check_range(const char *name, int64_t begin, int64_t end, int64_t count,
                             int64_t granule, qloom_error *error);
@@ -110,8 +115,16 @@ qloom_status ql_accept_repacked(ql_stored *repacked, const ql_matmul *kernel,
 
 /* ---- Activations ---- */
 
-/* The scheme that serves when the caller names none. */
+/* The scheme that serves given scales when the caller names none. */
 void ql_default_activations(const ql_product *product, qloom_scheme *scheme);
+
+static inline ql_quantizing ql_default_quantizing(const ql_product *product) {
+    return (ql_quantizing){.block = ql_grouping_of(product->format).default_activation_block,
+                           .record_codes = 1,
+                           .record_bytes = 1,
+                           .factor = 1,
+                           .data_is_codes = true};
+}
 
 /* Refuses a scheme that cannot be written as tokens whose blocks are whole `step`s. */
 qloom_status ql_accept_quantizing(ql_quantizing *quantizing, const ql_scheme *scheme, int step,
@@ -151,9 +164,5 @@ void ql_start_view(ql_job *job, const ql_format *format, qloom_op op, qloom_type
 
 /* On the codelets, or else the interpreter. */
 void ql_run_view(const ql_scheme *scheme, const ql_codelets *codelets, ql_job *job);
-
-static inline uint64_t ql_whole_lines(uint64_t bytes) {
-    return (bytes + QL_CACHE_LINE - 1) / QL_CACHE_LINE * QL_CACHE_LINE;
-}
 
 #endif

@@ -1,5 +1,6 @@
 /* Checks a product, and divides it between the host's threads. */
 #include "api/matmul/matmul.h"
+#include "base/float_mode.h"
 #include "interpreter/product.h"
 
 enum {
@@ -179,6 +180,7 @@ static qloom_status check_indexes(const checked_call *self, int64_t begin, int64
 static void multiply_tile(const checked_call *self, int64_t m_begin, int64_t m_end, int64_t n_begin,
                           int64_t n_end, size_t worker) {
     if (m_begin == m_end || n_begin == n_end) return;
+    QL_DEFAULT_FLOAT_MODE();
     if (self->kernel.product.codelets && self->job.k > 0)
         ql_multiply(&self->job, m_begin, m_end, n_begin, n_end, scratch_of(self, worker));
     else

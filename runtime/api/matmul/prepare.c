@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "api/matmul/matmul.h"
+#include "base/float_mode.h"
 #include "interpreter/numbers.h"
 #include "interpreter/product.h"
 #include "interpreter/storage.h"
 
 /* A row that needs more than this to be quantized in gets room behind its token. */
-enum { STACK_BYTES = 32768, WIDEST_FIELD = 8 };
+enum { STACK_BYTES = 8192, WIDEST_FIELD = 8 };
 
 /* ---- Sizes ---- */
 
@@ -27,13 +28,15 @@ static staging staging_of(const ql_quantizing *quantizing, int64_t k) {
     return row;
 }
 
-static uint64_t token_size(const ql_matmul *kernel, int64_t k) {
-    if (!kernel->product.codelets || k == 0) return (uint64_t)k * sizeof(float);
-    return ql_token_size(&kernel->product, k);
+/* The interpreter's tokens are plain floats. */
+static ql_token_map token_map(const ql_matmul *kernel, int64_t k) {
+    ql_token_map map = {.size = (uint64_t)k * sizeof(float)};
+    if (kernel->product.codelets && k > 0) ql_map_token(&kernel->product, k, &map);
+    return map;
 }
 
 uint64_t ql_prepared_stride(const ql_matmul *kernel, int64_t k) {
-    const uint64_t token = token_size(kernel, k);
+    const uint64_t token = token_map(kernel, k).size;
     if (token > PTRDIFF_MAX) return UINT64_MAX;
     const int64_t room = ql_is_float_path(kernel) ? 0 : staging_of(&kernel->quantizing, k).total;
     /* An odd number of lines keeps the rows of a tile out of each other's cache sets. */
@@ -51,6 +54,14 @@ size_t qloom_prepared_size(const qloom_matmul_kernel *kernel, int64_t m, int64_t
 }
 
 /* ---- The quantizer ---- */
+
+/* Whether a scheme's quantizer rounds A. If not, the arithmetic does. */
+static bool has_scheme(const ql_matmul *kernel, const qloom_activations *a) {
+    if (ql_is_float_path(kernel)) return false;
+    for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
+        if (a->given[field].values) return true;
+    return kernel->activations != NULL;
+}
 
 typedef struct quantizer {
     const ql_scheme *scheme; /* NULL for the generated default */
@@ -90,19 +101,8 @@ static qloom_status check_given_zeros(const ql_scheme *scheme, const qloom_given
     return QLOOM_OK;
 }
 
-static qloom_status check_parameters(const ql_matmul *kernel, const qloom_activations *a,
-                                     qloom_error *error) {
-    const ql_format *unused = NULL;
-    if (!kernel->activations && kernel->product.codelets &&
-        !ql_default_quantizer(&kernel->product, a->type, &unused))
-        return ql_fail(error, QLOOM_NO_KERNEL,
-                       "nothing was generated for activations of %s; see the --type of `qloom gen`",
-                       qloom_type_name(a->type));
-
-    bool gives_any = false;
-    for (int field = 0; field < QLOOM_MAX_FIELDS; field++) gives_any |= !!a->given[field].values;
-    if (!gives_any && !kernel->activations) return QLOOM_OK;
-
+__attribute__((noinline)) static qloom_status
+check_givens(const ql_matmul *kernel, const qloom_activations *a, qloom_error *error) {
     quantizer opened;
     open_quantizer(&opened, kernel, a->type);
     const ql_format *format = &opened.format;
@@ -122,6 +122,18 @@ static qloom_status check_parameters(const ql_matmul *kernel, const qloom_activa
                        "point given, or min and max; block=token derives them");
     return opened.scheme ? check_given_zeros(opened.scheme, &a->given[QLOOM_ZERO], error)
                          : QLOOM_OK;
+}
+
+static qloom_status check_parameters(const ql_matmul *kernel, const qloom_activations *a,
+                                     qloom_error *error) {
+    const ql_format *unused = NULL;
+    if (!kernel->activations && kernel->product.codelets &&
+        !ql_default_quantizer(&kernel->product, a->type, &unused))
+        return ql_fail(error, QLOOM_NO_KERNEL,
+                       "nothing was generated for activations of %s; see the --type of `qloom gen`",
+                       qloom_type_name(a->type));
+
+    return has_scheme(kernel, a) ? check_givens(kernel, a, error) : QLOOM_OK;
 }
 
 qloom_status ql_accept_activations(ql_preparation *preparation, const ql_matmul *kernel,
@@ -219,6 +231,23 @@ static void convert_fields(const batch *self, int64_t first_block) {
     }
 }
 
+/* Schemes pass over what is not finite, and a product must not. */
+static bool is_finite_row(const qloom_activations *a, int64_t row) {
+    const uint16_t exponent = a->type == QLOOM_F16 ? 0x7C00 : 0x7F80;
+    const size_t size = ql_type_size(a->type);
+    const uint64_t lowest_bits = size == 2 ? 0x0001000100010001 : 0x0001000000010000;
+    const uint64_t exponents = exponent * lowest_bits, ones = (exponent & -exponent) * lowest_bits;
+    const char *floats = (const char *)a->data + row * a->stride;
+    const size_t bytes = (size_t)a->k * size;
+    uint64_t word = 0, carried = 0; /* only an exponent of all ones carries into the sign */
+    for (size_t at = 0; at + sizeof word <= bytes; at += sizeof word) {
+        memcpy(&word, floats + at, sizeof word);
+        carried |= (word & exponents) + ones;
+    }
+    memcpy(&word, floats + bytes - bytes % sizeof word, bytes % sizeof word);
+    return ((carried | ((word & exponents) + ones)) & 0x8000 * lowest_bits) == 0;
+}
+
 static ql_token token_of(const batch *self, int64_t row) {
     const ql_quantizing *quantizing = &self->preparation->kernel->quantizing;
     const ql_format *format = &self->quantizer.format;
@@ -243,8 +272,9 @@ static ql_token token_of(const batch *self, int64_t row) {
     return token;
 }
 
-static void prepare_codes(const ql_preparation *preparation, int64_t begin, int64_t end,
-                          char *tokens, int64_t stride) {
+__attribute__((noinline)) static void prepare_codes(const ql_preparation *preparation,
+                                                    int64_t begin, int64_t end, char *tokens,
+                                                    int64_t stride) {
     const ql_matmul *kernel = preparation->kernel;
     const int64_t k = preparation->a.k;
     _Alignas(QL_CACHE_LINE) char stack[STACK_BYTES];
@@ -254,15 +284,17 @@ static void prepare_codes(const ql_preparation *preparation, int64_t begin, int6
     open_quantizer(&self.quantizer, kernel, preparation->a.type);
     ql_view_rows(&self.quantizer.format);
 
+    const ql_token_map map = token_map(kernel, k);
     const int64_t fitting = STACK_BYTES / self.row.total;
     for (int64_t first = begin, rows = 0; first < end; first += rows) {
         char *out = tokens + first * stride;
         rows = fitting ? ql_min(fitting, end - first) : 1;
-        quantize_batch(&self, first, rows, fitting ? stack : out + token_size(kernel, k));
+        quantize_batch(&self, first, rows, fitting ? stack : out + map.size);
         for (int64_t row = 0; row < rows; row++, out += stride) {
-            const ql_token token = token_of(&self, row);
+            ql_token token = token_of(&self, row);
+            token.is_finite = is_finite_row(&preparation->a, first + row);
             if (kernel->product.codelets)
-                ql_lay_out_codes(&kernel->product, &token, k, out);
+                ql_lay_out_codes(&map, &token, out);
             else
                 ql_interpret_codes(&token, k, out);
         }
@@ -273,12 +305,13 @@ static void prepare_floats(const ql_preparation *preparation, int64_t begin, int
                            char *tokens, int64_t stride) {
     const ql_product *product = &preparation->kernel->product;
     const qloom_activations *a = &preparation->a;
+    const ql_token_map map = token_map(preparation->kernel, a->k);
     for (int64_t row = begin; row < end; row++) {
         const char *floats = (const char *)a->data + row * a->stride;
         if (product->codelets)
-            ql_lay_out_floats(product, floats, a->type, a->k, tokens + row * stride);
+            ql_lay_out_floats(&map, floats, a->type, tokens + row * stride);
         else
-            ql_interpret_floats(floats, a->type, a->k, tokens + row * stride);
+            ql_interpret_floats(product, floats, a->type, a->k, tokens + row * stride);
     }
 }
 
@@ -288,7 +321,8 @@ void ql_prepare_rows(const ql_preparation *preparation, int64_t begin, int64_t e
     const qloom_activations *a = &preparation->a;
     if (begin == 0) ql_write_tag(prepared, QL_PREPARED, kernel->activation_layout, a->m, a->k);
     if (begin == end || a->k == 0) return;
-    (ql_is_float_path(kernel) ? prepare_floats : prepare_codes)(
+    QL_DEFAULT_FLOAT_MODE();
+    (has_scheme(kernel, a) ? prepare_codes : prepare_floats)(
         preparation, begin, end, (char *)prepared + sizeof(ql_tag),
         (int64_t)ql_prepared_stride(kernel, a->k));
 }

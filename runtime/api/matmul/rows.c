@@ -2,11 +2,13 @@
 #include <string.h>
 
 #include "api/matmul/matmul.h"
+#include "base/float_mode.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/product.h"
 #include "tensor/driver.h"
+#include "tensor/worker.h"
 
-enum { STACK_FLOATS = 8192 };
+enum { STACK_FLOATS = 4096 };
 
 /* ---- Views ---- */
 
@@ -97,34 +99,62 @@ typedef struct window {
     int64_t row, rows, col, cols; /* more than one row only if they are whole */
 } window;
 
-static void dequantize(const stored_rows *self, window at, void *out, int64_t out_stride) {
-    const ql_format *view = &self->view;
+static void start_window(ql_job *job, const stored_rows *self, const ql_format *view, window at,
+                         void *out, int64_t out_stride) {
     const qloom_weights *w = &self->stored.weights;
+    ql_start_view(job, view, QLOOM_DEQUANTIZE, self->kernel.type, at.rows, at.cols);
+    job->call.in = (const char *)w->data + at.row * w->stride +
+                   at.col / view->record_codes * view->record_bytes;
+    job->in_stride[0] = w->stride;
+    job->call.out = out;
+    job->out_stride[0] = out_stride;
+    job->call.field[QLOOM_TABLE] = (void *)w->field[QLOOM_TABLE];
+}
+
+static bool is_apart(const ql_format *format, int field) {
+    return format->field[field].placement == QL_ARRAY ||
+           format->field[field].placement == QL_PACKED;
+}
+
+/* The values of a field, from those of a row's first `blocks` on. */
+static char *field_at(const stored_rows *self, int field, int64_t row, int64_t blocks) {
+    return (char *)self->stored.weights.field[field] +
+           row / self->grid.span[0] * field_bytes(&self->view, field, self->grid.grid[1]) +
+           field_bytes(&self->view, field, blocks);
+}
+
+/* The window begins where a record and a unit of every field do. */
+static void dequantize(const stored_rows *self, window at, void *out, int64_t out_stride) {
     ql_job job;
-    ql_start_view(&job, view, QLOOM_DEQUANTIZE, self->kernel.type, at.rows, at.cols);
-    job.call.in = (const char *)w->data + at.row * w->stride +
-                  at.col / view->record_codes * view->record_bytes;
-    job.in_stride[0] = w->stride;
-    job.call.out = out;
-    job.out_stride[0] = out_stride;
-    job.call.field[QLOOM_TABLE] = (void *)w->field[QLOOM_TABLE];
-    for (int field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++) {
-        const ql_placement placement = view->field[field].placement;
-        if (placement == QL_ABSENT || placement == QL_INLINE) continue;
-        job.call.field[field] =
-            (char *)w->field[field] +
-            at.row / self->grid.span[0] * field_bytes(view, field, self->grid.grid[1]) +
-            field_bytes(view, field, at.col / self->grid.span[1]);
-    }
+    start_window(&job, self, &self->view, at, out, out_stride);
+    for (int field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++)
+        if (is_apart(&self->view, field))
+            job.call.field[field] = field_at(self, field, at.row, at.col / self->grid.span[1]);
     ql_run_view(self->kernel.scheme, self->kernel.codelets, &job);
 }
 
-static qloom_status accept_matrix(const char *name, const void *data, qloom_type type, int64_t rows,
-                                  int64_t cols, int64_t *stride, qloom_error *error) {
-    QL_TRY(ql_check_matrix(name, rows, cols, error));
-    if (!data && rows > 0 && cols > 0)
-        return ql_fail(error, QLOOM_BAD_ARGUMENT, "%s is NULL", name);
-    return ql_accept_stride(name, rows, cols * (int64_t)ql_type_size(type), stride, error);
+/* Decodes a window of one row, which begins with a record, as if all of it were in that block. */
+static void dequantize_in_block(const stored_rows *self, window at, int64_t block, float *out) {
+    ql_format view = self->view;
+    view.blocking = QL_BLOCK_TENSOR;
+    ql_job job;
+    char unpacked[QLOOM_MAX_FIELDS][sizeof(uint16_t)];
+    start_window(&job, self, &view, at, out, at.cols * (int64_t)sizeof *out);
+    for (int field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++) {
+        ql_field_format *stored = &view.field[field];
+        if (stored->placement == QL_ARRAY) {
+            const int64_t first = block - block % ql_max(stored->shared_by, 1);
+            job.call.field[field] = field_at(self, field, at.row, first);
+        } else if (QL_WITH_PACKED && stored->placement == QL_PACKED) {
+            job.call.field[field] = unpacked[field];
+            ql_move_packed(&self->view, &self->grid, field,
+                           (void *)self->stored.weights.field[field],
+                           at.row / self->grid.span[0] * self->grid.grid[1] + block, 1,
+                           unpacked[field], false);
+            stored->placement = QL_ARRAY;
+        }
+    }
+    ql_run_view(self->kernel.scheme, self->kernel.codelets, &job);
 }
 
 /* ---- Gathers ---- */
@@ -135,9 +165,10 @@ qloom_status qloom_gather_rows(const qloom_kernel *kernel, const qloom_weights *
     stored_rows self;
     const qloom_weights *w = &self.stored.weights;
     QL_TRY(open_rows(&self, kernel, stored, error));
-    QL_TRY(accept_matrix("the output", out, self.kernel.type, count, w->k, &out_stride, error));
+    QL_TRY(ql_accept_matrix("the output", out, self.kernel.type, count, w->k, &out_stride, error));
     QL_TRY(ql_check_rows("rows", rows, 0, count, w->n, error));
 
+    QL_DEFAULT_FLOAT_MODE();
     for (int64_t i = 0, run = 0; i < count && w->k > 0; i += run) {
         const int64_t row = ql_row_at(rows, i), most = rows_in_view(&self, row, count - i);
         for (run = 1; run < most && ql_row_at(rows, i + run) == row + run;) run++;
@@ -148,25 +179,31 @@ qloom_status qloom_gather_rows(const qloom_kernel *kernel, const qloom_weights *
 
 /* ---- Weighted sums ---- */
 
+static bool can_begin_view(const stored_rows *self, int64_t col) {
+    const ql_format *view = &self->view;
+    const int64_t blocks = col / self->grid.span[1];
+    bool can = col % view->record_codes == 0;
+    for (int f = QLOOM_SCALE; f <= QLOOM_ZERO_SCALE; f++) {
+        const ql_field_format *field = &view->field[f];
+        if (field->shared_by) can &= blocks % field->shared_by == 0;
+        if (field->placement == QL_PACKED)
+            can &= blocks * field->bits % (8 * view->unit_bytes) == 0;
+    }
+    return can;
+}
+
 /* The most columns that fit the stack and end where a view can begin; 0 if there are none. */
 static int64_t columns_at_once(const stored_rows *self) {
-    const ql_format *view = &self->view;
     const int64_t k = self->stored.weights.k;
     if (k <= STACK_FLOATS) return k;
-    int64_t blocks = self->grid.grid[1] == 1 ? 1 : self->grid.span[1];
-    if (self->grid.grid[1] > 1 && (view->field[QLOOM_SCALE].placement == QL_PACKED ||
-                                   view->field[QLOOM_ZERO].placement == QL_PACKED))
-        blocks *= 8 * view->unit_bytes;
-    if (view->field[QLOOM_SCALE_SCALE].shared_by)
-        blocks *= view->field[QLOOM_SCALE_SCALE].shared_by;
-    int64_t step = blocks;
-    while (step % view->record_codes != 0) step += blocks;
+    const int64_t block = self->grid.grid[1] == 1 ? 1 : self->grid.span[1];
+    int64_t step = block;
+    while (step <= STACK_FLOATS && !can_begin_view(self, step)) step += block;
     return STACK_FLOATS / step * step;
 }
 
-static void add_rows(const stored_rows *self, const ql_weighting *sum, window at) {
-    _Alignas(QL_CACHE_LINE) float rows[STACK_FLOATS];
-    dequantize(self, at, rows, at.cols * (int64_t)sizeof *rows);
+static void add_rows(const stored_rows *self, const ql_weighting *sum, window at,
+                     const float *rows) {
     for (int64_t i = 0; i < sum->m; i++)
         ql_add_weighted_rows(self->kernel.codelets,
                              sum->a + i * sum->a_stride + at.row * (int64_t)sizeof *rows, rows,
@@ -174,15 +211,32 @@ static void add_rows(const stored_rows *self, const ql_weighting *sum, window at
                              sum->c + i * sum->c_stride + at.col * (int64_t)sizeof *rows);
 }
 
-static void sum_in_windows(const stored_rows *self, const ql_weighting *sum, int64_t cols) {
+/* Where no run of whole blocks will do, takes what fits of one. Returns the columns that it took.
+ */
+static int64_t add_part_of_block(const stored_rows *self, const ql_weighting *sum, window at,
+                                 float *floats) {
+    const int64_t span = self->grid.span[1], before = at.col % self->view.record_codes;
+    at.cols = ql_min(ql_min(STACK_FLOATS - before, span - at.col % span),
+                     self->stored.weights.k - at.col);
+    dequantize_in_block(self, (window){at.row, 1, at.col - before, before + at.cols}, at.col / span,
+                        floats);
+    add_rows(self, sum, at, floats + before);
+    return at.cols;
+}
+
+static void sum_in_windows(const stored_rows *self, const ql_weighting *sum) {
     const int64_t n = self->stored.weights.n, k = self->stored.weights.k;
+    const int64_t cols = columns_at_once(self);
+    _Alignas(QL_CACHE_LINE) float floats[STACK_FLOATS];
     for (int64_t i = 0; i < sum->m; i++)
         memset(sum->c + i * sum->c_stride, 0, (size_t)k * sizeof(float));
     for (window at = {0}; at.row < n; at.row += at.rows) {
         at.rows = cols < k ? 1 : rows_in_view(self, at.row, ql_min(STACK_FLOATS / k, n - at.row));
         for (at.col = 0; at.col < k; at.col += at.cols) {
-            at.cols = ql_min(cols, k - at.col);
-            add_rows(self, sum, at);
+            at.cols = cols ? ql_min(cols, k - at.col) : add_part_of_block(self, sum, at, floats);
+            if (!cols) continue;
+            dequantize(self, at, floats, at.cols * (int64_t)sizeof *floats);
+            add_rows(self, sum, at, floats);
         }
     }
 }
@@ -197,14 +251,15 @@ qloom_status qloom_mix_rows(const qloom_kernel *kernel, const qloom_weights *sto
         return ql_fail(error, QLOOM_BAD_ARGUMENT,
                        "the transposed product takes a kernel that dequantizes to f32, not %s",
                        qloom_type_name(self.kernel.type));
-    QL_TRY(accept_matrix("A", a, QLOOM_F32, m, w->n, &a_stride, error));
-    QL_TRY(accept_matrix("C", c, QLOOM_F32, m, w->k, &c_stride, error));
+    QL_TRY(ql_accept_matrix("A", a, QLOOM_F32, m, w->n, &a_stride, error));
+    QL_TRY(ql_accept_matrix("C", c, QLOOM_F32, m, w->k, &c_stride, error));
     if (m == 0 || w->k == 0) return QLOOM_OK;
 
     const ql_weighting sum = {m, (const char *)a, a_stride, (char *)c, c_stride};
-    const int64_t cols = columns_at_once(&self);
-    if (!self.kernel.codelets || cols == 0)
-        return ql_interpret_weighting(self.kernel.scheme, &self.stored, &sum, error);
-    sum_in_windows(&self, &sum, cols);
+    QL_DEFAULT_FLOAT_MODE();
+    if (self.kernel.codelets)
+        sum_in_windows(&self, &sum);
+    else
+        ql_interpret_weighting(self.kernel.scheme, &self.stored, &sum);
     return QLOOM_OK;
 }

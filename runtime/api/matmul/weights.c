@@ -1,5 +1,8 @@
-/* Which weights can be multiplied, and repacking them. */
+/* Which weights can be multiplied; repacking them, and reading them back. */
+#include <string.h>
+
 #include "api/matmul/matmul.h"
+#include "base/float_mode.h"
 #include "interpreter/product.h"
 
 /* ---- Formats ---- */
@@ -77,29 +80,34 @@ static qloom_status accept_data(ql_stored *stored, const ql_format *format, qloo
     return ql_check_room("the data of W", w->data, w->data_size, (size_t)needed, error);
 }
 
-static qloom_status check_fields(const qloom_weights *w, const ql_format *format,
+static qloom_status check_fields(const qloom_weights *w, const ql_format *format, bool is_unpacked,
                                  qloom_error *error) {
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) {
         const ql_placement placement = format->field[field].placement;
-        const bool is_read = field == QLOOM_TABLE ? format->table_size > 0
-                                                  : placement == QL_ARRAY || placement == QL_PACKED;
-        if (is_read && !w->field[field])
+        const bool is_array = placement != QL_ABSENT && (is_unpacked || placement != QL_INLINE);
+        if ((field == QLOOM_TABLE ? format->table_size > 0 : is_array) && !w->field[field])
             return ql_fail(error, QLOOM_BAD_ARGUMENT, "the field '%s' of W is missing",
                            ql_field_name((qloom_field)field));
     }
-    return ql_check_table(format, w->field[QLOOM_TABLE], error);
+    return QLOOM_OK;
+}
+
+static qloom_shape stored_shape(const qloom_weights *w, bool transposed) {
+    return (qloom_shape){2, {transposed ? w->k : w->n, transposed ? w->n : w->k}};
 }
 
 qloom_status ql_accept_stored(ql_stored *stored, const ql_format *format, bool transposed,
                               const qloom_weights *weights, qloom_error *error) {
     qloom_weights *w = &stored->weights;
     QL_TRY(read_weights(w, weights, error));
-    const qloom_shape shape = {2, {transposed ? w->k : w->n, transposed ? w->n : w->k}};
+    const qloom_shape shape = stored_shape(w, transposed);
     QL_TRY(ql_resolve(format, &shape, 0, &stored->geometry, error));
     const bool is_flat = stored->geometry.rank == 1 || stored->geometry.pack_axis == QL_FLAT;
     QL_TRY(is_flat ? accept_flat_data(stored, format, shape.extent[1], error)
                    : accept_data(stored, format, error));
-    return stored->geometry.elements ? check_fields(w, format, error) : QLOOM_OK;
+    if (stored->geometry.elements == 0) return QLOOM_OK;
+    QL_TRY(check_fields(w, format, false, error));
+    return ql_check_table(format, w->field[QLOOM_TABLE], error);
 }
 
 /* ---- Repacked weights ---- */
@@ -149,10 +157,66 @@ qloom_status qloom_repack(const qloom_matmul_kernel *kernel, const qloom_weights
 
     if (begin == 0) ql_write_tag(repacked, QL_REPACKED, opened.weight_layout, w->n, w->k);
     if (begin == end || w->k == 0) return QLOOM_OK;
+    QL_DEFAULT_FLOAT_MODE();
     void *panels = (char *)repacked + sizeof(ql_tag);
     if (product->codelets)
         ql_repack_rows(product, &source, begin, end, panels);
     else
         ql_interpret_repack(opened.weights, product, &source, begin, end, panels);
+    return QLOOM_OK;
+}
+
+/* ---- Reading them back ---- */
+
+qloom_status qloom_gather_repacked_rows(const qloom_matmul_kernel *kernel,
+                                        const qloom_weights *repacked, const int32_t *rows,
+                                        int64_t count, float *out, int64_t out_stride,
+                                        qloom_error *error) {
+    ql_matmul opened;
+    ql_stored source;
+    const qloom_weights *w = &source.weights;
+    QL_TRY(ql_open_matmul(kernel, &opened, error));
+    QL_TRY(ql_accept_repacked(&source, &opened, repacked, error));
+    QL_TRY(ql_accept_matrix("the output", out, QLOOM_F32, count, w->k, &out_stride, error));
+    QL_TRY(ql_check_rows("rows", rows, 0, count, w->n, error));
+
+    QL_DEFAULT_FLOAT_MODE();
+    const char *panels = (const char *)w->data + sizeof(ql_tag);
+    const size_t row_bytes = (size_t)w->k * sizeof *out;
+    for (int64_t i = 0; i < count && w->k > 0; i++) {
+        char *to = (char *)out + i * out_stride;
+        if (opened.product.codelets)
+            ql_decode_row(&opened.product, panels, w->k, ql_row_at(rows, i), to);
+        else
+            memcpy(to, panels + (size_t)ql_row_at(rows, i) * row_bytes, row_bytes);
+    }
+    return QLOOM_OK;
+}
+
+qloom_status qloom_unpack_repacked(const qloom_matmul_kernel *kernel, const qloom_weights *repacked,
+                                   void *codes, void *const field[QLOOM_MAX_FIELDS],
+                                   qloom_error *error) {
+    ql_matmul opened;
+    ql_stored unpacked;
+    const ql_product *product = &opened.product;
+    qloom_weights *w = &unpacked.weights;
+    QL_TRY(ql_open_matmul(kernel, &opened, error));
+    if (!product->codelets)
+        return ql_fail(error, QLOOM_NO_KERNEL,
+                       "the interpreter repacks to floats, and keeps no codes");
+    if (!ql_panels_hold_all(product))
+        return ql_fail(error, QLOOM_BAD_SCHEME,
+                       "repacking drops a field that this scheme stores and does not decode by");
+    if (!codes) return QLOOM_OK;
+    QL_TRY(ql_accept_repacked(&unpacked, &opened, repacked, error));
+    const qloom_shape shape = stored_shape(w, product->transposed);
+    QL_TRY(ql_resolve(product->format, &shape, 0, &unpacked.geometry, error));
+    if (unpacked.geometry.elements == 0) return QLOOM_OK;
+
+    const char *panels = (const char *)w->data + sizeof(ql_tag);
+    w->data = codes;
+    for (int f = 0; f < QLOOM_MAX_FIELDS; f++) w->field[f] = field ? field[f] : NULL;
+    QL_TRY(check_fields(w, product->format, true, error));
+    ql_unpack_panels(product, panels, &unpacked);
     return QLOOM_OK;
 }

@@ -1,17 +1,22 @@
--- A panel times tokens of floats. The weights are exactly those that dequantize gives: one token
--- meets them as they are decoded, and many meet them in a buffer, through one plain product.
+-- Weights and activations meet as floats. The weights are exactly those that dequantize gives: one
+-- token meets them as they are decoded, and many meet them in a buffer, through one plain product.
 local code = require "dsl.code"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
+local tokens = require "matmul.tokens"
 local value = require "dsl.value"
 
 local float = {}
 
 --- One column's codes, a row to a lane.
-local function column_codes(p, column)
+local function column_codes(p, column, loaded)
     local type = simd.register("u32")
+    if p.is_ternary then
+        local digits = panel.step_bytes(p, "own", column // panel.STEP, loaded)[1]
+        return (digits:as("u32") >> 8 * (column % panel.STEP) & 0xFF):as("i32")
+    end
     local parts = list.map(p.planes, function(plane)
         local vector, at = panel.place(plane, column // panel.STEP)
         local held = value.load(type, code.plus("own", panel.offset(plane, vector)))
@@ -23,16 +28,24 @@ local function column_codes(p, column)
     return p.flip == 0 and codes or codes - p.flip
 end
 
+--- Runs `write` with `own` at the codes of each half of the rows.
+local function each_half(write)
+    code.loop("half", panel.HALVES, 1, function()
+        code.define("const char *const", "own", code.item("codes", simd.bytes, "half"))
+        write()
+    end)
+end
+
 --- Calls use(column, weights) for each column of the unit, for the rows of `half`.
 local function decode_unit(scheme, variant, p, use)
-    code.define("const char *const", "own", code.item("codes", simd.bytes, "half"))
+    local loaded = {}
     for group = 0, p.unit // p.group - 1 do
         local block = lower.new(scheme, function(node)
             return node.op == "field" and panel.load_field(p, node, group, "half")
         end)
         for column = group * p.group, (group + 1) * p.group - 1 do
             local element = lower.new(scheme, function(node)
-                if node.op == "code" then return column_codes(p, column) end
+                if node.op == "code" then return column_codes(p, column, loaded) end
                 return node.scope == "block" and block:value(node)
             end)
             use(column, element:value(variant.program.decode))
@@ -40,14 +53,12 @@ local function decode_unit(scheme, variant, p, use)
     end
 end
 
-local function write_decode(scheme, variant, p)
+local function write_columns(p, each_column)
     panel.each_unit(p, 0, false, function()
-        code.loop("half", panel.HALVES, 1, function()
+        each_half(function()
             local own_unit = code.item("expanded", 4 * p.rows * p.unit, "unit")
             code.define("char *const", "out", code.item(own_unit, simd.bytes, "half"))
-            decode_unit(scheme, variant, p, function(column, weights)
-                weights:store(code.plus("out", 4 * p.rows * column))
-            end)
+            each_column(function(column, items) items:store(code.plus("out", 4 * p.rows * column)) end)
         end)
     end)
 end
@@ -59,7 +70,7 @@ end
 local function write_fused(scheme, variant, p)
     panel.each_unit(p, 4 * p.unit, true, function()
         panel.prefetch_fields(p)
-        code.loop("half", panel.HALVES, 1, function()
+        each_half(function()
             local sums = {}
             decode_unit(scheme, variant, p, function(column, weights)
                 local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
@@ -71,10 +82,10 @@ local function write_fused(scheme, variant, p)
     end)
 end
 
-local function write_decoded(p, tokens)
+local function write_decoded(p, count)
     local type = simd.register("f32")
     local function total_at(t, h) return code.plus("first_totals", 4 * (t * p.rows + h * simd.lanes)) end
-    local sums = list.of(tokens, function()
+    local sums = list.of(count, function()
         return list.of(panel.HALVES, function() return value.splat(type, 0):var("sum") end)
     end)
     code.loop("column", "units", panel.STEP, function()
@@ -112,17 +123,33 @@ function float.codelets(unit, scheme, variant, p)
         return unit:codelet { shape = "ql_multiplier", name = name, key = own_key, about = about, write = write }
     end
     local decoded = {}
-    for _, tokens in ipairs(simd.float_tokens) do
-        decoded[("[%d]"):format(tokens)] = codelet(("multiply_decoded_%dx%d"):format(tokens, p.rows), "",
-            ("%d x %d rows of floats."):format(tokens, p.rows), function() write_decoded(p, tokens) end)
+    for _, count in ipairs(simd.float_tokens) do
+        decoded[("[%d]"):format(count)] = codelet(("multiply_decoded_%dx%d"):format(count, p.rows), "",
+            ("%d x %d rows of floats."):format(count, p.rows), function() write_decoded(p, count) end)
     end
     local fused = codelet("multiply_floats_1x" .. p.rows, key, ("1 x %s, as floats."):format(panel.signature(p)),
         function() write_fused(scheme, variant, p) end)
     local decode = codelet("decode_panel", key, ("Decodes %s."):format(panel.signature(p)),
-        function() write_decode(scheme, variant, p) end)
+        function() write_columns(p, function(use) decode_unit(scheme, variant, p, use) end) end)
     return {
         operand = "QL_OPERAND_FLOATS", by_tokens = { ["[1]"] = fused },
+        tokens = { cell = 1, cell_bytes = 4, multiple = tokens.multiple(p, 1) },
         expanded = { expand = decode, by_tokens = decoded, unit = 1, unit_bytes = 4 * p.rows },
+    }
+end
+
+--- The codelet that puts codes where decoding would put weights.
+---@param unit Unit
+---@param p Panel
+---@return string
+function float.read_codes(unit, p)
+    local function each_column(use)
+        local loaded = {}
+        for column = 0, p.unit - 1 do use(column, column_codes(p, column, loaded)) end
+    end
+    return unit:codelet {
+        shape = "ql_multiplier", name = "read_codes", key = panel.signature(p),
+        about = ("The codes of %s."):format(panel.signature(p)), write = function() write_columns(p, each_column) end,
     }
 end
 

@@ -1,0 +1,44 @@
+/* What the parts of a tile's product share. */
+#ifndef QL_MULTIPLICATION_H
+#define QL_MULTIPLICATION_H
+
+#include "product/workspace.h"
+
+typedef struct ql_tile_product {
+    const ql_multiplication *job;
+    const ql_panels *panels;
+    const ql_tuning *tuning;
+    const ql_arithmetic *arithmetic;
+    bool decodes; /* floats, into an expanded strip */
+    ql_panel_map map;
+    ql_token_map token_map;
+    size_t token_unit; /* the bytes of a token for one unit of columns */
+    int64_t fitting;   /* tokens that fit the cache whole */
+    int64_t chunk;     /* the units that are multiplied at once */
+    const ql_codebook *book;
+    ql_workspace space;
+
+    /* The tokens in the cache. */
+    size_t tokens;
+    bool expands;
+    bool in_parts; /* they do not fit whole, so each part meets several panels */
+    const char *token[QL_TOKENS_AT_ONCE];
+    char *c_row[QL_TOKENS_AT_ONCE];
+    size_t rests; /* how many of them have any, and which */
+    uint8_t with_rests[QL_TOKENS_AT_ONCE];
+} ql_tile_product;
+
+/* Multiplies a strip by some tokens, as many at once as those codelets can. */
+QL_INTERNAL void ql_multiply_tokens(const ql_tile_product *m, ql_multiplier *const *by_tokens,
+                                    ql_strip *strip, const char *const *token, size_t count);
+
+/* ---- Rests. They have totals of their own, so that the order of sums is always the same. ---- */
+
+/* Notes which of the tokens in the cache have rests, and where. */
+QL_INTERNAL void ql_find_rests(ql_tile_product *m);
+
+/* `place` is the panel's among those that are multiplied together. Its strips come in order, and
+ * the last adds the rests' totals to the strip's. */
+QL_INTERNAL void ql_multiply_rests(const ql_tile_product *m, const ql_strip *strip, int64_t place);
+
+#endif
