@@ -17,12 +17,19 @@ enum {
     F16_HIDDEN = 0xFC00 /* minus infinity */
 };
 
+/* The keys or the values. */
+typedef struct cached {
+    const struct ggml_tensor *tensor;
+    const qloom_kernel *decoder; /* NULL for f16 */
+    int64_t channels, row_bytes;
+} cached;
+
 typedef struct attention {
     qg_step step;
     struct ggml_tensor *node;
-    const struct ggml_tensor *q, *k, *v, *mask, *sinks, *cells;
-    const qloom_kernel *decode_k, *decode_v; /* NULL for f16 */
-    int64_t group;                           /* heads of Q for each of the cache */
+    const struct ggml_tensor *q, *mask, *sinks, *cells;
+    cached k, v;
+    int64_t group; /* heads of Q for each of the cache */
     float scale, cap;
 } attention;
 
@@ -30,7 +37,8 @@ typedef struct attention {
 typedef struct tile {
     const attention *op;
     qg_worker *worker;
-    int64_t stream, cache_head;
+    int64_t stream, cache_stream;
+    const char *mask; /* the stream's */
     int rows;
     int32_t token[ROWS], head[ROWS];
 
@@ -48,61 +56,76 @@ static char *row_of(const struct ggml_tensor *tensor, int64_t i1, int64_t i2, in
 }
 
 static const uint16_t *mask_of(const tile *t, int token) {
-    return (const uint16_t *)row_of(t->op->mask, token, 0, t->stream % t->op->mask->ne[3]);
+    return (const uint16_t *)(t->mask + token * t->op->mask->nb[1]);
 }
 
 /* ---- Keys ---- */
 
-static void decode(tile *t, const struct ggml_tensor *cache, const qloom_kernel *kernel,
-                   float *out) {
-    const int64_t channels = cache->ne[0], stride = (int64_t)cache->nb[1];
-    const char *rows =
-        row_of(cache, 0, t->cache_head, t->stream / (t->op->q->ne[3] / cache->ne[3]));
-    if (kernel) {
-        const size_t size = (size_t)(cache->ne[1] * stride);
-        const qloom_weights stored = {sizeof stored, cache->ne[1], channels,
-                                      rows,          size,         .stride = stride};
-        qloom_error error;
-        if (qloom_gather_rows(kernel, &stored, t->cell, t->padded_keys, out, 0, &error))
-            qg_fail(t->worker, error.message);
-        return;
+static void decode(tile *t, const cached *side, int64_t head, float *out) {
+    const struct ggml_tensor *cache = side->tensor;
+    const qloom_kernel *kernel = side->decoder;
+    const int64_t channels = side->channels, stride = (int64_t)cache->nb[1];
+    const char *rows = row_of(cache, 0, head, t->cache_stream);
+    const int64_t bytes = side->row_bytes;
+    for (int key = 0, keys = t->padded_keys; key < keys; key++) {
+        const char *row = rows + t->cell[key] * stride;
+        /* The next keys most likely follow these, and are too far apart for the CPU to guess. */
+        for (int64_t at = 0; at < bytes; at += 64)
+            __builtin_prefetch(row + KEYS * stride + at, 0, 2);
+        for (int64_t c = 0; c < channels && !kernel; c += LANES)
+            *(floats *)(out + key * channels + c) = widen(row + 2 * c);
     }
-    for (int key = 0; key < t->padded_keys; key++, out += channels)
-        for (int64_t c = 0; c < channels; c += LANES)
-            *(floats *)(out + c) = widen(rows + t->cell[key] * stride + 2 * c);
+    const qloom_weights stored = {
+        sizeof stored,   cache->ne[1], channels, rows, (size_t)(cache->ne[1] * stride),
+        .stride = stride};
+    qloom_error error;
+    if (kernel && qloom_gather_rows(kernel, &stored, t->cell, t->padded_keys, out, 0, &error))
+        qg_fail(t->worker, error.message);
 }
 
-/* Decodes those of KEYS columns that a row sees, and repeats the last up to a multiple. */
+static void decode_head(tile *t, int64_t head) {
+    decode(t, &t->op->k, head, t->k);
+    decode(t, &t->op->v, head, t->v);
+}
+
+/* A bit for each of KEYS entries of a mask that is not `value`. */
+static uint32_t differ(const uint16_t *mask, uint16_t value) {
+    const __m256i_u *entries = (const __m256i_u *)mask;
+    const __m256i wanted = _mm256_set1_epi16((short)value);
+    const __m256i equal = _mm256_packs_epi16(_mm256_cmpeq_epi16(entries[0], wanted),
+                                             _mm256_cmpeq_epi16(entries[1], wanted));
+    return ~(uint32_t)_mm256_movemask_epi8(_mm256_permute4x64_epi64(equal, 0xD8));
+}
+
+/* Lists those of KEYS columns that a row sees, and repeats the last up to a multiple. */
 static bool take_keys(tile *t, int64_t first, int64_t columns, int multiple) {
     const attention *op = t->op;
-    const int count = (int)MIN(KEYS, columns - first);
-    uint16_t seen[KEYS] = {0}, biased[KEYS] = {0}, any = !op->mask;
+    const size_t count = (size_t)MIN(KEYS, columns - first);
+    uint32_t seen = op->mask ? 0 : UINT32_MAX, biased = 0;
     for (int token = t->token[0]; op->mask && token <= t->token[t->rows - 1]; token++) {
+        uint16_t tail[KEYS];
         const uint16_t *mask = mask_of(t, token) + first;
-        for (int i = 0; i < count; i++) {
-            seen[i] |= mask[i] ^ F16_HIDDEN;
-            biased[i] |= mask[i];
-        }
+        if (count < KEYS) mask = memcpy(memset(tail, 0, sizeof tail), mask, count * sizeof *mask);
+        seen |= differ(mask, F16_HIDDEN);
+        biased |= differ(mask, 0);
     }
-    for (int i = 0; i < KEYS; i++) any |= seen[i];
-    if (!any) return false;
+    seen &= UINT32_MAX >> (KEYS - count);
+    t->is_plain = !(seen & biased);
 
     const int32_t *cells = op->cells ? (const int32_t *)row_of(op->cells, t->stream, 0, 0) : NULL;
-    int keys = 0, bias = 0;
-    for (int i = 0; i < count; i++) {
-        const int32_t column = (int32_t)first + i, cell = cells ? cells[column] : column;
-        if ((op->mask && !seen[i]) || cell < 0) continue;
-        bias |= biased[i];
+    int keys = 0;
+    for (; seen; seen &= seen - 1) {
+        const int32_t column = (int32_t)first + __builtin_ctz(seen);
+        const int32_t cell = cells ? cells[column] : column;
         t->column[keys] = column;
-        t->cell[keys++] = cell;
+        t->cell[keys] = cell;
+        keys += cell >= 0;
     }
+    if (keys == 0) return false;
     t->keys = keys;
-    t->is_plain = !bias;
-    for (; keys % multiple; keys++) t->cell[keys] = t->cell[keys - 1];
+    for (; keys & (multiple - 1); keys++) t->cell[keys] = t->cell[keys - 1];
     t->padded_keys = keys;
-    decode(t, op->k, op->decode_k, t->k);
-    decode(t, op->v, op->decode_v, t->v);
-    return keys > 0;
+    return true;
 }
 
 static floats capped(const attention *op, floats scores) {
@@ -133,8 +156,9 @@ static inline void combine(floats (*c)[SPAN], const floats *kept, const float *a
 }
 
 static void attend_many(tile *t) {
-    const int64_t k_channels = t->op->k->ne[0], v_channels = t->op->v->ne[0];
+    const int64_t k_channels = t->op->k.channels, v_channels = t->op->v.channels;
     _Alignas(64) floats scores[KEYS][SPAN], kept[SPAN];
+    decode_head(t, t->head[0] / t->op->group);
     combine(scores, NULL, t->k, k_channels, 1, (floats(*)[SPAN])t->q, t->padded_keys, k_channels);
     for (int key = 0; key < t->keys && t->op->cap != 0; key++)
         for (int s = 0; s < SPAN; s++) scores[key][s] = capped(t->op, scores[key][s]);
@@ -172,7 +196,7 @@ static floats score_keys(const float *q, const float *k, int64_t channels) {
 }
 
 static void add_values(const tile *t, float *sums, float kept, const float *weights) {
-    const int64_t channels = t->op->v->ne[0];
+    const int64_t channels = t->op->v.channels;
     for (int64_t c = 0; c < channels; c += LANES) {
         floats sum[8] = {*(floats *)(sums + c) * kept};
         for (int first = 0; first < t->padded_keys; first += 8) {
@@ -187,7 +211,7 @@ static void add_values(const tile *t, float *sums, float kept, const float *weig
 }
 
 static void attend_few(tile *t) {
-    const int64_t channels = t->op->k->ne[0];
+    const int64_t channels = t->op->k.channels;
     const int vectors = t->padded_keys / LANES;
     _Alignas(64) floats bias[KEYS / LANES] = {0}, scores[KEYS / LANES];
     for (int key = 0; key < t->keys && !t->is_plain; key++)
@@ -195,6 +219,8 @@ static void attend_few(tile *t) {
     for (int key = t->keys; key < t->padded_keys; key++) ((float *)bias)[key] = -INFINITY;
 
     for (int row = 0; row < t->rows; row++) {
+        if (row == 0 || t->head[row] % t->op->group == 0)
+            decode_head(t, t->head[row] / t->op->group);
         const float *q = t->q + row * channels;
         floats peaks = splat(t->peak[row]), total = splat(0);
         for (int i = 0; i < vectors; i++) {
@@ -206,88 +232,103 @@ static void attend_few(tile *t) {
         for (int i = 0; i < vectors; i++) total += scores[i] = exponential(scores[i] - peak);
         t->total[row] = t->total[row] * kept + sum_of(total);
         t->peak[row] = peak;
-        add_values(t, t->sums + row * t->op->v->ne[0], kept, (const float *)scores);
+        add_values(t, t->sums + row * t->op->v.channels, kept, (const float *)scores);
     }
 }
 
 /* ---- Tiles ---- */
 
-static inline void copy_scaled(float *out, int64_t out_step, const float *in, int64_t in_step,
-                               int64_t count, float scale) {
-    for (int64_t i = 0; i < count; i++) out[i * out_step] = in[i * in_step] * scale;
+static void load_queries(tile *t, bool is_many) {
+    const int64_t vectors = t->op->k.channels / LANES;
+    const floats *q[ROWS];
+    floats *out = (floats *)t->q;
+    for (int row = 0; row < (is_many ? ROWS : t->rows); row++)
+        q[row] = row < t->rows ? (floats *)row_of(t->op->q, t->token[row], t->head[row], t->stream)
+                               : q[0];
+    for (int row = 0; row < t->rows && !is_many; row++)
+        for (int64_t c = 0; c < vectors; c++) *out++ = q[row][c] * t->op->scale;
+    for (int s = 0; s < SPAN && is_many; s++)
+        for (int64_t c = 0; c < vectors; c++) {
+            floats square[LANES];
+            for (int i = 0; i < LANES; i++) square[i] = q[s * LANES + i][c] * t->op->scale;
+            transpose(square);
+            for (int i = 0; i < LANES; i++) out[(c * LANES + i) * SPAN + s] = square[i];
+        }
+}
+
+static void store_results(const tile *t, bool is_many) {
+    const int64_t vectors = t->op->v.channels / LANES;
+    const floats *sums = (const floats *)t->sums;
+    for (int first = 0; first < t->rows; first += LANES)
+        for (int64_t c = 0; c < vectors; c++) {
+            floats square[LANES];
+            for (int i = 0; i < LANES && is_many; i++)
+                square[i] = sums[(c * LANES + i) * SPAN + first / LANES];
+            if (is_many) transpose(square);
+            for (int row = first; row < MIN(first + LANES, t->rows); row++) {
+                floats *out = (floats *)row_of(t->op->node, t->head[row], t->token[row], t->stream);
+                const float scale = t->total[row] == 0 ? 0 : 1 / t->total[row];
+                out[c] = (is_many ? square[row - first] : sums[row * vectors + c]) * scale;
+            }
+        }
 }
 
 static void attend(tile *t, bool is_many) {
     const attention *op = t->op;
-    const int64_t k_channels = op->k->ne[0], v_channels = op->v->ne[0];
     const int height = is_many ? ROWS : t->rows;
-    memset(t->sums, 0, (size_t)(height * v_channels) * sizeof(float));
-    if (t->rows < height) memset(t->q, 0, (size_t)(height * k_channels) * sizeof(float));
+    memset(t->sums, 0, (size_t)(height * op->v.channels) * sizeof(float));
     for (int row = 0; row < height; row++) {
         /* A sink is a key with a given score and no value. */
         const bool has_sink = op->sinks && row < t->rows;
         t->peak[row] = has_sink ? ((const float *)op->sinks->data)[t->head[row]] : -FLT_MAX;
         t->total[row] = has_sink;
     }
-    for (int row = 0; row < t->rows; row++) {
-        const float *q = (const float *)row_of(op->q, t->token[row], t->head[row], t->stream);
-        if (is_many)
-            copy_scaled(t->q + row, ROWS, q, 1, k_channels, op->scale);
-        else
-            copy_scaled(t->q + row * k_channels, 1, q, 1, k_channels, op->scale);
-    }
-
-    const int64_t columns = op->cells ? op->cells->ne[0] : op->k->ne[1];
+    load_queries(t, is_many);
+    const int64_t columns = op->cells ? op->cells->ne[0] : op->k.tensor->ne[1];
     for (int64_t first = 0; first < columns; first += KEYS)
         if (take_keys(t, first, columns, is_many ? STRIDE : LANES))
             (is_many ? attend_many : attend_few)(t);
-
-    for (int row = 0; row < t->rows; row++) {
-        float *out = (float *)row_of(op->node, t->head[row], t->token[row], t->stream);
-        const float scale = t->total[row] == 0 ? 0 : 1 / t->total[row];
-        if (is_many)
-            copy_scaled(out, 1, t->sums + row, ROWS, v_channels, scale);
-        else
-            copy_scaled(out, 1, t->sums + row * v_channels, 1, v_channels, scale);
-    }
+    store_results(t, is_many);
 }
 
+/* A run of rows is cut into tiles. It holds every token's heads that share one of the cache, or,
+ * with few tokens, all the heads of one, whose keys lie side by side. */
 static void run_attention(qg_worker *worker) {
     const attention *op = (const attention *)worker->step;
-    const int64_t tokens = op->q->ne[1], cache_heads = op->k->ne[2], group = op->group;
-    const int64_t caches = cache_heads * op->q->ne[3];
+    const int64_t tokens = op->q->ne[1], heads = op->q->ne[2], streams = op->q->ne[3];
+    const int64_t group = op->group, cache_heads = heads / group;
     const bool is_many =
-        tokens * group >= ROWS / 2 && caches * qg_ceil_div(tokens * group, ROWS) >= worker->threads;
-    /* A run of rows is cut into tiles. With few rows, that is done only to occupy the threads. */
-    const int64_t run = is_many ? tokens * group : group, runs = is_many ? 1 : tokens;
-    const int64_t cuts = qg_ceil_div(worker->threads, caches * runs);
-    const int64_t height = is_many ? ROWS : MIN(ROWS, qg_ceil_div(run, cuts));
-    const int64_t tiles = qg_ceil_div(run, height);
+        tokens * group >= ROWS / 2 &&
+        streams * cache_heads * qg_ceil_div(tokens * group, ROWS) >= worker->threads;
+    const int64_t run = is_many ? tokens * group : heads, runs = is_many ? cache_heads : tokens;
+    const int64_t cuts = is_many ? 1 : qg_ceil_div(worker->threads, streams * runs);
+    const int64_t height = MIN(ROWS, qg_ceil_div(run, cuts)), tiles = qg_ceil_div(run, height);
 
-    _Alignas(64) tile t = {op, worker, .k = (float *)worker->scratch};
-    t.v = t.k + KEYS * op->k->ne[0];
-    t.q = t.v + KEYS * op->v->ne[0];
-    t.sums = t.q + ROWS * op->k->ne[0];
-    while (qg_claim(worker, caches * runs * tiles, 1))
+    tile t = {op, worker, .k = (float *)worker->scratch};
+    t.v = t.k + KEYS * op->k.channels;
+    t.q = t.v + KEYS * op->v.channels;
+    t.sums = t.q + ROWS * op->k.channels;
+    while (qg_claim(worker, streams * runs * tiles, 1))
         for (int64_t unit = worker->begin; unit < worker->end; unit++) {
             /* Later tokens see more keys, so they go first. */
-            const int64_t begin = (tiles - 1 - unit % tiles) * height, cache = unit / tiles / runs;
-            t.stream = cache / cache_heads;
-            t.cache_head = cache % cache_heads;
+            const int64_t begin = (tiles - 1 - unit % tiles) * height, which = unit / tiles % runs;
+            t.stream = unit / tiles / runs;
+            t.cache_stream = t.stream / (streams / op->k.tensor->ne[3]);
+            if (op->mask) t.mask = row_of(op->mask, 0, 0, t.stream % op->mask->ne[3]);
             t.rows = (int)MIN(height, run - begin);
             for (int row = 0; row < t.rows; row++) {
-                t.token[row] = unit / tiles % runs + (begin + row) / group;
-                t.head[row] = t.cache_head * group + (begin + row) % group;
+                t.token[row] = is_many ? (begin + row) / group : which;
+                t.head[row] = is_many ? which * group + (begin + row) % group : begin + row;
             }
             attend(&t, is_many);
         }
 }
 
-static bool can_decode(const struct ggml_tensor *cache, const qloom_kernel **kernel) {
-    if (cache->ne[0] % LANES != 0 || cache->ne[1] >= INT32_MAX) return false;
-    if (cache->type == GGML_TYPE_F16) return true;
-    *kernel = qg_dequantizer_of(cache->type);
-    return *kernel != NULL;
+static bool open_cache(cached *side, const struct ggml_tensor *tensor) {
+    const int64_t blocks = tensor->ne[0] / ggml_blck_size(tensor->type);
+    *side = (cached){tensor, qg_dequantizer_of(tensor->type), tensor->ne[0],
+                     blocks * (int64_t)tensor->nb[0]};
+    return side->channels % LANES == 0 && (side->decoder || tensor->type == GGML_TYPE_F16);
 }
 
 int FOR_THIS_ISA(qg_plan_attention)(qg_schedule *schedule, struct ggml_tensor *const *nodes,
@@ -295,24 +336,24 @@ int FOR_THIS_ISA(qg_plan_attention)(qg_schedule *schedule, struct ggml_tensor *c
     (void)count;
     struct ggml_tensor *node = nodes[0], *const *in = node->src;
     if (node->op != GGML_OP_FLASH_ATTN_EXT) return 0;
-    attention op = {{.run = run_attention},
-                    node,
-                    in[0],
-                    in[1],
-                    in[2],
-                    in[3],
-                    in[4],
-                    in[5],
-                    .group = in[0]->ne[2] / in[1]->ne[2],
+    const struct ggml_tensor *k = in[1], *v = in[2];
+    attention op = {.node = node,
+                    .q = in[0],
+                    .mask = in[3],
+                    .sinks = in[4],
+                    .cells = in[5],
+                    .group = in[0]->ne[2] / k->ne[2],
                     .scale = ggml_get_op_params_f32(node, 0),
                     .cap = ggml_get_op_params_f32(node, 2)};
     const bool has_slopes = ggml_get_op_params_f32(node, 1) != 0;
-    if (op.q->type != GGML_TYPE_F32 || has_slopes || in[6] || op.k->ne[2] != op.v->ne[2] ||
-        (op.mask && (op.mask->type != GGML_TYPE_F16 || op.mask->ne[2] != 1)) ||
-        !can_decode(op.k, &op.decode_k) || !can_decode(op.v, &op.decode_v))
+    const bool has_one_mask = !op.mask || (op.mask->type == GGML_TYPE_F16 && op.mask->ne[2] == 1);
+    if (has_slopes || !has_one_mask || in[6] || op.q->type != GGML_TYPE_F32 ||
+        node->type != GGML_TYPE_F32 || k->ne[2] != v->ne[2] || k->ne[3] != v->ne[3] ||
+        !open_cache(&op.k, k) || !open_cache(&op.v, v))
         return 0;
     if (op.cap != 0) op.scale /= op.cap;
-    op.step.scratch = (size_t)((KEYS + ROWS) * (op.k->ne[0] + op.v->ne[0])) * sizeof(float);
+    op.step.run = run_attention;
+    op.step.scratch = (size_t)((KEYS + ROWS) * (k->ne[0] + v->ne[0])) * sizeof(float);
     qg_add_step(schedule, &op.step, sizeof op);
     return 1;
 }

@@ -4,6 +4,7 @@
 
 #include <immintrin.h>
 #include <stdint.h>
+#include <string.h>
 
 #ifdef __AVX512F__
 #define LANES 16
@@ -79,6 +80,17 @@ static inline floats sums_of(floats x[LANES]) {
         }
     }
     return x[0];
+}
+
+static inline void transpose(floats x[LANES]) {
+    UNROLLED for (int n = LANES; n > 1; n /= 2) {
+        floats next[LANES];
+        UNROLLED for (int i = 0; i < LANES; i += 2) {
+            next[i / 2] = evens(x[i], x[i + 1]);
+            next[(LANES + i) / 2] = odds(x[i], x[i + 1]);
+        }
+        memcpy(x, next, sizeof next);
+    }
 }
 
 /* e^x for x <= 0, as 2^n times the series of what is left. Results below e^-87 are 0. */

@@ -20,14 +20,14 @@ typedef struct product {
 } product;
 
 /* Rows that meet the same matrix. */
-typedef struct batch {
+typedef struct token_batch {
     int32_t matrix, begin, end;
-} batch;
+} token_batch;
 
 /* The head of a step's inputs. Indexes of rows and then prepared activations follow it. */
 typedef struct routing {
     int32_t count;
-    batch batches[];
+    token_batch batches[];
 } routing;
 
 typedef struct products {
@@ -79,7 +79,7 @@ void qg_gather_products(struct ggml_cgraph *graph) {
 
 static void add_batches(routing *out, int64_t matrix, int64_t begin, int64_t end) {
     for (; begin < end; begin += BATCH_ROWS)
-        out->batches[out->count++] = (batch){matrix, begin, MIN(begin + BATCH_ROWS, end)};
+        out->batches[out->count++] = (token_batch){matrix, begin, MIN(begin + BATCH_ROWS, end)};
 }
 
 /* The matrices of the weights are broadcast over those of A. */
@@ -159,7 +159,7 @@ static void run_preparation(qg_worker *worker) {
 /* ---- Products ---- */
 
 static void multiply(qg_worker *worker, const products *self, const product *p, const char *inputs,
-                     batch rows, int64_t begin, int64_t end) {
+                     token_batch rows, int64_t begin, int64_t end) {
     qloom_weights w = p->first_matrix;
     const int32_t *indexes = (const int32_t *)(inputs + self->indexes_at);
     const qloom_matmul_call call = {.size = sizeof call,
@@ -236,7 +236,7 @@ int qg_plan_products(qg_schedule *schedule, struct ggml_tensor *const *nodes, in
                      .a_rows = ggml_nrows(first->src[1]),
                      .c_rows = ggml_nrows(first),
                      .matrices = first->src[0]->ne[2] * first->src[0]->ne[3]};
-    self.indexes_at = sizeof(routing) + (size_t)self.c_rows * sizeof(batch);
+    self.indexes_at = sizeof(routing) + (size_t)self.c_rows * sizeof(token_batch);
     self.inputs_size = qg_whole_lines(
         self.indexes_at + (size_t)(2 * self.c_rows + self.matrices + 1) * sizeof(int32_t));
     do add_product(&self, nodes[self.count]);

@@ -13,13 +13,13 @@ static const struct {
 #include "models/containers/ggml_types.def"
 };
 
-typedef enum search { UNTRIED, FOUND, MISSING } search;
+typedef enum kernel_search { UNTRIED, FOUND, MISSING } kernel_search;
 
 static struct kernels {
     qloom_scheme scheme;
     qg_matmul matmul;
     qloom_kernel dequantizer;
-    search searches[2];
+    kernel_search searches[2];
 } by_type[GGML_TYPE_COUNT];
 
 static const char *preset_of(enum ggml_type type) {

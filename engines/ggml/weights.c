@@ -1,12 +1,13 @@
 #include "weights.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE = 2 << 20, BYTES_AT_ONCE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, MOST_HELPERS = 7 };
 
 typedef struct store {
     char *mapping;
@@ -53,25 +54,50 @@ static void release_file_pages(int pagemap, const char *begin, const char *end) 
     }
 }
 
-static void repack(struct ggml_tensor *tensor, const char *data) {
+typedef struct upload {
+    const struct ggml_tensor *tensor;
+    const char *data;
+    int pagemap;
+    int64_t rows, pieces; /* of a piece; of a matrix */
+    _Atomic int64_t next;
+} upload;
+
+static void *repack_pieces(void *argument) {
+    upload *self = argument;
+    const struct ggml_tensor *tensor = self->tensor;
     const qloom_matmul_kernel *kernel = &qg_matmul_of(tensor->type)->kernel;
     const size_t size = qg_first_matrix(tensor).data_size;
     const int64_t n = tensor->ne[1], row = (int64_t)tensor->nb[1];
-    const int64_t step = QG_GRANULE * qg_ceil_div(BYTES_AT_ONCE, QG_GRANULE * row);
-    const int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-    for (int64_t matrix = 0; matrix < tensor->ne[2] * tensor->ne[3]; matrix++, data += n * row) {
+    for (int64_t piece; (piece = self->next++) < self->pieces * tensor->ne[2] * tensor->ne[3];) {
+        const int64_t matrix = piece / self->pieces, begin = piece % self->pieces * self->rows;
+        const int64_t end = MIN(begin + self->rows, n);
+        const char *data = self->data + matrix * n * row;
         const qloom_weights stored = {sizeof stored, n, tensor->ne[0], data,
                                       .data_size = (size_t)(n * row)};
-        char *repacked = (char *)tensor->data + matrix * size;
-        for (int64_t begin = 0; begin < n; begin += step) {
-            const int64_t end = MIN(begin + step, n);
-            qloom_error error;
-            if (qloom_repack(kernel, &stored, begin, end, repacked, size, &error))
-                GGML_ABORT("qloom: %s: %s", tensor->name, error.message);
-            release_file_pages(pagemap, data + begin * row, data + end * row);
-        }
+        qloom_error error;
+        if (qloom_repack(kernel, &stored, begin, end, (char *)tensor->data + matrix * size, size,
+                         &error))
+            GGML_ABORT("qloom: %s: %s", tensor->name, error.message);
+        release_file_pages(self->pagemap, data + begin * row, data + end * row);
     }
-    if (pagemap >= 0) close(pagemap);
+    return NULL;
+}
+
+/* ggml has no threads yet. Most of the time goes to the first touch of each page. */
+static void repack(const struct ggml_tensor *tensor, const char *data) {
+    upload job = {tensor, data, open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC),
+                  .rows = QG_GRANULE * qg_ceil_div(HUGE_PAGE, QG_GRANULE * (int64_t)tensor->nb[1])};
+    job.pieces = qg_ceil_div(tensor->ne[1], job.rows);
+    const int64_t threads =
+        MIN(qg_ceil_div((int64_t)ggml_nbytes(tensor), HUGE_PAGE), sysconf(_SC_NPROCESSORS_ONLN));
+    pthread_t helpers[MOST_HELPERS];
+    int count = 0;
+    while (count < MIN(threads - 1, MOST_HELPERS) &&
+           !pthread_create(&helpers[count], NULL, repack_pieces, &job))
+        count++;
+    repack_pieces(&job);
+    while (count) pthread_join(helpers[--count], NULL);
+    if (job.pagemap >= 0) close(job.pagemap);
 }
 
 static void announce(const store *self, size_t bytes) {
