@@ -7,6 +7,7 @@
 
 /* Whole files are joined, for the compiler to drop what this bundle does not call. */
 #pragma GCC diagnostic ignored "-Wunused-function"
+#pragma GCC diagnostic ignored "-Wshadow" /* one file's locals, and another's own names */
 #ifdef __clang__
 #pragma clang diagnostic ignored "-Wunneeded-internal-declaration"
 #else
