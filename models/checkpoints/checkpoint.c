@@ -11,25 +11,20 @@
 
 /* ---- The config ---- */
 
-/* Moves the settings out of the config. Returns their quant_method, or NULL if there are none. */
-static const char *take_settings(ql_checkpoint *checkpoint) {
+/* Removes all settings from a config, and keeps the first. */
+static void take_settings(ql_checkpoint *checkpoint, json_t *config, const char **method) {
     static const char *const keys[] = {"quantization", "quantization_config", "compression_config"};
-    json_t *config = checkpoint->model->config;
-    json_t *const places[] = {config, json_object_get(config, "text_config")};
-    const char *method = NULL;
-    for (size_t i = 0; i < COUNT(places) * COUNT(keys); i++) {
-        json_t *place = places[i / COUNT(keys)];
-        json_t *found = json_object_get(place, keys[i % COUNT(keys)]);
-        const bool is_mlx = i % COUNT(keys) == 0;
+    for (size_t i = 0; i < COUNT(keys); i++) {
+        json_t *found = json_object_get(config, keys[i]);
+        const bool is_mlx = i == 0;
         if (is_mlx && !json_object_get(found, "group_size")) continue;
-        if (!method && json_object_size(found) > 0) {
+        if (!*method && json_object_size(found) > 0) {
             checkpoint->settings = json_incref(found);
-            method = is_mlx ? "mlx" : ql_json_text(found, "quant_method");
-            if (!method) method = "";
+            *method = is_mlx ? "mlx" : ql_json_text(found, "quant_method");
+            if (!*method) *method = "";
         }
-        json_object_del(place, keys[i % COUNT(keys)]);
+        json_object_del(config, keys[i]);
     }
-    return method;
 }
 
 /* AutoGPTQ and AutoAWQ once kept theirs in a file apart. */
@@ -40,7 +35,8 @@ static bool read_settings(ql_checkpoint *checkpoint, const char **method) {
     if (!ql_read_config(model->file.path, "config.json", &model->config, checkpoint->error))
         return false;
     if (model->config) model->type = ql_json_text(model->config, "model_type");
-    *method = take_settings(checkpoint);
+    take_settings(checkpoint, model->config, method);
+    take_settings(checkpoint, json_object_get(model->config, "text_config"), method);
     for (size_t i = 0; i < COUNT(files) && !*method; i++) {
         if (!ql_read_config(model->file.path, files[i][0], &checkpoint->settings,
                             checkpoint->error))
