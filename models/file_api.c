@@ -71,6 +71,7 @@ qloom_status qloom_file_describe(const qloom_file *file, const char *name,
     tensor->scheme = weight->scheme ? &weight->scheme->scheme : NULL;
     tensor->type = (qloom_type)weight->dtype->type;
     tensor->shape = weight->shape;
+    tensor->transposed = weight->transposed;
     tensor->data_size = (size_t)weight->part[QL_DATA]->bytes;
     return QLOOM_OK;
 }

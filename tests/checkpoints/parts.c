@@ -150,6 +150,18 @@ START_TEST(the_library_gives_what_a_kernel_takes) {
     qloom_file_close(file);
 }
 
+START_TEST(the_library_says_what_is_transposed) {
+    put_stored("f.safetensors", (stored[]){{"up_proj.weight", "F32", SHAPE(8, 128), NULL}, {0}});
+    QLOOM(0, "quantize", "f.safetensors", "-s", "gptq", "-o", "q.safetensors", "--isa",
+          "interpreter");
+    qloom_file *file;
+    qloom_file_tensor tensor = {.size = sizeof tensor};
+    ck_assert_int_eq(qloom_file_open(&file, "q.safetensors", NULL), QLOOM_OK);
+    ck_assert_int_eq(qloom_file_describe(file, "up_proj.weight", &tensor, NULL), QLOOM_OK);
+    ck_assert(tensor.transposed && tensor.shape.extent[0] == 128);
+    qloom_file_close(file);
+}
+
 START_TEST(the_library_names_what_is_wrong) {
     qloom_file *file;
     qloom_error error;
@@ -181,6 +193,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, a_type_that_qloom_lacks_blocks_only_itself, 0, 2);
     tests = case_in_directory(suite, "library");
     tcase_add_loop_test(tests, the_library_gives_what_a_kernel_takes, 0, 2);
+    tcase_add_test(tests, the_library_says_what_is_transposed);
     tcase_add_test(tests, the_library_names_what_is_wrong);
     return suite;
 }
