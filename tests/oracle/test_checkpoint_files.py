@@ -30,12 +30,14 @@ def save(folder, tensors, **config):
 
 
 def assert_decodes(folder, expected):
-    out = folder / "decoded.safetensors"
+    out = folder / "decoded"
     done = subprocess.run(
         [COMMAND, "dequantize", folder, "-o", out], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0 and "interpreter" not in done.stderr, done.stderr
-    torch.testing.assert_close(safetensors.torch.load_file(out), expected, rtol=0, atol=0)
+    decoded = safetensors.torch.load_file(out / "model.safetensors")
+    torch.testing.assert_close(decoded, expected, rtol=0, atol=0)
+    return out
 
 
 def without_its_models(monkeypatch, name, *packages):
@@ -73,6 +75,7 @@ def test_auto_gptq(tmp_path, monkeypatch, bits, act_order, model_type):
     layer, scales, zeros = integer_layer(bits, groups)
     packed = module.QuantLinear(bits, GROUP, INPUTS, OUTPUTS, bias=False)
     packed.pack(layer, scales, zeros, groups.int())
+    packed.half()
     settings = {"quant_method": "gptq", "bits": bits, "group_size": GROUP, "desc_act": act_order}
     tensors = packed.state_dict(prefix="h.0.c_fc.")
     save(tmp_path, tensors, model_type=model_type, quantization_config=settings)
@@ -106,7 +109,9 @@ def test_transformers_fp8(tmp_path, block, scales):
     tensors = finegrained_fp8.Fp8Quantize(owner).convert(floats)
     save(tmp_path, tensors, dtype="bfloat16", quantization_config=settings.to_dict())
     decode = finegrained_fp8.Fp8Dequantize(owner)._dequantize_one
-    assert_decodes(tmp_path, {k: decode(tensors[k], tensors[f"{k}_scale_inv"]) for k in floats})
+    assert_decodes(
+        tmp_path, {k: decode(tensors[k], tensors[f"{k}_scale_inv"], torch.bfloat16) for k in floats}
+    )
 
 
 def test_gpt_oss(tmp_path):
@@ -169,7 +174,9 @@ def test_compressed_tensors(tmp_path, attention, mlp):
     save(tmp_path, model.state_dict(), **config.to_dict())
     compressor.update_config(tmp_path)
     compressor.decompress_model(model)
-    assert_decodes(tmp_path, {name: model.state_dict()[name] for name in names})
+    expected = {name: model.state_dict()[name] for name in names}
+    loaded = transformers.AutoModelForCausalLM.from_pretrained(assert_decodes(tmp_path, expected))
+    torch.testing.assert_close(loaded.state_dict(), expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
