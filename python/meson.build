@@ -7,6 +7,7 @@ extension_sources = files(
   'extension/module.c',
   'extension/observers.c',
   'extension/openmp.c',
+  'extension/plan.c',
   'extension/pool.c',
   'extension/run.c',
   'extension/schemes.c',
@@ -17,7 +18,7 @@ hide_libraries = cc.get_supported_link_arguments('-Wl,--exclude-libs,ALL')
 
 # Only Meson 1.3 knows the limited API, and the rest of the build asks for less.
 if meson.version().version_compare('>=1.3.0')
-  python.extension_module('_core', extension_sources,
+  python.extension_module('_core', extension_sources, plan_sources,
     dependencies: [generator_dep, libdl],
     install: true,
     install_tag: 'python-runtime',

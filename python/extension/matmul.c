@@ -132,6 +132,27 @@ static PyObject *repack(PyObject *module, PyObject *args) {
     return finish(&self, status);
 }
 
+/* Returns whether the weights can be unpacked; with None for the codes it does no more. */
+static PyObject *unpack_repacked(PyObject *module, PyObject *args) {
+    (void)module;
+    const qloom_matmul_kernel *kernel;
+    PyObject *w, *codes, *parameters;
+    operands self;
+    qloom_call to = {0};
+    if (!PyArg_ParseTuple(args, "O&OOO!", to_matmul_kernel, &kernel, &w, &codes, &PyList_Type,
+                          &parameters))
+        return NULL;
+    if (!bind(&self, w, Py_None, Py_None, codes) ||
+        !ql_py_bind_parameters(&self.buffers, parameters, to.field, to.given))
+        return finish(&self, QLOOM_BAD_ARGUMENT);
+    PyThreadState *thread = PyEval_SaveThread();
+    const qloom_status status =
+        qloom_unpack_repacked(kernel, &self.w, self.out.data, to.field, &self.error);
+    PyEval_RestoreThread(thread);
+    ql_py_release(&self.buffers);
+    return status && codes != Py_None ? ql_py_raise(&self.error) : PyBool_FromLong(!status);
+}
+
 static qloom_status multiply(const qloom_matmul_kernel *kernel, operands *self, qloom_type type,
                              const qloom_parallel *parallel) {
     qloom_matmul_call call = {.size = sizeof call,
@@ -161,16 +182,42 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
     (void)module;
     const qloom_matmul_kernel *kernel;
     PyObject *w, *a, *bias, *out;
-    int type, on_openmp = 0;
+    int type;
     Py_ssize_t threads;
     operands self;
-    if (!PyArg_ParseTuple(args, "O&OO!OOin|p", to_matmul_kernel, &kernel, &w, &PyTuple_Type, &a,
-                          &bias, &out, &type, &threads, &on_openmp))
+    if (!PyArg_ParseTuple(args, "O&OO!OOin", to_matmul_kernel, &kernel, &w, &PyTuple_Type, &a,
+                          &bias, &out, &type, &threads))
         return NULL;
     if (!bind(&self, w, a, bias, out)) return finish(&self, QLOOM_BAD_ARGUMENT);
     qloom_parallel team;
-    const qloom_parallel *parallel =
-        (on_openmp ? ql_openmp_parallel : ql_pool_parallel)(&team, (size_t)threads);
+    const qloom_parallel *parallel = ql_pool_parallel(&team, (size_t)threads);
+    return finish(&self, multiply(kernel, &self, (qloom_type)type, parallel));
+}
+
+static int to_address(PyObject *object, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(object);
+    return !PyErr_Occurred();
+}
+
+/* The same for a torch layer: on torch's threads, and on dense tensors by their addresses, since
+ * viewing them as buffers would take longer than a small product does. C is of A's type. */
+static PyObject *linear(PyObject *module, PyObject *args) {
+    (void)module;
+    const qloom_matmul_kernel *kernel;
+    long long n, k, m;
+    Py_ssize_t size, threads;
+    void *w, *a, *bias, *c;
+    int type;
+    if (!PyArg_ParseTuple(args, "O&(LLO&n)(LO&i)O&O&n", to_matmul_kernel, &kernel, &n, &k,
+                          to_address, &w, &size, &m, to_address, &a, &type, to_address, &bias,
+                          to_address, &c, &threads))
+        return NULL;
+    operands self = {.w = {sizeof self.w, n, k, w, .data_size = (size_t)size},
+                     .a = {sizeof self.a, m, k, a, .type = (qloom_type)type},
+                     .vector.data = bias,
+                     .out.data = c};
+    qloom_parallel team;
+    const qloom_parallel *parallel = ql_openmp_parallel(&team, (size_t)threads);
     return finish(&self, multiply(kernel, &self, (qloom_type)type, parallel));
 }
 
@@ -195,6 +242,21 @@ static PyObject *gather_rows(PyObject *module, PyObject *args) {
     return finish(&self, status);
 }
 
+static PyObject *gather_repacked_rows(PyObject *module, PyObject *args) {
+    (void)module;
+    const qloom_matmul_kernel *kernel;
+    PyObject *w, *rows, *out;
+    operands self;
+    if (!PyArg_ParseTuple(args, "O&OOO", to_matmul_kernel, &kernel, &w, &rows, &out)) return NULL;
+    if (!bind(&self, w, Py_None, rows, out)) return finish(&self, QLOOM_BAD_ARGUMENT);
+    PyThreadState *thread = PyEval_SaveThread();
+    const qloom_status status =
+        qloom_gather_repacked_rows(kernel, &self.w, self.vector.data, self.out.rows, self.out.data,
+                                   self.out.stride, &self.error);
+    PyEval_RestoreThread(thread);
+    return finish(&self, status);
+}
+
 static PyObject *mix_rows(PyObject *module, PyObject *args) {
     (void)module;
     const qloom_kernel *kernel;
@@ -215,9 +277,12 @@ PyMethodDef ql_py_matmul_functions[] = {
     {"matmul_lookup", matmul_lookup, METH_VARARGS, NULL},
     {"repacked_size", repacked_size, METH_VARARGS, NULL},
     {"repack", repack, METH_VARARGS, NULL},
+    {"unpack_repacked", unpack_repacked, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
+    {"linear", linear, METH_VARARGS, NULL},
     {"adopt_openmp", adopt_openmp, METH_VARARGS, NULL},
     {"gather_rows", gather_rows, METH_VARARGS, NULL},
+    {"gather_repacked_rows", gather_repacked_rows, METH_VARARGS, NULL},
     {"mix_rows", mix_rows, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

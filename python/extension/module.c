@@ -1,6 +1,9 @@
 #include "module.h"
 
 #include <string.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 PyObject *ql_py_raise(const qloom_error *error) {
     /* Not PyErr_SetString: a message may have been cut in the middle of a character. */
@@ -78,14 +81,22 @@ static const char *field_name(size_t index) {
     return qloom_field_name((qloom_field)index);
 }
 
+/* glibc keeps freed blocks of up to 32 MB, which is most of a model's matrices. */
+static PyObject *trim_heap(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef own_functions[] = {{"trim_heap", trim_heap, METH_NOARGS, NULL}, {0}};
+
 static bool fill(PyObject *module) {
-    PyMethodDef *tables[] = {ql_py_scheme_functions,
-                             ql_py_kernel_functions,
-                             ql_py_run_functions,
-                             ql_py_observer_functions,
-                             ql_py_matmul_functions,
-                             ql_py_dlpack_functions,
-                             NULL};
+    PyMethodDef *tables[] = {
+        ql_py_scheme_functions,   ql_py_kernel_functions, ql_py_run_functions,
+        ql_py_observer_functions, ql_py_matmul_functions, ql_py_dlpack_functions,
+        ql_py_plan_functions,     own_functions,          NULL};
     for (PyMethodDef **table = tables; *table; table++)
         if (PyModule_AddFunctions(module, *table) < 0) return false;
     return PyModule_AddStringConstant(module, "VERSION", qloom_version()) == 0 &&

@@ -1,7 +1,6 @@
 /* Schemes, catalogs, and what a scheme stores for a shape. */
 #include "module.h"
 
-#include "generator/catalog.h"
 #include "scheme/program.h"
 
 static const char scheme_kind[] = "qloom_scheme";
@@ -83,6 +82,7 @@ static PyObject *describe(PyObject *module, PyObject *args) {
         {"table_size", format->table_size},
         {"unit_bytes", format->unit_bytes},
         {"zero_offset", format->field[QLOOM_ZERO].offset},
+        {"zero_carries", format->field[QLOOM_ZERO].carries},
         {"is_integer", scheme->element == QL_ELEMENT_INT},
         {"is_flat", format->axis == QL_FLAT || format->pack_axis == QL_FLAT},
         {"needs_input", scheme->decode_uses_input && scheme->input < 0},
@@ -171,6 +171,10 @@ static bool add_each(ql_catalog *catalog, catalog_source *add, PyObject *list) {
     return true;
 }
 
+bool ql_py_add_entries(ql_catalog *catalog, PyObject *entries) {
+    return add_each(catalog, ql_catalog_add, entries);
+}
+
 /* Takes a list of paths, and one of further entries. */
 static PyObject *read_catalog(PyObject *module, PyObject *args) {
     (void)module;
@@ -178,7 +182,7 @@ static PyObject *read_catalog(PyObject *module, PyObject *args) {
     if (!PyArg_ParseTuple(args, "O!O!", &PyList_Type, &paths, &PyList_Type, &texts)) return NULL;
     ql_catalog catalog = {0};
     const bool is_read =
-        add_each(&catalog, ql_catalog_read, paths) && add_each(&catalog, ql_catalog_add, texts);
+        add_each(&catalog, ql_catalog_read, paths) && ql_py_add_entries(&catalog, texts);
     PyObject *entries = is_read ? from_catalog(&catalog) : NULL;
     ql_catalog_free(&catalog);
     return entries;

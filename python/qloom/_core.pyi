@@ -29,6 +29,7 @@ class Traits(TypedDict):
     table_size: int
     unit_bytes: int
     zero_offset: int
+    zero_carries: int
     zero_places: bytes
     is_integer: int
     is_flat: int
@@ -76,6 +77,12 @@ def ensure_matmul(
 ) -> str | None: ...
 def repacked_size(kernel: MatmulHandle, n: int, k: int, /) -> int: ...
 def repack(kernel: MatmulHandle, w: _Weights, out: _Array, /) -> None: ...
+def unpack_repacked(
+    kernel: MatmulHandle, w: _Weights, codes: _Array | None, fields: _Parameters, /
+) -> bool: ...
+def gather_repacked_rows(
+    kernel: MatmulHandle, w: _Weights, rows: _Array, out: _Array, /
+) -> None: ...
 def matmul(
     kernel: MatmulHandle,
     w: _Weights,
@@ -84,9 +91,30 @@ def matmul(
     out: _Array,
     out_type: int,
     threads: int,
-    on_openmp: bool = False,
     /,
 ) -> None: ...
+def linear(
+    kernel: MatmulHandle,
+    w: tuple[int, int, int, int],
+    a: tuple[int, int, int],
+    bias: int,
+    out: int,
+    threads: int,
+    /,
+) -> None: ...
+def plan_model(
+    tensors: list[tuple[str, _Shape, int, int, bool]],
+    model_type: str | None,
+    presets: list[bytes],
+    text: str,
+    path: str | None,
+    rule: tuple[str | None, str | None],
+    /,
+) -> list[tuple[str | None, bool]]: ...
+def find_ruin(
+    scheme: SchemeHandle, weights: _Array, type: int, decoded: _Array, threads: int, /
+) -> str | None: ...
+def trim_heap() -> None: ...
 def relabel_dlpack(capsule: object, /) -> str | None: ...
 def adopt_openmp(library: bytes, /) -> bool: ...
 def gather_rows(kernel: KernelHandle, w: _Weights, rows: _Array, out: _Array, /) -> None: ...

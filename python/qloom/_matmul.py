@@ -39,6 +39,12 @@ from ._weights import (
 Activations: TypeAlias = Literal["int8", "float"] | str | Scheme
 
 
+def text_of(activations: Activations) -> str:
+    """One that needs no catalog."""
+    is_word = activations in ("int8", "float")
+    return str(activations if is_word else as_scheme(activations))
+
+
 class MatmulKernel(NamedTuple):
     """What serves a product: an ISA's name or "interpreter", and "int8" or "float"."""
 
@@ -157,18 +163,23 @@ def mix_rows(a: T, w: Quantized[Any], *, out: T | None = None) -> T:
     return result
 
 
+def as_row_indexes(rows: Any, count: int) -> Array:
+    indexes = as_integers(as_array(rows, "rows"), "rows")
+    limit = min(count, 1 << 31)
+    if indexes.size and not 0 <= int(indexes.min()) <= int(indexes.max()) < limit:
+        raise ValueError(f"rows run from {indexes.min()} to {indexes.max()}, beyond [0, {limit})")
+    return indexes.astype(np.int32)
+
+
 def gather_rows(w: Quantized[T], rows: Any, dtype: Any = None, *, out: T | None = None) -> T:
     """w.dequantize(dtype)[rows], without dequantizing the other rows."""
     weights = _stored(w)
     float_type = choose_float_type(dtype, out)
     kernel = find_kernel(weights.scheme, "dequantize", float_type, weights.isa)
-    indexes = as_integers(as_array(rows, "rows"), "rows")
-    limit = min(weights.n, 1 << 31)
-    if indexes.size and not 0 <= int(indexes.min()) <= int(indexes.max()) < limit:
-        raise ValueError(f"rows run from {indexes.min()} to {indexes.max()}, beyond [0, {limit})")
+    indexes = as_row_indexes(rows, weights.n)
 
     def write(c: Array) -> None:
-        _core.gather_rows(kernel.handle, weights.operand, indexes.astype(np.int32).ravel(), c)
+        _core.gather_rows(kernel.handle, weights.operand, indexes.ravel(), c)
 
     target = _fill(out, (*indexes.shape, weights.k), float_type, [weights.data], write)
     return w._convert(target) if out is None else out

@@ -199,7 +199,7 @@ def _store_values(layout: Layout, field: Stored, values: Array, name: str) -> Ar
         return _pack_field(layout, field, as_integers(values, name), name)
     stored = _cast(values, field.dtype, name)
     is_rounded = is_byte_float(field.dtype) and stored.dtype != values.dtype
-    if is_rounded and not np.array_equal(*(x.astype(float) for x in (stored, values)), True):
+    if is_rounded and not np.array_equal(stored.astype(float), values.astype(float), True):
         raise ValueError(f"{name} has values that {field.dtype} lacks: give its bits as uint8")
     return stored
 
@@ -253,12 +253,23 @@ def _lowest_zero(layout: Layout) -> int:
     return -(1 << (layout.scheme.bits - 1)) if layout.codes.dtype.kind == "i" else 0
 
 
+def _offset_lines(layout: Layout, lines: Array, sign: int) -> Array:
+    """Adds the scheme's offset, or takes it away. Only the low bits of the result count."""
+    traits, bits = layout.scheme._traits, layout.scheme.bits
+    sums: Array = lines % (1 << bits) + sign * traits["zero_offset"]
+    per_unit = 8 * traits["unit_bytes"] // bits if traits["zero_carries"] else 1
+    for place in range(1, per_unit):
+        higher = sums[..., place::per_unit]
+        higher += sums[..., place - 1 : -1 : per_unit] >> bits
+    return sums
+
+
 def _pack_field(layout: Layout, field: Stored, values: Array, name: str) -> Array:
     bits, lowest = layout.scheme.bits, _lowest_zero(layout)
     _check_range(values, lowest, lowest + (1 << bits) - 1, name)
     addresses = _bit_addresses(layout, field)
-    stored = values.astype(np.int32) + layout.scheme._traits["zero_offset"]
-    stored = stored.reshape(*field.shape[:-1], len(addresses), 1)
+    lines = values.astype(np.int32).reshape(*field.shape[:-1], len(addresses))
+    stored = _offset_lines(layout, lines, 1)[..., None]
     stream = np.zeros((*field.shape[:-1], 8 * field.shape[-1]), BYTE)
     stream[..., addresses] = stored >> np.arange(bits, dtype=np.int32) & 1
     return np.packbits(stream, axis=-1, bitorder="little")
@@ -267,6 +278,6 @@ def _pack_field(layout: Layout, field: Stored, values: Array, name: str) -> Arra
 def _unpack_field(layout: Layout, field: Stored, packed: Array) -> Array:
     bits, lowest = layout.scheme.bits, _lowest_zero(layout)
     stream = np.unpackbits(packed, axis=-1, bitorder="little")[..., _bit_addresses(layout, field)]
-    stored = stream.reshape(*field.grid, bits) @ (1 << np.arange(bits, dtype=np.int32))
-    values: Array = (stored - layout.scheme._traits["zero_offset"] - lowest) % (1 << bits) + lowest
-    return values.astype(layout.codes.dtype)
+    lines = _offset_lines(layout, stream @ (1 << np.arange(bits, dtype=np.int32)), -1)
+    values: Array = (lines - lowest) % (1 << bits) + lowest
+    return values.reshape(field.grid).astype(layout.codes.dtype)

@@ -12,7 +12,7 @@ from ._kernels import INTERPRETER, find_kernel, isa_limit, limit_isa
 from ._layout import SUPPLIED, Layout, apart_from, choose_float_type, find_layout, prepare_output
 from ._params import Fields, as_parameters, load_field, store_field
 from ._scheme import Levels, Scheme, sort_levels
-from ._weights import Repacked, Weights
+from ._weights import Repacked, Weights, repack
 
 
 class Quantized(Generic[T]):
@@ -116,7 +116,7 @@ class Quantized(Generic[T]):
 
     def repack(self, *, transposed: bool = False) -> Repacked:
         """A copy that `matmul` reads faster. With `transposed`, this matrix is [K, N]."""
-        return Repacked(self._as_weights(transposed))
+        return Repacked(repack(self._as_weights(transposed)))
 
     def to_bytes(self) -> bytes:
         """The data, then each parameter that is not inline, unpadded. `from_bytes` reads it."""

@@ -69,18 +69,22 @@ def find_product_kernel(
     return _find_kernel(w.scheme, activations, (float_path, w.is_repacked, w.is_transposed), w.isa)
 
 
+def repack(stored: Weights) -> Weights:
+    kernel = find_product_kernel(stored)
+    size = _core.repacked_size(kernel.handle, stored.n, stored.k)
+    memory = np.empty(size + _CACHE_LINE, BYTE)
+    data = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
+    _core.repack(kernel.handle, stored.operand, data)
+    return stored._replace(data=data, parameters=[], is_repacked=True, isa=kernel.isa)
+
+
 class Repacked:
     """What `Quantized.repack` returns: weights laid out for `matmul` on this machine."""
 
     __slots__ = ("_weights",)
 
-    def __init__(self, stored: Weights) -> None:
-        kernel = find_product_kernel(stored)
-        size = _core.repacked_size(kernel.handle, stored.n, stored.k)
-        memory = np.empty(size + _CACHE_LINE, BYTE)
-        data = memory[-memory.ctypes.data % _CACHE_LINE :][:size]
-        _core.repack(kernel.handle, stored.operand, data)
-        self._weights = stored._replace(data=data, parameters=[], is_repacked=True, isa=kernel.isa)
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
 
     @property
     def scheme(self) -> Scheme:

@@ -22,8 +22,9 @@ try:
     import torch
     import transformers
 
-    from ._linear import QuantizedLinear, quantize_model
+    from ._layers import QuantizedLayer, QuantizedLinear
     from ._measure import measure_quality, measure_speed, windows_of
+    from ._models import swap_layers
 except ModuleNotFoundError as missing:
     sys.exit(f"qloom.eval: {missing}; it needs `pip install torch transformers`")
 
@@ -50,7 +51,8 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("schemes", metavar="SCHEME", nargs="*", help="{a,b} stands for several")
     add("--text", metavar="FILE", required=True, help="the UTF-8 text to predict")
     add("-c", "--catalog", metavar="FILE", action="append", default=[], help="more schemes")
-    add("--head", metavar="SCHEME", help="quantize the output layer too, with this scheme")
+    add("--plan", metavar="FILE", action="append", default=[], help="a plan from `qloom plan`")
+    add("--head", metavar="SCHEME", help="for the output layer, in place of the planner's choice")
     add("--exclude", metavar="GLOB", action="append", default=[], help="layers to leave in f32")
     add("--activations", default="int8", help="int8 (the default), float, or a scheme")
 
@@ -66,8 +68,8 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("-t", "--threads", metavar="N", type=_at_least(1), help="default: torch's number")
     add("--json", action="store_true", help="print the report as JSON")
     arguments = parser.parse_intermixed_args(words)
-    if not arguments.schemes and not arguments.catalog:
-        parser.error("name a scheme, or a file of them with --catalog")
+    if not arguments.schemes and not arguments.catalog and not arguments.plan:
+        parser.error("name a scheme, a file of them with --catalog, or a --plan")
     return arguments
 
 
@@ -79,7 +81,7 @@ def _select_schemes(arguments: argparse.Namespace) -> dict[str, Scheme]:
 
 def _read_text(path: str) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8")
+        return Path(path).read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise ValueError(f"{path} is not UTF-8 text: {error}") from None
 
@@ -111,12 +113,15 @@ def _load(arguments: argparse.Namespace) -> tuple[Any, torch.Tensor]:
 
 def _quantize_copies(model: Any, arguments: argparse.Namespace, schemes: Row) -> dict[str, Any]:
     """They share the f32 model's other tensors. A scheme that does not fit is reported."""
-    options = {name: getattr(arguments, name) for name in ("head", "exclude", "activations")}
+    saved = _fetch(transformers.AutoConfig, "a model", arguments.model).dtype or torch.float32
+    requests = {name: (scheme, None, arguments.head) for name, scheme in schemes.items()}
+    requests |= {path: (None, path, None) for path in arguments.plan}
     copies = {}
-    for name, scheme in schemes.items():
+    for name, request in requests.items():
         twin = copy.deepcopy(model, {id(tensor): tensor for tensor in model.parameters()})
         try:
-            copies[name] = quantize_model(twin, scheme, **options)
+            swap_layers(twin, *request, arguments.exclude, arguments.activations, saved)
+            copies[name] = twin
         except ValueError as error:
             print(f"qloom.eval: warning: leaving out {name}: {error}", file=sys.stderr)
     if not copies:
@@ -130,10 +135,11 @@ def _swapped_layers(model: Any) -> dict[str, QuantizedLinear]:
 
 def _describe(name: str, model: Any) -> Row:
     layers = _swapped_layers(model).values()
-    weights = sum(layer.in_features * layer.out_features for layer in layers)
+    held = {layer._matrix for layer in model.modules() if isinstance(layer, QuantizedLayer)}
+    weights = sum(matrix.form.n * matrix.form.k for matrix in held)
     return {
         "scheme": name,
-        "bits_per_weight": 8 * sum(layer.nbytes for layer in layers) / weights if layers else 32.0,
+        "bits_per_weight": 8 * sum(matrix.nbytes for matrix in held) / weights if held else 32.0,
         "kernel": ", ".join(sorted({" ".join(layer.kernel) for layer in layers})) or "torch",
     }
 

@@ -1,4 +1,4 @@
-"""torch on the CPU: quantized linear layers, and fake quantization with gradients."""
+"""torch on the CPU: quantized layers, and fake quantization with gradients."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 import torch
 
 from . import _ops
-from ._linear import QuantizedLinear, quantize_model
+from ._layers import QuantizedEmbedding, QuantizedLinear
+from ._models import quantize_model
 from ._scheme import Scheme, as_scheme
 from .observers import Observer, RunningRange
 
-__all__ = ["FakeQuantize", "QuantizedLinear", "fake_quant", "quantize_model"]
+__all__ = ["FakeQuantize", "QuantizedEmbedding", "QuantizedLinear", "fake_quant", "quantize_model"]
 
 
 class _FakeQuant(torch.autograd.Function):

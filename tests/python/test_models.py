@@ -3,7 +3,7 @@
 import copy
 import json
 import math
-import pickle
+import sys
 
 import pytest
 
@@ -11,113 +11,125 @@ import qloom
 
 torch = pytest.importorskip("torch", reason="NOT TESTED: torch is not installed")
 transformers = pytest.importorskip("transformers", reason="NOT TESTED: no transformers")
-import tokenizers  # noqa: E402
-
 from qloom.eval import main  # noqa: E402
-from qloom.torch import QuantizedLinear, quantize_model  # noqa: E402
+from qloom.torch import QuantizedEmbedding, QuantizedLinear, quantize_model  # noqa: E402
 
 FOUR, EIGHT = "ggml.q4_0", "ggml.q8_0"
 WORDS = [f"w{i}" for i in range(50)]
 TOKENS = [(7 * i * i + i) % len(WORDS) for i in range(41)]
 
 
-@pytest.fixture
-def gpt2():
-    torch.manual_seed(0)
-    sizes = {"n_positions": 32, "n_embd": 64, "n_layer": 2, "n_head": 2, "vocab_size": len(WORDS)}
-    config = transformers.GPT2Config(**sizes, initializer_range=0.1, bos_token_id=0, eos_token_id=0)
-    model = transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)
-    for name, tensor in model.named_parameters():
-        if name.endswith("bias"):
-            tensor.normal_(std=0.1)
-    return model
-
-
-@pytest.fixture
-def linear():
-    torch.manual_seed(0)
-    return torch.nn.Linear(512, 256).requires_grad_(False)
-
-
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def swapped(model):
-    return [name for name, layer in model.named_modules() if isinstance(layer, QuantizedLinear)]
+    kinds = QuantizedLinear | QuantizedEmbedding
+    return [name for name, layer in model.named_modules() if isinstance(layer, kinds)]
 
 
 def with_rounded_weights(model, scheme):
     twin = copy.deepcopy(model)
+    twin.lm_head.weight.copy_(qloom.quantize(twin.lm_head.weight, EIGHT).dequantize())
     for layer in twin.modules():
         if isinstance(layer, transformers.Conv1D):
             layer.weight.copy_(qloom.quantize(layer.weight.T, scheme).dequantize().T)
     return twin
 
 
-@pytest.mark.parametrize("threads", [1, 3])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("leading", [(), (0,), (2, 37)])
-def test_a_layer_is_qlooms_matmul(linear, set_threads, leading, dtype, threads):
-    set_threads(threads)
-    x = torch.randn(*leading, 1024).to(dtype)[..., ::2]
-    layer = QuantizedLinear(linear.weight, linear.bias, FOUR)
-    expected = qloom.matmul(x, qloom.quantize(linear.weight, FOUR), bias=linear.bias, dtype=dtype)
-    torch.testing.assert_close(layer(x), expected, rtol=0, atol=0)
-    assert layer.nbytes == 256 * 512 * 18 // 32
-    with pytest.raises(ValueError, match="takes 512 features"):
-        layer(torch.ones(2, 256))
-
-
-def test_blocks_run_along_the_inputs_whichever_axis_the_scheme_names(linear):
-    plain, turned = (
-        QuantizedLinear(linear.weight, None, f"bits=4,block=32,axis={axis}") for axis in (1, 0)
-    )
-    x = torch.randn(3, 512)
-    assert torch.equal(plain.weight, turned.weight)
-    torch.testing.assert_close(plain(x), turned(x))
-
-
-def test_gradients_pass_through(linear):
-    layer = QuantizedLinear(linear.weight, linear.bias, FOUR)
-    x = torch.randn(3, 512, requires_grad=True)
-    layer(x).sum().backward()
-    torch.testing.assert_close(x.grad, layer.weight.sum(0).expand(3, -1))
-
-
-def test_a_layer_survives_copies_and_state_dicts(linear):
-    layer, x = QuantizedLinear(linear.weight, linear.bias, FOUR), torch.randn(3, 512)
-    expected = layer(x)
-    blank = QuantizedLinear(torch.zeros(256, 512), torch.zeros(256), FOUR)
-    assert not blank(x).any()
-    blank.load_state_dict(layer.state_dict())
-    for twin in blank, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)):
-        assert torch.equal(twin(x), expected)
-        twin.bias += 1
-        torch.testing.assert_close(twin(x), expected + 1)
-    with pytest.raises(ValueError, match="the state's scheme"):
-        QuantizedLinear(linear.weight, linear.bias, EIGHT).load_state_dict(layer.state_dict())
-
-
 def test_gpt2_computes_with_its_rounded_weights(gpt2):
     tokens = torch.tensor([TOKENS[:20]])
     expected = with_rounded_weights(gpt2, FOUR)(tokens).logits
     assert quantize_model(gpt2, FOUR, activations="float") is gpt2
-    assert len(swapped(gpt2)) == 8
+    assert len(swapped(gpt2)) == 10 and "transformer.wpe" not in swapped(gpt2)
+    assert gpt2.lm_head.packed is gpt2.transformer.wte.packed
     torch.testing.assert_close(gpt2(tokens).logits, expected, rtol=0, atol=1e-4)
     assert gpt2.generate(tokens, min_new_tokens=3, max_new_tokens=3).shape == (1, 23)
 
 
 def test_head_and_exclude_choose_the_layers(gpt2):
-    quantize_model(gpt2, FOUR, head=EIGHT, exclude=["*.attn.*", "*.h.0.*"])
+    quantize_model(gpt2, FOUR, head=FOUR, exclude=["*.attn.*", "*.h.0.*", "*.wte"])
     assert swapped(gpt2) == ["transformer.h.1.mlp.c_fc", "transformer.h.1.mlp.c_proj", "lm_head"]
-    assert gpt2.lm_head.nbytes == 50 * 64 * 34 // 32
+    assert gpt2.lm_head.nbytes == 50 * 64 * 18 // 32
 
 
-def test_a_shared_layer_stays_shared(linear):
+def test_an_excluded_head_keeps_its_embedding(gpt2):
+    quantize_model(gpt2, FOUR, exclude="lm_head")
+    assert len(swapped(gpt2)) == 8 and gpt2.lm_head.weight is gpt2.transformer.wte.weight
+
+
+def test_the_planner_picks_what_fits_and_spares_routers():
+    layers = {"gate": torch.nn.Linear(512, 8), "up": torch.nn.Linear(512, 8)}
+    model = torch.nn.ModuleDict({"mlp": torch.nn.ModuleDict(layers), "odd": torch.nn.Linear(96, 8)})
+    quantize_model(model, "ggml.q4_k")
+    assert swapped(model) == ["mlp.up", "odd"]
+    assert model.odd.nbytes == 8 * 96 * 4.5 / 8
+
+
+@pytest.fixture
+def plan(gpt2, tmp_path):
+    """With the names of GPT-2's own checkpoint, which has masks and no prefix."""
+    lines = [
+        "# tensor role axis scheme",
+        "h.0.attn.bias mask - keep",
+        "wpe.weight positions 1 keep",
+    ]
+    lines += [f"wte.weight head 1 {FOUR}  # by choice"]
+    for name, layer in gpt2.transformer.named_modules():
+        if isinstance(layer, transformers.Conv1D):
+            lines += [f"{name}.weight linear 0 {EIGHT if 'mlp' in name else 'keep'}"]
+    (tmp_path / "plan").write_text("\ufeff" + " \r\n".join(lines), encoding="utf-8")
+    return tmp_path / "plan"
+
+
+def test_a_plan_is_followed(gpt2, plan):
+    quantize_model(gpt2, plan=plan, exclude="*.h.1.*")
+    mlp = ["transformer.h.0.mlp.c_fc", "transformer.h.0.mlp.c_proj"]
+    assert swapped(gpt2) == ["transformer.wte", *mlp, "lm_head"]
+    assert gpt2.lm_head.nbytes == 50 * 64 * 18 // 32
+    assert gpt2.get_submodule(mlp[0]).nbytes == 256 * 64 * 34 // 32
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("wte.weight", "wte.wait", "plan:4: the model has no tensor 'wte.wait'"),
+        ("wte.weight", "# ", "'transformer.wte.weight' has no line"),
+        ("c_fc.weight linear 0", "c_fc.weight linear 1", "h.0.mlp.c_fc.weight"),
+    ],
+)
+def test_a_plan_that_does_not_fit_is_refused(gpt2, plan, old, new, message):
+    plan.write_bytes(plan.read_bytes().replace(old.encode(), new.encode()))
+    with pytest.raises(ValueError, match=message):
+        quantize_model(gpt2, plan=plan)
+    with pytest.raises(ValueError, match="either a scheme"):
+        quantize_model(gpt2, FOUR, plan=plan)
+    assert not swapped(gpt2)
+
+
+def test_a_ruined_layer_is_refused():
+    model = torch.nn.Sequential(torch.nn.Linear(64, 64)).requires_grad_(False)
+    model[0].weight[:, 0] = 100
+    with pytest.raises(ValueError, match=r"'0.weight': .* of its weights are lost"):
+        quantize_model(model, "bits=4")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NOT TESTED: it reads /proc")
+def test_resident_memory_falls(run_python, tmp_path):
+    sizes = {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8}
+    config = transformers.LlamaConfig(**sizes, num_hidden_layers=4, vocab_size=8192)
+    model = transformers.LlamaForCausalLM(config)
+    model.save_pretrained(tmp_path)
+    fall = run_python(f"""
+import torch, transformers, qloom.torch, qloom.transformers
+def resident(model):
+    with torch.no_grad():
+        model(torch.tensor([[1, 2]]))
+    return int(open("/proc/self/status").read().split("VmRSS:")[1].split()[0]) * 1024
+model = transformers.LlamaForCausalLM.from_pretrained({str(tmp_path)!r})
+print(resident(model) - resident(qloom.torch.quantize_model(model, "{FOUR}")))
+""")
+    assert int(fall) > 0.5 * model.get_memory_footprint()
+
+
+def test_a_shared_layer_stays_shared():
+    linear = torch.nn.Linear(64, 64)
     model = quantize_model(torch.nn.ModuleList([linear, linear]), FOUR)
     assert isinstance(model[0], QuantizedLinear) and model[0] is model[1]
     with pytest.raises(ValueError, match="left to swap"):
@@ -126,19 +138,16 @@ def test_a_shared_layer_stays_shared(linear):
 
 def test_a_misfit_names_its_layer_and_swaps_nothing():
     model = torch.nn.Sequential(torch.nn.Linear(64, 40), torch.nn.Linear(40, 8))
-    with pytest.raises(ValueError, match="layer '1'"):
-        quantize_model(model, f"{FOUR},tail=refuse")
+    with pytest.raises(ValueError, match=r"tensor '1.weight'"):
+        quantize_model(model, "bits=4,block=32,tail=refuse")
     assert not swapped(model)
 
 
 @pytest.fixture
-def evaluate(gpt2, tmp_path, monkeypatch, capsys):
+def evaluate(gpt2, tokenizer, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     gpt2.save_pretrained("model")
-    words = tokenizers.models.WordLevel({word: i for i, word in enumerate(WORDS)}, WORDS[0])
-    tokenizer = tokenizers.Tokenizer(words)
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained("model")
+    tokenizer.save_pretrained("model")
     (tmp_path / "text").write_text(" ".join(WORDS[token] for token in TOKENS))
 
     def run(*words, status=0):
@@ -163,7 +172,7 @@ def test_eval_agrees_with_torchs_own_losses(gpt2, evaluate):
         for phase in "prompt", "generation":
             share = row[f"{phase}_linear_seconds_per_token"] * row[f"{phase}_tokens_per_second"]
             assert 0 < share < 1
-    assert [row["bits_per_weight"] for row in report["results"]] == [32, 4.5]
+    assert [row["bits_per_weight"] for row in report["results"]] == [32, pytest.approx(4.626, 1e-3)]
 
 
 def test_eval_takes_catalogs_and_braces_and_goes_on_after_a_misfit(evaluate, tmp_path):
@@ -171,7 +180,12 @@ def test_eval_takes_catalogs_and_braces_and_goes_on_after_a_misfit(evaluate, tmp
     said = evaluate("-c", "catalog", "ggml.q{4,8}_0", "bits=4,block=48,tail=refuse")
     names = [line.split()[0] for line in said.out.splitlines()[1:]]
     assert names == ["scheme", "f32", "mine", FOUR, EIGHT]
-    assert "leaving out bits=4,block=48,tail=refuse: layer 'transformer.h.0" in said.err
+    assert "leaving out bits=4,block=48,tail=refuse: tensor 'transformer.h.0" in said.err
+
+
+def test_eval_takes_a_plan(evaluate, plan):
+    row = json.loads(evaluate("--plan", "plan", "--json").out)["results"][1]
+    assert (row["scheme"], row["bits_per_weight"]) == ("plan", pytest.approx(8.314, 1e-3))
 
 
 def test_eval_names_mistakes(evaluate, tmp_path):
