@@ -55,13 +55,18 @@ def warn_of_interpreter(reason: str) -> None:
     warnings.warn(f"qloom falls back on its slow interpreter: {reason}", InterpreterWarning, level)
 
 
+def should_compile(found: str, limit: str | None) -> bool:
+    """A build may lack the scheme, or the very ISA that a limit names."""
+    return found == INTERPRETER if limit is None else found != limit
+
+
 @functools.lru_cache(maxsize=4096)
 def find_kernel(scheme: Scheme, op: str, dtype: DType, isa: str | None) -> Kernel:
     op_index, type_index = _core.OPS.index(op), TYPE_OF[dtype]
     handle, found = _core.lookup(scheme._handle, op_index, type_index, isa)
-    if found == INTERPRETER and isa != INTERPRETER:
+    if should_compile(found, isa):
         failure = _core.ensure_kernels(scheme._handle, 1 << op_index, 1 << type_index, isa)
-        if failure:
-            warn_of_interpreter(failure)
         handle, found = _core.lookup(scheme._handle, op_index, type_index, isa)
+        if failure and found == INTERPRETER:
+            warn_of_interpreter(failure)
     return Kernel(handle, found, scheme)

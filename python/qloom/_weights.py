@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _core
 from ._arrays import BYTE, Array, Shape
-from ._kernels import INTERPRETER, warn_of_interpreter
+from ._kernels import INTERPRETER, should_compile, warn_of_interpreter
 from ._layout import Parameter
 from ._scheme import Scheme
 
@@ -55,7 +55,7 @@ def _find_kernel(
 ) -> ProductKernel:
     handles = weights._handle, activations._handle if activations else None
     handle, found, is_float_path = _core.matmul_lookup(*handles, *choices, isa)
-    if found == INTERPRETER and isa != INTERPRETER:
+    if should_compile(found, isa):
         failure = _core.ensure_matmul(*handles, isa)
         handle, found, is_float_path = _core.matmul_lookup(*handles, *choices, isa)
         if found == INTERPRETER:

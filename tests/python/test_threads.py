@@ -58,7 +58,7 @@ def test_other_python_threads_run_during_a_call(large):
 def test_a_forked_child_can_use_threads(run_python):
     script = """
 import os, numpy, qloom
-x = numpy.arange(1 << 19, dtype="f4").reshape(512, -1)
+x = numpy.arange(1 << 19, dtype="f4").reshape(512, -1) / 16
 expected = qloom.quantize(x, "ggml.q4_0", threads=4).to_bytes()
 if os.fork() == 0:
     os._exit(7 if qloom.quantize(x, "ggml.q4_0", threads=4).to_bytes() == expected else 1)
