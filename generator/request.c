@@ -160,6 +160,7 @@ static void set_format(lua_State *lua, const ql_format *format) {
     BOOLEAN(format, refuse_empty);
     INTEGER(format, min_rank);
     BOOLEAN(format, weighs);
+    INTEGER(format, mismatch);
     set_fields(lua, format->field);
     lua_setfield(lua, -2, "format");
 }

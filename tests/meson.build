@@ -30,12 +30,8 @@ subdir('generator')
 subdir('tune')
 subdir('files')
 subdir('frameworks')
-foreach folder : ['quality', 'checkpoints']
-  if import('fs').exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
-
+subdir('quality')
+subdir('checkpoints')
 subdir('runtime')
 subdir('release')
 subdir('project')

@@ -221,7 +221,13 @@ qloom_status ql_check(const ql_check_request *request, ql_check_tally *tally, ql
         return ql_fail(error, QLOOM_BAD_ARGUMENT, "a check needs an operation and 1 to %d ISAs",
                        MAX_ISAS);
     ql_check_tally unwanted = {0};
-    tensor_checker self = {.request = request, .tally = tally ? tally : &unwanted, .error = error};
+    /* Engines must agree on any recipe, even one that users would be refused. */
+    qloom_scheme scheme = *request->scheme;
+    ql_trust_recipe(&scheme);
+    ql_check_request trusting = *request;
+    trusting.scheme = &scheme;
+    tensor_checker self = {
+        .request = &trusting, .tally = tally ? tally : &unwanted, .error = error};
     qloom_status status = run_checker(&self);
     ql_pool_close(&self.pool);
     return status;

@@ -136,6 +136,7 @@ static qloom_status compare(small_call *test, const ql_kernel *kernel, const ql_
     test->format.axis = test->format.last_axis = test->format.pack_axis = axis;
     test->format.refuse_tail = false;
     test->format.min_rank = 0;
+    test->format.mismatch = QL_MISMATCH_NONE;
     QL_TRY(prepare(test, reference, error));
 
     uint64_t expected = 0;

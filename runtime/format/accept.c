@@ -274,6 +274,20 @@ static qloom_status ql_check_given_range(const ql_job *job, qloom_error *error) 
     return QLOOM_OK;
 }
 
+static qloom_status ql_check_recipe(const ql_job *job, qloom_error *error) {
+    if (!ql_op_calibrates(job->op)) return QLOOM_OK;
+    if (job->format->mismatch == QL_MISMATCH_CODES)
+        return ql_fail(error, QLOOM_BAD_SCHEME,
+                       "the recipe's q is not the inverse of the decode formula, so values would "
+                       "not come back; assign scale and q to suit it, as in recipe=(scale = "
+                       "highest / amax; q = x * stored(scale)),decode=(level / scale)");
+    if (job->format->mismatch == QL_MISMATCH_SCALE && !(job->given >> QLOOM_SCALE & 1))
+        return ql_fail(error, QLOOM_BAD_SCHEME,
+                       "the default scale is the step between levels, which the decode formula "
+                       "takes otherwise; assign scale in the recipe, or give it");
+    return QLOOM_OK;
+}
+
 static qloom_status ql_accept_parameters(ql_job *job, const qloom_sizes *sizes,
                                          qloom_error *error) {
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) {
@@ -283,6 +297,7 @@ static qloom_status ql_accept_parameters(ql_job *job, const qloom_sizes *sizes,
         }
         QL_TRY(ql_check_field(job, field, &sizes->field[field], error));
     }
+    QL_TRY(ql_check_recipe(job, error));
     QL_TRY(ql_check_given_range(job, error));
     QL_TRY(ql_check_group_index(job, error));
     QL_TRY(ql_check_importance(job, error));

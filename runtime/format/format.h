@@ -42,6 +42,9 @@ typedef struct ql_field_format {
     int place[QL_MAX_UNIT_BITS];
 } ql_field_format;
 
+/* What of a recipe is at odds with the decode formula. Such a scheme can still decode. */
+typedef enum ql_mismatch { QL_MISMATCH_NONE, QL_MISMATCH_SCALE, QL_MISMATCH_CODES } ql_mismatch;
+
 typedef struct ql_format {
     qloom_type code_type; /* I8, U8, I16 or U16 */
     int bits;
@@ -62,6 +65,7 @@ typedef struct ql_format {
     bool refuse_tail, refuse_empty;
     int min_rank;
     bool weighs; /* the recipe reads the importance */
+    ql_mismatch mismatch;
     ql_field_format field[QLOOM_MAX_FIELDS];
 } ql_format;
 

@@ -131,11 +131,13 @@ static void print_statements(ql_writer *out, const ql_settings *settings, ql_key
     if (any) ql_print(out, ")");
 }
 
-QL_APART static bool check_program(const ql_compiler *compiler, ql_scheme *scheme) {
+QL_APART static bool check_program(const ql_compiler *compiler, qloom_type type,
+                                   ql_scheme *scheme) {
     ql_program program;
     if (!finish(compiler, &program)) return false;
     for (int i = 0; i < program.count; i++)
         scheme->format.weighs |= program.node[i].op == QL_OP_WEIGHT;
+    if (type == QLOOM_F32) scheme->format.mismatch = ql_find_mismatch(compiler, &program);
     return true;
 }
 
@@ -145,7 +147,7 @@ static bool check_formulas(const ql_settings *settings, ql_scheme *scheme) {
     for (int type = QLOOM_F32; type <= QLOOM_BF16; type++) {
         start(&compiler, scheme, settings, (qloom_type)type);
         read_roots(&compiler);
-        if (!check_program(&compiler, scheme)) return false;
+        if (!check_program(&compiler, (qloom_type)type, scheme)) return false;
     }
     scheme->decode_uses_input |= compiler.decode_uses_input;
     return true;

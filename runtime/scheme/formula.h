@@ -63,7 +63,7 @@ typedef struct ql_compiler {
 
     ql_source source;
     int depth, decode_calls;
-    bool failed, decode_uses_input;
+    bool failed, decode_uses_input, scale_is_default;
 
     int output[QL_OUTPUT_COUNT];
     int in_range;                                                    /* set along with q */
@@ -156,10 +156,8 @@ int ql_scale_cap(ql_compiler *compiler);
 double ql_zero_cap(const ql_compiler *compiler);
 double ql_value_cap(const ql_compiler *compiler);
 
-/* ---- defaults.c ---- */
+/* ---- agreement.c ---- */
 
-/* The default recipe's statement for a name, or NULL. */
-const char *ql_default_statement(const ql_scheme *scheme, qloom_type scale_type, ql_span name);
-const char *ql_default_decode(const ql_scheme *scheme);
+ql_mismatch ql_find_mismatch(const ql_compiler *compiler, const ql_program *program);
 
 #endif

@@ -87,6 +87,18 @@ static int decode(ql_compiler *compiler, int level) {
     return ql_decode(compiler, decoding);
 }
 
+/* v, or if its magnitude is below `small`, the next multiple of `tick` away from 0. */
+static int lift(ql_compiler *compiler, int rounding, const int *arguments) {
+    ql_graph *graph = &compiler->graph;
+    const int value = arguments[0], tick = arguments[1], small = arguments[2];
+    const int size = ql_unary(graph, QL_OP_ABS, value);
+    const int exact = ql_binary(graph, QL_OP_DIV, size, tick);
+    const int ticks = ql_unary(graph, (ql_operator)rounding, exact);
+    const int lifted =
+        ql_binary(graph, QL_OP_COPYSIGN, ql_binary(graph, QL_OP_MUL, ticks, tick), value);
+    return ql_select(graph, ql_binary(graph, QL_OP_LESS, size, small), lifted, value);
+}
+
 enum { CLAMP, FINITE, RANGED, ENCODE, NEAREST, LEVEL, DECODE, STORED };
 
 static int special(ql_compiler *compiler, int which, const int *arguments) {
@@ -126,6 +138,7 @@ static const struct {
     {"min", binary, QL_OP_MIN, 2, false},
     {"max", binary, QL_OP_MAX, 2, false},
     {"clamp", special, CLAMP, 3, false},
+    {"lift", lift, QL_OP_CEIL, 3, false},
     {"finite", special, FINITE, 1, false},
     {"f32", cast, QLOOM_F32, 1, false},
     {"f64", cast, QLOOM_F64, 1, false},

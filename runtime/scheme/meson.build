@@ -1,7 +1,9 @@
 core_sources += files(
+  'agreement.c',
   'blocking.c',
   'codes.c',
   'compile.c',
+  'default_search.c',
   'defaults.c',
   'element.c',
   'expression.c',

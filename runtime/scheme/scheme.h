@@ -82,6 +82,11 @@ static inline const ql_scheme *ql_scheme_of(const qloom_scheme *scheme) {
     return (const ql_scheme *)(const void *)scheme;
 }
 
+/* Lets a scheme quantize whatever its recipe does, for those who only compare engines. */
+static inline void ql_trust_recipe(qloom_scheme *scheme) {
+    ((ql_scheme *)(void *)scheme)->format.mismatch = QL_MISMATCH_NONE;
+}
+
 static inline bool ql_has_slices(const ql_scheme *scheme) {
     return scheme->slice_count > 0;
 }

@@ -1,4 +1,5 @@
 /* Statements, and the variables and outputs that they assign. */
+#include "scheme/defaults.h"
 #include "scheme/formula.h"
 
 const char *const ql_output_names[] = {"scale", "zero", "scale_scale", "zero_scale", "sum", "q",
@@ -130,6 +131,7 @@ QL_APART static void assign(ql_compiler *compiler, ql_span name, int value) {
     }
     value = as_output(compiler, (ql_finishing)output, ql_need_number(compiler, value));
     compiler->output[output] = value;
+    if (output == QL_OUT_SCALE) compiler->scale_is_default = compiler->source.is_default;
     label(compiler, value, name);
 }
 
@@ -160,10 +162,25 @@ int ql_read_result(ql_compiler *compiler, const char *formula) {
     return ql_convert(&compiler->graph, read_to_end(compiler, "an operator"), QL_VALUE_F32);
 }
 
+typedef struct wanted {
+    ql_span name, statement;
+} wanted;
+
+static void keep_if_wanted(void *context, const char *statement) {
+    wanted *self = context;
+    ql_span text = ql_span_of(statement);
+    if (ql_same(ql_take_word(&text), self->name)) self->statement = ql_span_of(statement);
+}
+
+QL_APART static ql_span find_default(const ql_compiler *compiler, ql_span name) {
+    wanted found = {.name = name};
+    ql_visit_defaults(compiler->scheme, &compiler->format, keep_if_wanted, &found);
+    return found.statement;
+}
+
 static void read_default(ql_compiler *compiler, ql_span name) {
-    const qloom_type scale_type = compiler->format.field[QLOOM_SCALE].type;
-    const char *text = ql_default_statement(compiler->scheme, scale_type, name);
-    if (text) ql_read_statement(compiler, ql_span_of(text), true);
+    const ql_span statement = find_default(compiler, name);
+    if (statement.at) ql_read_statement(compiler, statement, true);
 }
 
 int ql_output_value(ql_compiler *compiler, ql_finishing output) {

@@ -22,13 +22,14 @@ static void take_slots(worker_space *space, uint32_t **slots, int count, size_t 
 }
 
 static void take_recipe_slots(worker_space *space, ql_worker *worker, size_t length) {
+    const ql_job *job = worker->job;
     const ql_codelets *codelets = worker->codelets;
     ql_blocks *blocks = &worker->blocks;
     take_slots(space, blocks->stat, codelets->stat_slots, length);
-    if (ql_operations[worker->job->op].is_gradient)
+    if (ql_operations[job->op].is_gradient && (job->call.min_grad || job->call.max_grad))
         take_slots(space, blocks->stat + QL_GRADIENT_SLOT, 2, length);
     for (int f = 0; f < QL_GIVEN_FIELDS; f++)
-        if ((worker->job->given & codelets->given_read) >> f & 1)
+        if ((job->given & codelets->given_read) >> f & 1)
             blocks->given[f] = take_space(space, (codelets->given_f64 >> f & 1 ? 8 : 4) * length);
 }
 

@@ -63,7 +63,7 @@ static const rule rules[] = {
     {"change", ",$element | ,signed=true | $sign | $range | $range | $block | $scale | $scale | "
                "$zero | $sum | $search | $store | $tame_decode"},
     {"zero_layout", "_ | ,zero_offset=$width | ,zero_order=1:0 | ,zero_order=2:0:3:1 | "
-                    ",zero_offset=-1,zero_order=0:2:4:6:1:3:5:7"},
+                    ",zero_offset=-1,zero_order=0:2:4:6:1:3:5:7 | ,zero_offset=carry(-1)"},
 
     /* ---- Formulas. S and B are of blocks, E of elements, and T of those in a trial. ---- */
     {"recipe", ",recipe=($outer_scale$own_scale$own_zero$own_q$own_rest)"},

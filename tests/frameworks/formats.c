@@ -22,6 +22,8 @@ static const ql_answer gptq[] = {
      ZERO("0 3 15"), .zero = "0x2F 0x0E 0 0", .decoded = "0"},
     {"symmetric", "gptq", SHAPE(2, 8, 1), .x = "-7.5 7.5 1 2 0*4",
      .scale = "1", .zero = "7 0 0 0", .data = "F0 A9 88 88", .decoded = "-8 7 1 2 0*4"},
+    {"a group above zero is covered", "gptq", SHAPE(2, 2, 1), .x = "6 7.5",
+     .scale = "1", .decoded = "6 7"},
     {"a group of zeros has the range -1 to 1", "gptq,bits=2", SHAPE(2, 16, 1), .x = "0*16",
      .scale = "0.66650390625", .zero = "1 0 0 0", .data = "AA*4", .decoded = "0"},
     {"three-bit zero points straddle words", "gptq,bits=3", SHAPE(2, 1, 11), .x = "0*11",
@@ -42,8 +44,8 @@ static const ql_answer awq[] = {
      .data = "00*4 FF*4 20 64 31 75"},
     {"a short last word", "awq", SHAPE(2, 2, 2), .x = "-1 -9 14 6",
      .zero = "1 0 9 0", .data = "00*4 0F 00 0F 00"},
-    {"the range is not widened to hold 0", "awq", SHAPE(2, 2, 1), .x = "5 20",
-     .scale = "1", .zero = "0", .codes = "5 15"},
+    {"a group of one sign is covered", "awq", SHAPE(2, 2, 2), .x = "10 -10 30 -30",
+     .scale = "2", .decoded = "10 -10 30 -30"},
 };
 
 static const ql_answer ggml[] = {
@@ -71,7 +73,7 @@ static const ql_answer mx[] = {
     {"rceil", "mx.fp4,rule=rceil", .x = "6 0*31 6.0000005 0*31", .scale = "1 2"},
     {"six bits take a byte", "mx.fp6_e2m3", .x = "7.5 -0.125 0*30", .data = "1F 21 00*30"},
     {"an infinity spoils its block", "mx.fp8_e5m2", .x = "inf 1*31", .scale = "nan",
-     .decoded = "nan"},
+     .decoded = "nan", .fake_quant = "inf nan*31"},
     {"int8 counts in 64ths", "mx.int8", .x = "3 -3.999 0*30", .scale = "2", .codes = "96 -127 0*30",
      .decoded = "3 -3.96875 0*30"},
 };

@@ -14,15 +14,16 @@ static const ql_answer degenerate_blocks[] = {
     {"denormals", "bits=8,block=32", .x = "1e-38 -1e-38 0 2.5e-39 0*28",
      .codes = "127 -127 0 32 0*28"},
     {"denormals under an f16 scale", "bits=8,block=32,scale=f16",
-     .x = "1e-38 -1e-38 0 2.5e-39 0*28", .scale = "0", .codes = "0", .decoded = "0"},
+     .x = "1e-38 -1e-38 0 2.5e-39 0*28", .scale = "0x1p-24", .codes = "0", .decoded = "0"},
     {"a scale beyond f16 saturates", "bits=8,block=32,scale=f16", .x = "1e7 -1e7 65504 0*29",
      .scale = "65504", .codes = "127 -127 1 0*29", .decoded = "8319008 -8319008 65504 0*29"},
     {"statistics skip what is not finite", "bits=8,block=32", .x = "nan inf -inf 254 -3 0*27",
-     .scale = "2", .codes = "0 127 -127 127 -2 0*27", .decoded = "0 254 -254 254 -4 0*27"},
+     .scale = "2", .codes = "0 127 -127 127 -2 0*27", .decoded = "0 254 -254 254 -4 0*27",
+     .fake_quant = "nan inf -inf 254 -4 0*27"},
     {"nothing finite", "bits=8,block=32", .x = "nan inf -inf nan", .scale = "0", .codes = "0"},
     {"non-finite and huge input", "bits=8,range=full,zero=int", SHAPE(1, 67), SCALE("1"), ZERO("3"),
      .x = "nan inf -inf 3e9 -3e9 1", .codes = "3 127 -128 127 -128 4",
-     .decoded = "0 124 -131 124 -131 1"},
+     .decoded = "0 124 -131 124 -131 1", .fake_quant = "nan inf -inf 124 -131 1"},
 };
 
 static const ql_answer rounding[] = {
@@ -79,7 +80,7 @@ static const ql_answer elements[] = {
      .decoded = "2 -2 2 2 2 -2 2 -2"},
     {"a table's ties go down", "element=table(4:-2:0:1)", SCALE("1"),
      .x = "-9 -1 -0.99 0.5 0.51 2.5 2.51 inf nan", .codes = "1 1 2 2 3 3 0 0 2",
-     .decoded = "-2 -2 0 0 1 1 4 4 0"},
+     .decoded = "-2 -2 0 0 1 1 4 4 0", .fake_quant = "-2 -2 0 0 1 1 4 inf nan"},
     {"a table at run time, with a level twice", "element=table,bits=2", .table = "1 -1 1 0",
      .x = "3 -3 1 2", .scale = "3", .codes = "0 1 3 0", .decoded = "3 -3 0 3"},
     {"APoT levels", "element=apot(4:2),signed=false", .scale = "32",

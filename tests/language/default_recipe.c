@@ -4,10 +4,11 @@
 #include <stdio.h>
 
 #include "language.h"
+#include "scheme/defaults.h"
 
 enum { LENGTH = 8 };
 
-static void run(const char *text, qloom_op op, qloom_call call) {
+static qloom_status try_to_run(const char *text, qloom_op op, qloom_call call) {
     static const float table[] = {-3, -0.5F, 0, 2};
     const qloom_lookup_options options = {.size = sizeof options, .isa = "interpreter"};
     qloom_kernel kernel;
@@ -16,7 +17,11 @@ static void run(const char *text, qloom_op op, qloom_call call) {
     if (parsed(text)->zero == QL_ZERO_NONE) call.field[QLOOM_ZERO] = NULL;
     if (parsed(text)->format.table_size > 0) call.field[QLOOM_TABLE] = (void *)table;
     SUCCEEDS(qloom_lookup(&kernel, scheme_of(text), op, QLOOM_F32, &options, &error));
-    SUCCEEDS(qloom_run(&kernel, &call, NULL, &error));
+    return qloom_run(&kernel, &call, NULL, &error);
+}
+
+static void run(const char *text, qloom_op op, qloom_call call) {
+    SUCCEEDS(try_to_run(text, op, call));
 }
 
 static const char *const kinds[] = {"bits=8",
@@ -63,7 +68,7 @@ static void check_extremes(const char *text, const float *block, float limit) {
     run(text, QLOOM_CALIBRATE, calibration);
 
     uint64_t unused[2];
-    (void)snprintf(unscaled, sizeof unscaled, "%s,recipe=(scale = 1; q = x)", text);
+    (void)snprintf(unscaled, sizeof unscaled, "%s,recipe=(scale = 1; q = x * f32(n))", text);
     run(unscaled, QLOOM_QUANTIZE,
         (qloom_call){.in = extremes, .out = data, .field = {unused, unused + 1}});
     run(text, QLOOM_DEQUANTIZE, (qloom_call){.in = data, .out = decoded, .field = {&scale, &zero}});
@@ -114,6 +119,8 @@ static const struct {
      {10, 16, 12, 14, 10, 10, 10, 16}},
     {"bits=2,zero=bias", {5, 5, 5, 5, 5, 5, 5, 5}, {5, 5, 5, 5, 5, 5, 5, 5}},
     {"bits=1", {1, -2, 3, -6, 0, -0.0F, NAN, -INFINITY}, {2, -2, 2, -2, 2, 2, 2, -2}},
+    {"bits=4,scale=f16", {0x1p-24F, 0x2p-24F}, {0x1p-24F, 0x2p-24F}},
+    {"bits=4,scale=f16", {0xAp-24F, 0x4p-24F}, {0xAp-24F, 0x4p-24F}},
     {"bits=4,scale=e8m0", {7.5F, 3}, {8, 4}},
     {"element=e2m1", {12, 5, -7, 0.5F, INFINITY}, {12, 4, -8, 0, 12}},
     {"element=table(-4:0:1:2)", {4, -4, 1.1F, -INFINITY, NAN}, {4, -8, 2, -8, 0}},
@@ -122,8 +129,127 @@ static const struct {
 
 START_TEST(known_answer) {
     float out[LENGTH];
-    run(answers[_i].text, QLOOM_FAKE_QUANT, (qloom_call){.in = answers[_i].in, .out = out});
+    uint64_t data[2], scale = 0, zero = 0;
+    qloom_call call = {.in = answers[_i].in, .out = data, .field = {&scale, &zero}};
+    run(answers[_i].text, QLOOM_QUANTIZE, call);
+    call.in = data;
+    call.out = out;
+    run(answers[_i].text, QLOOM_DEQUANTIZE, call);
     for (int i = 0; i < LENGTH; i++) ck_assert_float_eq(out[i], answers[_i].out[i]);
+}
+END_TEST
+
+/* Keras and PyTorch saturate an infinity, as Paddle does under a given range. Only PyTorch's APoT
+ * also loses NaN. */
+static bool saturates(const char *text) {
+    static const char *const prefixes[] = {"keras.fake_quant", "keras.e", "torch.per_channel",
+                                           "torch.apot", "paddle."};
+    for (int i = 0; i < COUNT(prefixes); i++)
+        if (strncmp(text, prefixes[i], strlen(prefixes[i])) == 0) return true;
+    return false;
+}
+
+START_TEST(fake_quant_keeps_what_is_not_finite) {
+    const float x[LENGTH] = {NAN, INFINITY, -INFINITY, 1}, one = 1;
+    const char *name = _i < COUNT(kinds) ? kinds[_i] : qloom_preset_name(_i - COUNT(kinds));
+    char text[128];
+    (void)snprintf(text, sizeof text, "%s,axis=0,pack_axis=0,min_rank=0,tail=short%s", name,
+                   strstr(name, "fp8.block") ? ",block=8" : "");
+    for (int is_given = 0; is_given < 2; is_given++) {
+        float y[LENGTH];
+        qloom_call call = {.in = x, .out = y};
+        if (is_given) call.given[QLOOM_SCALE] = (qloom_given){&one, QLOOM_F32, 1};
+        run(text, QLOOM_FAKE_QUANT, call);
+        ck_assert_msg(!isnan(y[0]) == (strcmp(name, "torch.apot") == 0), "%s turns NaN into %g",
+                      name, y[0]);
+        ck_assert_msg(saturates(name) || (y[1] == x[1] && y[2] == x[2]),
+                      "%s turns infinities into %g and %g", name, y[1], y[2]);
+    }
+}
+END_TEST
+
+static const example mismatches[] = {
+    {"decode=(level / scale)", "not the inverse"},
+    {"bits=2,decode=(level * scale * 2)", "not the inverse"},
+    {"decode=(level * scale * 1.25)", "not the inverse"},
+    {"decode=(level * scale + 100)", "not the inverse"},
+    {"decode=((level - 1) * scale)", "not the inverse"},
+    {"element=nf4,decode=(-level * scale)", "not the inverse"},
+    {"element=apot(4:2),decode=(level / scale)", "not the inverse"},
+    {"zero=int,decode=((level + zero) * scale)", "not the inverse"},
+    {"block=4,scale=(block=2),decode=(level * scale)", "not the inverse"},
+    {"ggml.q8_0,decode=(level / scale)", "not the inverse"},
+    {"ggml.q8_0,zero=int", "not the inverse"},
+    {"keras.abs_max,recipe=()", "not the inverse"},
+    {"keras.abs_max,decode=()", "not the inverse"},
+    {"paddle.abs_max,bits=4,decode=()", "not the inverse"},
+    {"mx.int8,recipe=()", "not the inverse"},
+    {"bits=1,decode=(level / scale)", "assign scale"},
+    {"recipe=(q = x * scale),decode=(level / scale)", "assign scale"},
+    /* These agree. */
+    {"decode=(f16(level) * f16(scale))", NULL},
+    {"recipe=(scale = highest / amax; q = x * stored(scale)),decode=(level / scale)", NULL},
+    {"recipe=(scale = amax / 128; q = floor(x / scale)),decode=((level + 0.5) * scale)", NULL},
+    {"recipe=(scale = 1; q = x)", NULL},
+    {"recipe=(q = x * (highest / amax))", NULL},
+    {"recipe=(q = clamp(x, 0, 6) / scale)", NULL},
+    {"recipe=(q = abs(x) > 0.7 * scale ? copysign(1, x) : 0)", NULL},
+};
+
+START_TEST(a_recipe_must_suit_the_decoding) {
+    const char *text = mismatches[_i].given, *reason = mismatches[_i].expected;
+    const float x[LENGTH] = {0.98F}, scale = 4;
+    const uint8_t data[64] = {0};
+    float y[LENGTH];
+    uint64_t field[3] = {0};
+    qloom_call call = {.in = x, .out = y};
+    if (!reason) {
+        run(text, QLOOM_FAKE_QUANT, call);
+        return;
+    }
+    REFUSES(try_to_run(text, QLOOM_FAKE_QUANT, call), QLOOM_BAD_SCHEME, reason);
+    call.given[QLOOM_SCALE] = (qloom_given){&scale, QLOOM_F32, 1};
+    ck_assert((try_to_run(text, QLOOM_FAKE_QUANT, call) == QLOOM_OK) == (*reason == 'a'));
+
+    /* What was stored under such a scheme still decodes. */
+    call = (qloom_call){.in = data, .out = y, .field = {field, field + 1}};
+    if (ql_is_nested(parsed(text), QLOOM_SCALE)) call.field[QLOOM_SCALE_SCALE] = field + 2;
+    run(text, QLOOM_DEQUANTIZE, call);
+}
+END_TEST
+
+typedef struct names {
+    int count;
+    ql_span name[128];
+} names;
+
+static void add_new_name(void *context, const char *statement) {
+    names *seen = context;
+    ql_span text = ql_span_of(statement);
+    const ql_span name = ql_take_word(&text);
+    for (int i = 0; i < seen->count; i++)
+        ck_assert_msg(!ql_same(seen->name[i], name), "'%s' defines a name again", statement);
+    seen->name[seen->count++] = name;
+}
+
+START_TEST(each_name_is_defined_once) {
+    static const char *const parameters[] = {
+        "scale=f16",
+        "scale=f64",
+        "scale=(bits=6,scale=f16)",
+        "scale=(element=e4m3)",
+        "scale=e8m0,zero=none",
+        "scale=(bits=6),zero=bias(element=e4m3)",
+        "scale=(bits=6),zero=bias(bits=6,signed=false,scale=f16)"};
+    for (int i = 0; i < 2 * COUNT(parameters); i++) {
+        char text[160];
+        const int trials = i % 2 && !strstr(kinds[_i], "16") ? 3 : 0;
+        (void)snprintf(text, sizeof text, "%s,%s,block=8,search=%d", kinds[_i], parameters[i / 2],
+                       trials);
+        names seen = {0};
+        ql_visit_defaults(parsed(text), &parsed(text)->format, add_new_name, &seen);
+        ck_assert_int_gt(seen.count, 0);
+    }
 }
 END_TEST
 
@@ -133,5 +259,10 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(promises, every_code_decodes_finite, 0, COUNT(kinds));
     tcase_add_loop_test(promises, zeros_stay_zeros_and_can_learn, 0, COUNT(kinds));
     tcase_add_loop_test(promises, known_answer, 0, COUNT(answers));
+    tcase_add_loop_test(promises, each_name_is_defined_once, 0, COUNT(kinds));
+    tcase_add_loop_test(promises, a_recipe_must_suit_the_decoding, 0, COUNT(mismatches));
+    int presets = 0;
+    while (qloom_preset_name((size_t)presets)) presets++;
+    tcase_add_loop_test(promises, fake_quant_keeps_what_is_not_finite, 0, COUNT(kinds) + presets);
     return suite;
 }

@@ -61,6 +61,7 @@ static const example graphs[] = {
     {"e8m0(0) * 0x1p127 + e8m0(7)", "5"},
     {"min(nan, 1)", "nan"},
     {"min(1, nan) + copysign(3, -0)", "-2"},
+    {"lift(-1.25, 0.5, 2) + lift(2.25, 0.5, 2)", "0.75"},
     {"bits + block", "40"},
     {"on ? f64(x) : abs(x)", "abs(x)"},
     {"rule.up && eps < 1 ? ceil(x) : floor(x)", "ceil(x)"},

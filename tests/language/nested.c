@@ -214,8 +214,8 @@ START_TEST(hard_blocks_stay_finite) {
         (void)snprintf(text, sizeof text, "%s,block=4,search=%d", searched[_i], i % 2 * 5);
         run(text, QLOOM_FAKE_QUANT, 4, (qloom_call){.in = blocks[i / 2], .out = y});
         for (int j = 0; j < 4; j++)
-            ck_assert_msg(i < 2 ? y[j] == 0 : isfinite(y[j]), "%s: block %d gives %g", text, i / 2,
-                          y[j]);
+            ck_assert_msg(i < 2 ? y[j] == 0 : !isfinite(y[j]) == !isfinite(blocks[i / 2][j]),
+                          "%s: block %d gives %g", text, i / 2, y[j]);
     }
 }
 END_TEST

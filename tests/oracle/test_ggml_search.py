@@ -28,18 +28,52 @@ def bf16_values(rng):
     return np.where(rng.random((SHAPE[0], 1)) < 0.1, 0, bits.view(np.float32))
 
 
+def by_block(rng):
+    return rng.standard_normal((SHAPE[0], SHAPE[1] // 32)).repeat(32, axis=1)
+
+
+def scaled_by_block(rng):
+    """Each 256 have the same energy, or a handful of blocks would decide the sum of errors."""
+    x = (normal(rng) * np.exp(2 * by_block(rng))).reshape(-1, 256)
+    return (x / x.std(axis=1, keepdims=True)).reshape(SHAPE)
+
+
+FAMILIES = {
+    "positive": lambda rng: abs(normal(rng)),
+    "negative": lambda rng: -abs(normal(rng)),
+    "ramps": lambda rng: np.linspace(1, rng.uniform(1.5, 3, SHAPE[0]), SHAPE[1]).T.copy(),
+    "near 1": lambda rng: 1 + normal(rng) / 10,
+    "around 1": lambda rng: 1 + normal(rng) / 2,
+    "around -1": lambda rng: -1 + normal(rng) / 2,
+    "offset": lambda rng: 0.2 + normal(rng),
+    "sparse": lambda rng: normal(rng) * (rng.random(SHAPE) < 0.05),
+    "constant by row": lambda rng: by_block(rng)[:, :1].repeat(SHAPE[1], axis=1),
+    "constant by block": by_block,
+    "shifted by block": lambda rng: normal(rng) + 0.4 * by_block(rng),
+    "scaled by block": scaled_by_block,
+    "zero by block": lambda rng: normal(rng) * (by_block(rng) > 0),
+    "small": lambda rng: normal(rng) * 1e-2,
+    "smaller": lambda rng: normal(rng) * 1e-3,
+    "tiny": lambda rng: normal(rng) * 1e-4,
+    "faint": lambda rng: normal(rng) * 1e-6,
+    "vanishing": lambda rng: normal(rng) * 1e-20,
+    "huge": lambda rng: normal(rng) * 1e5,
+}
+
+
 def sample(make):
     return make(np.random.default_rng(1618)).astype(np.float32)
 
 
-each_sample = pytest.mark.parametrize("make", [normal, heavy_tails, uneven_columns, bf16_values])
+BELLS = [normal, heavy_tails, uneven_columns, bf16_values]
+each_sample = pytest.mark.parametrize("make", BELLS)
 
 
 def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(actual.view(np.uint32), expected.view(np.uint32))
 
 
-@each_sample
+@pytest.mark.parametrize("make", BELLS + [pytest.param(f, id=name) for name, f in FAMILIES.items()])
 @pytest.mark.parametrize("kind", SEARCHED)
 def test_each_decodes_the_other_and_ours_is_no_worse(kind, make):
     x = sample(make)
@@ -48,7 +82,9 @@ def test_each_decodes_the_other_and_ours_is_no_worse(kind, make):
     assert_same_bits(ours.dequantize(), ggml.dequantize(kind, ours.data, SHAPE))
     restored = qloom.from_bytes(f"ggml.{kind}", SHAPE, theirs).dequantize()
     assert_same_bits(restored, ggml.dequantize(kind, theirs, SHAPE))
-    assert squared_error(ours.dequantize(), x) <= squared_error(restored, x)
+    # Constant rows come back exact but for the rounding of an f16 scale, where luck decides.
+    rounding = squared_error(x * (1 + 2.0**-11), x)
+    assert squared_error(ours.dequantize(), x) <= max(squared_error(restored, x), rounding)
 
 
 @pytest.mark.parametrize("kind", SEARCHED)

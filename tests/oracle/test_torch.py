@@ -105,6 +105,7 @@ def test_per_group_refuses_a_short_group():
 def test_fake_quant_per_channel():
     scale, zero = parameters((96, 1), -128, 127, torch.float32)
     x = sweep((96, 203), scale, -128, 127, torch.float32)
+    x[1, 0] = torch.nan
     grad = whole_gradient(x)
     leaf = x.clone().requires_grad_()
     y = ops.fake_quant_per_channel(leaf, scale.ravel(), zero.ravel(), 0, -128, 127)

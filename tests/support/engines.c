@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "generator/on_demand.h"
+#include "scheme/scheme.h"
 
 const char *ql_engine_name(int engine) {
     if (engine == 0) return "interpreter";
@@ -25,6 +26,7 @@ void ql_test_parse(qloom_scheme *scheme, const char *text) {
     qloom_error error;
     ck_assert_msg(qloom_scheme_parse(scheme, text, &error) == QLOOM_OK, "%s: %s", text,
                   error.message);
+    ql_trust_recipe(scheme);
 }
 
 /* Whatever goes wrong here is met again, and reported, by the tests that it concerns. */

@@ -8,7 +8,7 @@
 int ql_engine_count(void);
 const char *ql_engine_name(int engine);
 
-/* Fails the test unless the text parses. */
+/* Fails the test unless the text parses. Its recipe need not suit its decoding. */
 void ql_test_parse(qloom_scheme *scheme, const char *text);
 
 /* Compiles the schemes for every engine, in one pack each, for the types whose bits are set. Call

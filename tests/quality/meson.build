@@ -1,0 +1,1 @@
+suites += {'quality': files('families.c', 'quality.c')}
