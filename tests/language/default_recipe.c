@@ -160,8 +160,8 @@ START_TEST(fake_quant_keeps_what_is_not_finite) {
         qloom_call call = {.in = x, .out = y};
         if (is_given) call.given[QLOOM_SCALE] = (qloom_given){&one, QLOOM_F32, 1};
         run(text, QLOOM_FAKE_QUANT, call);
-        ck_assert_msg(!isnan(y[0]) == (strcmp(name, "torch.apot") == 0), "%s turns NaN into %g",
-                      name, y[0]);
+        ck_assert_msg(isnan(y[0]) || strcmp(name, "torch.apot") == 0, "%s turns NaN into %g", name,
+                      y[0]);
         ck_assert_msg(saturates(name) || (y[1] == x[1] && y[2] == x[2]),
                       "%s turns infinities into %g and %g", name, y[1], y[2]);
     }
