@@ -54,6 +54,32 @@ static int choose_matrices(const ql_arguments *arguments, const ql_model *model,
     return QL_EXIT_OK;
 }
 
+/* Of a stack of experts, it takes the importance of all together. */
+static bool read_importance(const ql_tensor_file *file, ql_exploration *x, qloom_error *error) {
+    size_t weighed = 0;
+    for (ql_matrix *matrix = x->matrices; matrix < x->matrices + x->matrix_count; matrix++) {
+        const ql_weight *weight = matrix->weight;
+        const ql_layer layer = {weight->name, matrix->k,
+                                weight->shape.rank == 3 ? weight->shape.extent[0] : 1};
+        const ql_tensor *stored = ql_find_importance(file, weight->name);
+        if (!stored) continue;
+        matrix->importance = ql_read_importance(stored, &layer, QL_ALL_EXPERTS, error);
+        if (!matrix->importance) return false;
+        weighed++;
+    }
+    return weighed ||
+           QL_FILE_FAULT(error, file->path, "weighs no tensor; its names must be the model's");
+}
+
+static int weigh_matrices(const ql_arguments *arguments, ql_exploration *x) {
+    ql_tensor_file file;
+    qloom_error error;
+    const bool ok = ql_open_importance(arguments, &file, &error) &&
+                    (!file.path || read_importance(&file, x, &error));
+    ql_file_close(&file);
+    return ok ? QL_EXIT_OK : ql_complain("%s", error.message);
+}
+
 /* ---- Measuring ---- */
 
 static void announce(const ql_arguments *arguments, const char *stage, size_t done, size_t total) {
@@ -137,8 +163,9 @@ static int explore(const ql_arguments *arguments, const ql_catalog *catalog, ql_
         return ql_complain("--plot names the input; choose another file");
     if (!ql_prepare_decoders(model, NULL, NULL, &error)) ql_warn_of_interpreter(&error);
     int status = choose_matrices(arguments, model, x);
+    if (status == QL_EXIT_OK) status = weigh_matrices(arguments, x);
     if (status != QL_EXIT_OK) return status;
-    ql_enlist(x, catalog);
+    ql_enlist(x, catalog, ql_flag(arguments, "importance"));
     status = measure(arguments, x);
     return status == QL_EXIT_OK ? report(arguments, x) : status;
 }
@@ -173,6 +200,7 @@ static const ql_command_option options[] = {
     {"exclude", 0, "GLOB", "leave these tensors out; may be repeated"},
     {"transposed", 0, "GLOB", "these tensors are stored as [in, out]; may be repeated"},
     {"as-stored", 0, NULL, "do not infer which tensors are [in, out]"},
+    QL_OPTION_IMPORTANCE,
     {"batch", 0, "M", "the rows of the batched matmul (default: 128)"},
     {"per-tensor", 0, NULL, "report each tensor too"},
     {"plot", 0, "FILE.svg", "draw error against size and against speed"},

@@ -43,6 +43,12 @@ json_t *ql_unmatched_globs(const ql_arguments *arguments, const ql_model *model)
 
 /* ---- Planning ---- */
 
+bool ql_open_importance(const ql_arguments *arguments, ql_tensor_file *file, qloom_error *error) {
+    const char *path = ql_value(arguments, "importance", NULL);
+    *file = (ql_tensor_file){0};
+    return !path || ql_open_statistics(file, path, error);
+}
+
 int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog) {
     static const char *const replaced[] = {"scheme", "tensor", "include", "exclude", NULL};
     const bool has_plan = ql_flag(arguments, "plan");

@@ -15,7 +15,12 @@
     {"exclude", 0, "GLOB", "keep these tensors as they are; may be repeated"}, \
     {"plan", 0, "FILE", "follow a plan from `qloom plan -o`, in place of those four"}, \
     {"catalog", 'c', "FILE", "read presets from FILE; may be repeated"}
+#define QL_OPTION_IMPORTANCE \
+    {"importance", 0, "FILE", "weigh errors by the statistics in FILE, such as an imatrix"}
 // clang-format on
+
+/* Opens --importance, if it is given. The file must be closed either way. */
+bool ql_open_importance(const ql_arguments *arguments, ql_tensor_file *file, qloom_error *error);
 
 /* Checks those options, and reads the catalogs. Returns an exit status, having reported why. */
 int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog);

@@ -1,18 +1,50 @@
 /* qloom quantize: gives each weight of a model what the plan says. */
+#include <stdlib.h>
+
 #include "cli/rewrite.h"
 #include "models/gguf_keys.h"
+#include "scheme/scheme.h"
+
+/* What was measured is about a layer's inputs. A plain vector is about whatever axis has blocks. */
+static const ql_tensor *importance_of(const ql_tensor_file *file, const ql_planned *tensor) {
+    if (!file->path || !tensor->scheme) return NULL;
+    if (file->container == QL_NPY && !ql_scheme_of(&tensor->scheme->scheme)->format.weighs &&
+        file->tensors[0]->elements != tensor->shape.extent[tensor->shape.rank - 1])
+        return NULL; /* it is meant for other tensors */
+    const bool is_measured = ql_find_statistic(file, tensor->name, QL_SQUARES) != NULL;
+    return is_measured && !ql_runs_along_inputs(tensor) ? NULL
+                                                        : ql_find_importance(file, tensor->name);
+}
+
+/* Finds what is wrong with the last weight's importance before anything is written. */
+static bool weigh_step(ql_rewrite *rewrite, const ql_tensor *stored) {
+    const size_t last = rewrite->output.count - 1;
+    const ql_layer layer = ql_layer_of(&rewrite->output.weights[last]);
+    ql_step *step = &rewrite->steps[last];
+    if (!stored || !layer.inputs) {
+        if (!step->note) step->note = "without importance";
+        return true;
+    }
+    float *importance = ql_read_importance(stored, &layer, QL_ALL_EXPERTS, &rewrite->error);
+    step->is_weighed = importance != NULL;
+    free(importance);
+    return step->is_weighed;
+}
 
 static bool add_weight(ql_rewrite *rewrite, const ql_weight *source, const ql_planned *tensor) {
+    const ql_tensor *importance = importance_of(&rewrite->importance, tensor);
     ql_weight weight = *source;
     const char *text = source->scheme ? source->scheme->text : NULL;
     if (tensor->scheme) {
-        text = tensor->scheme->text;
+        text =
+            (importance ? ql_plan_searching(&rewrite->plan, tensor->scheme) : tensor->scheme)->text;
         weight.transposed = tensor->transposed;
         weight.shape = ql_turned_shape(source->shape, tensor->transposed);
     }
     if (text && !(weight.scheme = ql_model_scheme(&rewrite->output, text, source, &rewrite->error)))
         return false;
-    return ql_rewrite_add(rewrite, source, weight, tensor->reason);
+    return ql_rewrite_add(rewrite, source, weight, tensor->reason) &&
+           (!tensor->scheme || !rewrite->importance.path || weigh_step(rewrite, importance));
 }
 
 /* How much a tensor says about what a model mostly is. A head often has a type of its own. */
@@ -69,26 +101,15 @@ static bool finish_plan(ql_rewrite *rewrite) {
     return true;
 }
 
-/* Finds what is wrong with --importance before anything is written. */
-static bool plan_importance(ql_rewrite *rewrite) {
-    const char *path = ql_value(rewrite->arguments, "importance", NULL);
-    if (!path) return true;
-    if (!ql_file_open(&rewrite->importance, path, &rewrite->error)) return false;
+static bool uses_importance(ql_rewrite *rewrite) {
     if (ql_disk_is(rewrite->importance.disk, rewrite->path))
-        return QL_FILE_FAULT(&rewrite->error, path, "is the output too; choose another");
-    bool is_used = false;
-    for (size_t i = 0; i < rewrite->output.count; i++) {
-        const ql_weight *weight = &rewrite->output.weights[i];
-        const ql_tensor *vector = NULL;
-        if (!weight->scheme || rewrite->steps[i].source->scheme) continue;
-        if (!ql_find_importance(&rewrite->importance, weight, &vector, &rewrite->error))
-            return false;
-        if (!vector && !rewrite->steps[i].note) rewrite->steps[i].note = "without importance";
-        is_used |= vector != NULL;
-    }
-    return is_used || QL_FILE_FAULT(&rewrite->error, path,
-                                    "weighs no tensor; name its vectors as the tensors, and use a "
-                                    "scheme with search=N");
+        return QL_FILE_FAULT(&rewrite->error, rewrite->importance.path,
+                             "is the output too; choose another");
+    for (size_t i = 0; i < rewrite->output.count; i++)
+        if (rewrite->steps[i].is_weighed) return true;
+    return QL_FILE_FAULT(&rewrite->error, rewrite->importance.path,
+                         "weighs no tensor; its names must be the model's, and a scheme's blocks "
+                         "must be runs of at most 256 inputs");
 }
 
 static bool plan(ql_rewrite *rewrite) {
@@ -98,12 +119,13 @@ static bool plan(ql_rewrite *rewrite) {
                              ".npy cannot hold a scheme and its parameters; write .safetensors");
     rewrite->output.is_versioned = container == QL_SAFETENSORS;
     rewrite->plan = ql_survey(&rewrite->input, container == QL_GGUF);
-    if (!ql_plan_as_asked(rewrite->arguments, rewrite->catalog, &rewrite->plan, &rewrite->error))
+    if (!ql_open_importance(rewrite->arguments, &rewrite->importance, &rewrite->error) ||
+        !ql_plan_as_asked(rewrite->arguments, rewrite->catalog, &rewrite->plan, &rewrite->error))
         return false;
     for (size_t i = 0; i < rewrite->input.count; i++)
         if (!add_weight(rewrite, &rewrite->input.weights[i], &rewrite->plan.tensors[i]))
             return false;
-    return plan_importance(rewrite) && finish_plan(rewrite);
+    return (!rewrite->importance.path || uses_importance(rewrite)) && finish_plan(rewrite);
 }
 
 static int run(const ql_arguments *arguments) {
@@ -119,7 +141,7 @@ static int run(const ql_arguments *arguments) {
 static const ql_command_option options[] = {
     QL_PLAN_OPTIONS,
     {"output", 'o', "PATH", "the folder, .safetensors or .gguf to write"},
-    {"importance", 0, "FILE", "weigh scale searches by the vectors in FILE"},
+    QL_OPTION_IMPORTANCE,
     {"allow-nonfinite", 0, NULL, "quantize tensors that hold NaN or Inf"},
     {"allow-ruined", 0, NULL, "write tensors that their scheme ruins"},
     QL_REWRITE_OPTIONS,

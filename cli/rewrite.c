@@ -147,9 +147,9 @@ static bool run_steps(ql_rewrite *rewrite, ql_converter converter) {
     position at = {rewrite, 0};
     converter.progress = quiet ? NULL : show_position;
     converter.context = &at;
-    converter.importance = rewrite->importance.path ? &rewrite->importance : NULL;
     for (; at.index < rewrite->output.count; at.index++) {
         ql_step *step = &rewrite->steps[at.index];
+        converter.importance = step->is_weighed ? &rewrite->importance : NULL;
         const bool ok =
             ql_convert_weight(&converter, step->source, &rewrite->output.weights[at.index],
                               &step->outcome, &rewrite->error);

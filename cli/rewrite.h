@@ -14,6 +14,7 @@
 typedef struct ql_step {
     const ql_weight *source;
     const char *note; /* why it is copied, or how it departs from what was asked; or NULL */
+    bool is_weighed;  /* by --importance */
     ql_conversion outcome;
 } ql_step;
 

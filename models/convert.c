@@ -59,7 +59,11 @@ typedef struct slab {
     ql_tensor_span plain_span, part_span[QL_PARTS];
     void *floats, *part[QL_PARTS];
     void *turned; /* the floats as the plain tensor has them; the same unless it is transposed */
-    float *exact, *importance;
+    float *exact;
+
+    ql_layer layer;
+    const ql_tensor *stored_importance; /* or NULL */
+    float *importance;                  /* for this slab */
 } slab;
 
 static int64_t least_common_multiple(int64_t a, int64_t b) {
@@ -93,10 +97,17 @@ static int64_t independent_rows(const ql_weight *weight, bool has_importance) {
     return rows;
 }
 
+/* Whether each expert has an importance of its own, and can be quantized by itself. */
+static bool goes_by_expert(const slab *job) {
+    return job->stored_importance && job->stored_importance->elements > job->layer.inputs &&
+           independent_rows(job->quantized, true) == 1;
+}
+
 /* Out of `total`. */
 static int64_t rows_in_a_slab(const slab *job, int64_t total) {
-    const int64_t unit = independent_rows(job->quantized, job->importance != NULL);
+    const int64_t unit = independent_rows(job->quantized, job->stored_importance != NULL);
     if (unit == 0) return total;
+    if (goes_by_expert(job)) return 1;
     const int64_t unit_bytes = job->plain->bytes / total * unit;
     const int64_t fitting = job->converter->slab_bytes / unit_bytes;
     const int64_t fewest = ql_ceil_div(ql_least_span(job->plain), unit_bytes);
@@ -174,6 +185,15 @@ static bool check_finite(const slab *job, qloom_error *error) {
                            ql_shape_label(&position).text);
 }
 
+static bool read_importance(slab *job, qloom_error *error) {
+    if (!job->stored_importance) return true;
+    const ql_tensor_span *span = &job->plain_span;
+    const int64_t expert = goes_by_expert(job) ? span->first / span->bytes : QL_ALL_EXPERTS;
+    free(job->importance);
+    job->importance = ql_read_importance(job->stored_importance, &job->layer, expert, error);
+    return job->importance != NULL;
+}
+
 static bool quantize_slab(slab *job, qloom_error *error) {
     const qloom_parallel *parallel = job->converter->parallel;
     if (!ql_read_span(&job->plain_span, job->turned, parallel, error) || !check_finite(job, error))
@@ -182,7 +202,9 @@ static bool quantize_slab(slab *job, qloom_error *error) {
         const qloom_shape shape = ql_turned_shape(job->shape, true);
         ql_exchange_axes(job->floats, job->turned, &shape, ql_type_size(job->type));
     }
-    if (!run_kernel(job, &job->kernel, job->floats, job->part[QL_DATA], error)) return false;
+    if (!read_importance(job, error) ||
+        !run_kernel(job, &job->kernel, job->floats, job->part[QL_DATA], error))
+        return false;
     for (int part = 0; part < QL_PARTS; part++)
         if (job->quantized->part[part] &&
             !ql_write_span(&job->part_span[part], job->part[part], parallel, error))
@@ -245,34 +267,17 @@ static bool run_slabs(slab *job, bool (*convert)(slab *, qloom_error *), qloom_e
     if (job->turned != job->floats) free(job->turned);
     free(job->floats);
     free(job->exact);
+    free(job->importance);
     for (int part = 0; part < QL_PARTS; part++) free(job->part[part]);
     return ok;
 }
 
-bool ql_find_importance(const ql_tensor_file *file, const ql_weight *weight,
-                        const ql_tensor **vector, qloom_error *error) {
+ql_layer ql_layer_of(const ql_weight *weight) {
     qloom_array arrays[QL_PARTS];
-    *vector = file->container == QL_NPY ? file->tensors[0] : ql_file_find(file, weight->name);
-    if (!ql_weight_arrays(weight, &weight->shape, arrays, error)) return false;
-    const qloom_shape *wanted = &arrays[QLOOM_IMPORTANCE].shape;
-    if (wanted->rank == 0) *vector = NULL;
-    if (!*vector || ((*vector)->dtype->type == QLOOM_F32 && (*vector)->shape.rank == 1 &&
-                     (*vector)->elements == wanted->extent[0]))
-        return true;
-    return QL_TENSOR_FAULT(error, file->path, (*vector)->name,
-                           "must be F32 %s, a weight for each index along the blocks' axis of '%s'",
-                           ql_shape_label(wanted).text, ql_printable(weight->name).text);
-}
-
-static bool read_importance(slab *job, qloom_error *error) {
-    const ql_tensor *vector = NULL;
-    if (job->converter->importance &&
-        !ql_find_importance(job->converter->importance, job->quantized, &vector, error))
-        return false;
-    if (!vector) return true;
-    job->importance = ql_allocate((size_t)vector->bytes);
-    return ql_read_span(&(ql_tensor_span){vector, 0, vector->bytes, false}, job->importance, NULL,
-                        error);
+    const bool fits = ql_weight_arrays(weight, &weight->shape, arrays, NULL);
+    const qloom_shape *along = &arrays[QLOOM_IMPORTANCE].shape;
+    return (ql_layer){weight->name, fits && along->rank > 0 ? along->extent[0] : 0,
+                      weight->shape.rank == 3 ? weight->shape.extent[0] : 1};
 }
 
 static bool transform(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
@@ -295,11 +300,11 @@ static bool transform(const ql_converter *converter, const ql_weight *from, cons
         qloom_lookup(&job.to_f32, scheme, QLOOM_DEQUANTIZE, QLOOM_F32, &options, &cause))
         return blame(&job, &cause, error);
     outcome->isa = qloom_kernel_isa(&job.kernel);
-    const bool ok = to->scheme
-                        ? read_importance(&job, error) && run_slabs(&job, quantize_slab, error)
-                        : run_slabs(&job, dequantize_slab, error) && check_range(&job, error);
-    free(job.importance);
-    return ok;
+    if (!to->scheme) return run_slabs(&job, dequantize_slab, error) && check_range(&job, error);
+    job.layer = ql_layer_of(to);
+    if (converter->importance && job.layer.inputs)
+        job.stored_importance = ql_find_importance(converter->importance, to->name);
+    return run_slabs(&job, quantize_slab, error);
 }
 
 bool ql_ruined(const ql_conversion *outcome, const ql_weight *weight, qloom_error *how) {

@@ -4,12 +4,13 @@
 
 #include "models/model.h"
 #include "models/plan/damage.h"
+#include "models/statistics/statistics.h"
 
 typedef struct ql_converter {
     const qloom_parallel *parallel;
     const char *isa;   /* as in qloom_lookup_options */
     bool check_finite; /* refuse to quantize NaN and infinity, and notice them when copying */
-    const ql_tensor_file *importance; /* vectors named as the weights, for searches; or NULL */
+    const ql_tensor_file *importance; /* from ql_open_statistics; or NULL */
     int64_t slab_bytes; /* floats to hold at once, where the scheme lets a tensor be cut */
     void (*progress)(void *context, double fraction); /* before each slab; may be NULL */
     void *context;
@@ -26,10 +27,8 @@ typedef struct ql_conversion {
 /* Whether quantizing to that weight ruined it, and if so how. */
 bool ql_ruined(const ql_conversion *outcome, const ql_weight *weight, qloom_error *how);
 
-/* The vector that weighs a weight's search, or NULL if the file has none for it. Fails if it has
- * one that does not fit. A .npy file's vector is every weight's. */
-bool ql_find_importance(const ql_tensor_file *file, const ql_weight *weight,
-                        const ql_tensor **vector, qloom_error *error);
+/* It has no inputs if the weight's scheme heeds no importance. */
+ql_layer ql_layer_of(const ql_weight *weight);
 
 /* What happens follows from which of the two weights have a scheme. Quantizing to a weight that has
  * no parts only measures. */

@@ -13,6 +13,8 @@ files_sources = plan_sources + files(
   'convert.c',
   'folder_write.c',
   'gguf_keys.c',
+  'statistics/legacy.c',
+  'statistics/statistics.c',
   'survey.c',
 )
 

@@ -8,8 +8,8 @@
 #include "measure/timing/timing.h"
 #include "measure/timing/workload.h"
 #include "models/containers/span.h"
+#include "models/convert.h"
 #include "models/memory.h"
-#include "models/plan/damage.h"
 #include "scheme/scheme.h"
 
 static const ql_effort QUANTIZE_EFFORT = {.rounds = 2, .batch_seconds = 2e-4};
@@ -20,6 +20,8 @@ typedef struct round_trip {
     ql_workload work;
     const float *original;
     float *decoded;
+    const ql_matrix *matrix;
+    bool transposed; /* those two are [K, N] */
 } round_trip;
 
 /* Returns the bytes that a file would hold, or -1. */
@@ -55,12 +57,30 @@ static double time_again(ql_workload *work) {
     return timed.seconds;
 }
 
+/* Counts each input by its importance over the mean. */
+static void weigh(const round_trip *trip, ql_score *score) {
+    const ql_matrix *matrix = trip->matrix;
+    double total = 0;
+    for (int64_t input = 0; input < matrix->k; input++) total += matrix->importance[input];
+    score->signal = score->noise = 0;
+    for (int64_t i = 0; i < score->elements; i++) {
+        const int64_t input = trip->transposed ? i / matrix->n : i % matrix->k;
+        const double share = matrix->importance[input] * ((double)matrix->k / total);
+        const double weight = trip->original[i], error = trip->decoded[i] - weight;
+        score->signal += share * weight * weight;
+        score->noise += share * error * error;
+    }
+}
+
 static bool travel(round_trip *trip, const ql_weight *weight, ql_score *score, qloom_error *error) {
     ql_workload *work = &trip->work;
     const ql_format *format = &ql_scheme_of(work->scheme)->format;
     if (format->blocking == QL_BLOCK_MAP || format->table_size > 0)
         return QL_FAILED(error, "it takes a table or a group index at run time; write the levels "
                                 "as element=table(...) and the blocks as block=N");
+    const ql_layer layer = ql_layer_of(weight);
+    if (layer.inputs == trip->matrix->k)
+        work->call.field[QLOOM_IMPORTANCE] = trip->matrix->importance;
     const int64_t bytes = make_room(work, weight, error);
     if (bytes < 0 || !run(work, QLOOM_QUANTIZE, trip->original, work->data, error)) return false;
     const double seconds = time_again(work);
@@ -72,6 +92,7 @@ static bool travel(round_trip *trip, const ql_weight *weight, ql_score *score, q
     *score =
         (ql_score){1, count, bytes, damage.signal, damage.noise, .largest = damage.largest_error};
     score->seconds[QL_QUANTIZING] = seconds;
+    if (trip->matrix->importance) weigh(trip, score);
     return isfinite(score->noise) ||
            QL_FAILED(error, "some weights decode to NaN or Inf; try a wider type of scale");
 }
@@ -100,15 +121,18 @@ static const float *values_of(specimen *s, bool transposed) {
 
 static ql_attempt try_candidate(specimen *s, const ql_candidate *candidate,
                                 const qloom_parallel *parallel) {
-    const ql_weight weight = {.dtype = s->matrix->weight->dtype,
+    const ql_weight weight = {.shape = shape_of(s->matrix, candidate->transposed),
+                              .dtype = s->matrix->weight->dtype,
                               .scheme = ql_scheme_for(candidate, s->matrix)};
     round_trip trip = {
         .work = {.scheme = &weight.scheme->scheme,
                  .parallel = parallel,
                  .elements = (size_t)(s->matrix->n * s->matrix->k),
-                 .call = {sizeof(qloom_call), .shape = shape_of(s->matrix, candidate->transposed)}},
+                 .call = {sizeof(qloom_call), .shape = weight.shape}},
         .original = values_of(s, candidate->transposed),
         .decoded = s->decoded,
+        .matrix = s->matrix,
+        .transposed = candidate->transposed,
     };
     ql_attempt cell = {0};
     qloom_error error;

@@ -8,14 +8,14 @@
 #include "models/plan/plan.h"
 #include "scheme/scheme.h"
 
-static void fix_input(qloom_scheme *fixed, const ql_catalog_entry *entry, qloom_type type) {
-    char *text = ql_format_text("%s,input=%s", entry->text, qloom_type_name(type));
-    const bool is_open = type != QLOOM_F32 && ql_scheme_of(&entry->scheme)->input < 0;
-    if (!is_open || qloom_scheme_parse(fixed, text, NULL) != QLOOM_OK) *fixed = entry->scheme;
+static void fix_input(qloom_scheme *fixed, const ql_plan_scheme *open, qloom_type type) {
+    char *text = ql_format_text("%s,input=%s", open->text, qloom_type_name(type));
+    const bool is_open = type != QLOOM_F32 && ql_scheme_of(&open->scheme)->input < 0;
+    if (!is_open || qloom_scheme_parse(fixed, text, NULL) != QLOOM_OK) *fixed = open->scheme;
     free(text);
 }
 
-void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog) {
+void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog, bool is_weighed) {
     exploration->candidate_count = catalog->count;
     exploration->candidates = ql_need(calloc(catalog->count, sizeof(ql_candidate)));
     for (size_t i = 0; i < catalog->count; i++) {
@@ -24,10 +24,14 @@ void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog) {
         candidate->name = entry->name;
         candidate->transposed = ql_lies_k_by_n(&entry->scheme);
         candidate->cells = ql_need(calloc(exploration->matrix_count, sizeof(ql_attempt)));
+        ql_model_plan owner = {0};
+        const ql_plan_scheme *scheme = ql_need((void *)ql_plan_parse(&owner, entry->text, NULL));
+        if (is_weighed) scheme = ql_plan_searching(&owner, scheme);
         for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {
-            fix_input(&candidate->by_type[type].scheme, entry, type);
+            fix_input(&candidate->by_type[type].scheme, scheme, type);
             candidate->by_type[type].text = entry->text;
         }
+        ql_free_plan(&owner);
     }
 }
 
@@ -62,6 +66,8 @@ void ql_exploration_free(ql_exploration *exploration) {
         free(candidate->cells);
         free(candidate->no_matmul);
     }
+    for (size_t m = 0; m < exploration->matrix_count; m++)
+        free(exploration->matrices[m].importance);
     free(exploration->candidates);
     free(exploration->matrices);
 }

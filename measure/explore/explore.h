@@ -13,7 +13,8 @@
 typedef struct ql_matrix {
     const ql_weight *weight;
     int64_t n, k;
-    bool transposed; /* stored as [K, N] */
+    bool transposed;   /* stored as [K, N] */
+    float *importance; /* of each of the K; or NULL */
 } ql_matrix;
 
 /* Axes before the last two fold into the rows. */
@@ -29,7 +30,7 @@ typedef enum ql_speed { QL_QUANTIZING, QL_ONE_ROW, QL_BATCH, QL_SPEEDS } ql_spee
 /* Of one scheme on some matrices. Scores add up. */
 typedef struct ql_score {
     int64_t matrices, elements, bytes;
-    double signal, noise; /* the sums of squares of the weights, and of their errors */
+    double signal, noise; /* sums of squares of the weights and their errors, by importance */
     double largest;
     double seconds[QL_SPEEDS]; /* NaN without a generated kernel */
 } ql_score;
@@ -66,7 +67,7 @@ typedef struct ql_exploration {
 /* ---- candidates.c ---- */
 
 /* Makes a candidate of each entry, once the matrices are chosen. The names are borrowed. */
-void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog);
+void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog, bool is_weighed);
 
 /* Compiles, in one batch, whatever the measurements will run. */
 bool ql_compile_candidates(const ql_exploration *exploration, qloom_error *error);

@@ -9,8 +9,8 @@
 ql_matrix ql_matrix_of(const ql_weight *weight, bool transposed) {
     const int64_t columns = weight->shape.extent[weight->shape.rank - 1];
     const int64_t rows = weight->part[QL_DATA]->elements / columns;
-    return transposed ? (ql_matrix){weight, columns, rows, true}
-                      : (ql_matrix){weight, rows, columns, false};
+    return transposed ? (ql_matrix){weight, columns, rows, true, NULL}
+                      : (ql_matrix){weight, rows, columns, false, NULL};
 }
 
 /* Frees the halves. Looking each one up is far quicker than taking it apart. */

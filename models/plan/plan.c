@@ -46,6 +46,7 @@ static const struct {
 } floors[] = {
 #define FLOOR(role, bits, preset, reason) {QL_ROLE_##role, bits, preset, reason},
 #define SUBSTITUTE(...)
+#define SEARCH(...)
 #include "models/plan/choices.def"
 };
 

@@ -47,6 +47,7 @@ typedef struct ql_planned {
     ql_role role;
     int axis; /* that a product sums over, from 0; or QL_NO_AXIS */
 
+    int input_axis; /* the same, even where a scheme or a plan leaves the tensor as it lies */
     const ql_plan_scheme *scheme; /* NULL if it is kept */
     const ql_plan_scheme *misfit; /* what it would have had, were its rows whole blocks; or NULL */
     bool transposed;              /* its last two axes change places before it is quantized */
@@ -81,6 +82,12 @@ void ql_print_plan(const ql_model_plan *plan, FILE *out);
 
 void ql_free_plan(ql_model_plan *plan);
 
+/* Parses each text once. The plan owns the result; NULL on failure. */
+const ql_plan_scheme *ql_plan_parse(ql_model_plan *plan, const char *text, qloom_error *error);
+
+/* The same format with a recipe that heeds importance, if there is one; else the scheme itself. */
+const ql_plan_scheme *ql_plan_searching(ql_model_plan *plan, const ql_plan_scheme *scheme);
+
 /* Only the roles and axes. It fails for want of memory. */
 bool ql_find_roles(ql_model_plan *plan, qloom_error *error);
 const char *ql_role_name(ql_role role);
@@ -96,6 +103,9 @@ qloom_shape ql_turned_shape(qloom_shape shape, bool transposed);
 
 /* Whether the scheme's blocks run down the columns, so that matmul takes it as [K, N]. */
 bool ql_lies_k_by_n(const qloom_scheme *scheme);
+
+/* Whether the tensor's scheme takes its inputs for inputs, as far as anyone knows. */
+bool ql_runs_along_inputs(const ql_planned *tensor);
 
 /* The place in ggml_types.def of the type that stores what the scheme stores, or -1. */
 int ql_ggml_type_of(const qloom_scheme *scheme);

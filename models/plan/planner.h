@@ -13,9 +13,6 @@ ql_planned *ql_find_planned(ql_planned *const *sorted, size_t count, const char 
 
 /* ---- schemes.c ---- */
 
-/* Parses each text once. The plan owns the result; NULL on failure. */
-const ql_plan_scheme *ql_plan_parse(ql_model_plan *plan, const char *text, qloom_error *error);
-
 /* Gives the tensor a scheme, or NULL, and turns it so that the blocks run along its axis. */
 bool ql_assign(const ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme,
                qloom_error *error);

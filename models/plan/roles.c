@@ -168,5 +168,7 @@ bool ql_find_roles(ql_model_plan *plan, qloom_error *error) {
     if (!sorted) return false;
     orient_by_biases(plan, sorted);
     free((void *)sorted);
+    for (ql_planned *tensor = plan->tensors; tensor < end; tensor++)
+        tensor->input_axis = tensor->axis;
     return true;
 }

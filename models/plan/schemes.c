@@ -22,6 +22,16 @@ static const struct {
 } substitutes[] = {
 #define FLOOR(...)
 #define SUBSTITUTE(type, substitute) {type, substitute},
+#define SEARCH(...)
+#include "models/plan/choices.def"
+};
+
+static const struct {
+    const char *type, *keys;
+} search_keys[] = {
+#define FLOOR(...)
+#define SUBSTITUTE(...)
+#define SEARCH(type, keys) {type, keys},
 #include "models/plan/choices.def"
 };
 
@@ -85,6 +95,19 @@ const ql_plan_scheme *ql_plan_parse(ql_model_plan *plan, const char *text, qloom
     return NULL;
 }
 
+const ql_plan_scheme *ql_plan_searching(ql_model_plan *plan, const ql_plan_scheme *scheme) {
+    if (ql_scheme_of(&scheme->scheme)->format.weighs) return scheme;
+    const char *keys = "";
+    for (int i = 0; scheme->ggml_type >= 0 && i < QL_COUNT(search_keys); i++)
+        if (strcmp(search_keys[i].type, ggml_types[scheme->ggml_type].name) == 0)
+            keys = search_keys[i].keys;
+    char text[QLOOM_MAX_SCHEME_TEXT + 64];
+    snprintf(text, sizeof text, "%s,recipe=(),search=8%s", scheme->text, keys);
+    qloom_error refusal;
+    const ql_plan_scheme *searching = ql_plan_parse(plan, text, &refusal);
+    return searching && ql_same_format(&searching->scheme, &scheme->scheme) ? searching : scheme;
+}
+
 void ql_free_plan(ql_model_plan *plan) {
     while (plan->schemes) {
         ql_plan_scheme *entry = plan->schemes;
@@ -110,6 +133,11 @@ bool ql_lies_k_by_n(const qloom_scheme *scheme) {
     const ql_format *format = &ql_scheme_of(scheme)->format;
     return ql_check_weight_format(format, false, NULL) != QLOOM_OK &&
            ql_check_weight_format(format, true, NULL) == QLOOM_OK;
+}
+
+bool ql_runs_along_inputs(const ql_planned *tensor) {
+    return tensor->axis != QL_NO_AXIS || tensor->input_axis == QL_NO_AXIS ||
+           (tensor->input_axis < tensor->shape.rank - 1) == ql_lies_k_by_n(&tensor->scheme->scheme);
 }
 
 static int64_t row_length(const ql_planned *tensor) {

@@ -313,7 +313,7 @@ START_TEST(importance_steers_a_search) {
     assert_same_bytes(to->part[QLOOM_SCALE], scales, sizeof scales);
     free((void *)call.in);
 
-    ql_assert_contains(QUANTIZE(1, "bits=4,block=32", "--importance", "w"), "weighs no tensor");
+    ql_assert_contains(QUANTIZE(1, "bits=4,block=token", "--importance", "w"), "weighs no tensor");
     ql_assert_contains(QUANTIZE(1, "block=32,search=4", "--importance", "q"), "would overwrite");
     ql_assert_contains(QUANTIZE(1, "block=32,axis=0,search=4", "--importance", "w"),
                        "must be F32 [64]");

@@ -5,6 +5,7 @@ suites += {
   'explore': files('explore.c', 'fixture.c'),
   'file_commands': files('commands.c', 'fixture.c'),
   'plans': files('plans.c', 'fixture.c'),
+  'importance': files('importance.c', 'fixture.c'),
   'folders': files('folders.c', 'fixture.c'),
   'ruin': files('ruin.c', 'fixture.c'),
   'unfinished': files('unfinished.c', 'fixture.c'),

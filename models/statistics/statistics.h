@@ -1,0 +1,38 @@
+/* What calibration found out about a model's layers, from a file of docs/quality.md. */
+#ifndef QL_STATISTICS_H
+#define QL_STATISTICS_H
+
+#include "models/containers/tensor_file.h"
+
+/* After a weight's name, as llama-imatrix spells it: the sums of its inputs' squares. */
+#define QL_SQUARES ".in_sum2"
+
+enum { QL_ALL_EXPERTS = -1 };
+
+/* A weight, as its statistics see it. */
+typedef struct ql_layer {
+    const char *name;
+    int64_t inputs;
+    int64_t experts; /* the first extent of a stack of matrices; otherwise 1 */
+} ql_layer;
+
+/* As ql_file_open, but it reads llama-imatrix's legacy files too. */
+bool ql_open_statistics(ql_tensor_file *file, const char *path, qloom_error *error);
+
+/* The tensor that is named as the weight and then the suffix, or NULL. */
+const ql_tensor *ql_find_statistic(const ql_tensor_file *file, const char *name,
+                                   const char *suffix);
+
+/* A weight's sums of squares, or a vector of its name, or a .npy file's only one; or NULL. */
+const ql_tensor *ql_find_importance(const ql_tensor_file *file, const char *name);
+
+/* From that tensor, a float for each input of one expert or of all, to free; NULL on failure. */
+float *ql_read_importance(const ql_tensor *stored, const ql_layer *layer, int64_t expert,
+                          qloom_error *error);
+
+/* ---- legacy.c ---- */
+
+bool ql_is_legacy_imatrix(const ql_disk_file *disk);
+bool ql_read_legacy_imatrix(ql_tensor_file *file, qloom_error *error);
+
+#endif
