@@ -1,10 +1,12 @@
 python = import('python').find_installation(pure: false)
 
 extension_sources = files(
+  'extension/attention.c',
   'extension/dlpack.c',
   'extension/kernels.c',
   'extension/matmul.c',
   'extension/module.c',
+  'extension/norm.c',
   'extension/observers.c',
   'extension/openmp.c',
   'extension/plan.c',

@@ -194,11 +194,6 @@ static PyObject *matmul(PyObject *module, PyObject *args) {
     return finish(&self, multiply(kernel, &self, (qloom_type)type, parallel));
 }
 
-static int to_address(PyObject *object, void *address) {
-    *(void **)address = PyLong_AsVoidPtr(object);
-    return !PyErr_Occurred();
-}
-
 /* The same for a torch layer: on torch's threads, and on dense tensors by their addresses, since
  * viewing them as buffers would take longer than a small product does. C is of A's type. */
 static PyObject *linear(PyObject *module, PyObject *args) {
@@ -209,8 +204,8 @@ static PyObject *linear(PyObject *module, PyObject *args) {
     void *w, *a, *bias, *c;
     int type;
     if (!PyArg_ParseTuple(args, "O&(LLO&n)(LO&i)O&O&n", to_matmul_kernel, &kernel, &n, &k,
-                          to_address, &w, &size, &m, to_address, &a, &type, to_address, &bias,
-                          to_address, &c, &threads))
+                          ql_py_to_address, &w, &size, &m, ql_py_to_address, &a, &type,
+                          ql_py_to_address, &bias, ql_py_to_address, &c, &threads))
         return NULL;
     operands self = {.w = {sizeof self.w, n, k, w, .data_size = (size_t)size},
                      .a = {sizeof self.a, m, k, a, .type = (qloom_type)type},

@@ -81,6 +81,11 @@ static const char *field_name(size_t index) {
     return qloom_field_name((qloom_field)index);
 }
 
+int ql_py_to_address(PyObject *object, void *address) {
+    *(void **)address = PyLong_AsVoidPtr(object);
+    return !PyErr_Occurred();
+}
+
 /* glibc keeps freed blocks of up to 32 MB, which is most of a model's matrices. */
 static PyObject *trim_heap(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
@@ -93,10 +98,17 @@ static PyObject *trim_heap(PyObject *module, PyObject *unused) {
 static PyMethodDef own_functions[] = {{"trim_heap", trim_heap, METH_NOARGS, NULL}, {0}};
 
 static bool fill(PyObject *module) {
-    PyMethodDef *tables[] = {
-        ql_py_scheme_functions,   ql_py_kernel_functions, ql_py_run_functions,
-        ql_py_observer_functions, ql_py_matmul_functions, ql_py_dlpack_functions,
-        ql_py_plan_functions,     own_functions,          NULL};
+    PyMethodDef *tables[] = {ql_py_scheme_functions,
+                             ql_py_kernel_functions,
+                             ql_py_run_functions,
+                             ql_py_observer_functions,
+                             ql_py_matmul_functions,
+                             ql_py_dlpack_functions,
+                             ql_py_plan_functions,
+                             ql_py_norm_functions,
+                             ql_py_attention_functions,
+                             own_functions,
+                             NULL};
     for (PyMethodDef **table = tables; *table; table++)
         if (PyModule_AddFunctions(module, *table) < 0) return false;
     return PyModule_AddStringConstant(module, "VERSION", qloom_version()) == 0 &&

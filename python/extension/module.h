@@ -14,7 +14,7 @@
 /* Each file adds its functions to the module with one table. */
 extern PyMethodDef ql_py_scheme_functions[], ql_py_kernel_functions[], ql_py_run_functions[],
     ql_py_observer_functions[], ql_py_matmul_functions[], ql_py_dlpack_functions[],
-    ql_py_plan_functions[];
+    ql_py_plan_functions[], ql_py_norm_functions[], ql_py_attention_functions[];
 
 /* Raises ValueError with the error's message, and returns NULL. */
 PyObject *ql_py_raise(const qloom_error *error);
@@ -26,6 +26,7 @@ PyObject *ql_py_box(const void *value, size_t size, const char *kind);
 int ql_py_to_scheme(PyObject *object, void *scheme);
 int ql_py_to_kernel(PyObject *object, void *kernel);
 int ql_py_to_shape(PyObject *object, void *shape);
+int ql_py_to_address(PyObject *object, void *address);
 
 /* Adds a list of entries, as bytes, to the catalog. */
 bool ql_py_add_entries(ql_catalog *catalog, PyObject *entries);

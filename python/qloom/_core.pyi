@@ -102,6 +102,12 @@ def linear(
     threads: int,
     /,
 ) -> None: ...
+def rms_norm(
+    x: int, weight: int, out: int, count: int, k: int, epsilon: float, is_bf16: bool, /
+) -> None: ...
+def attend(
+    q: int, k: int, v: int, out: int, shape: _Shape, groups: int, scale: float, threads: int, /
+) -> None: ...
 def plan_model(
     tensors: list[tuple[str, _Shape, int, int, bool]],
     model_type: str | None,

@@ -134,7 +134,7 @@ class QuantizedLinear(QuantizedLayer):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if needs_operator(x):
             return linear(x, self.packed, self.bias, self._form, self._activations)
-        return self._product(x, self._matrix.packed, self._buffers["bias"])
+        return self._product.run(x, self._matrix.packed, self._buffers["bias"])
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_product": None}

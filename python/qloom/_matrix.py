@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from . import _core
 from ._arrays import BYTE, DTYPES, FLOAT32, Array, DType, converter_to, dense
@@ -91,10 +92,8 @@ class Product:
             nothing = self.form.view(torch.empty(0, dtype=torch.uint8, device="cpu"))
             self.kernel = _choose_kernel(nothing, activations, False)[1]
 
-    def __call__(
-        self, x: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None
-    ) -> torch.Tensor:
-        n, k, shape = self.n, self.k, x.shape
+    def run(self, x: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        n, k, shape = self.n, self.k, [*x.shape]
         if not shape or shape[-1] != k:
             raise ValueError(f"the layer takes {k} features, not an input of shape {tuple(shape)}")
         float_type = FLOAT_TYPES.get(x.dtype)
@@ -106,8 +105,8 @@ class Product:
                 return self._by_arrays(x, packed, bias)
             bias = bias.float().contiguous()
             bias_address = bias.data_ptr()
-        x = x.contiguous()
-        out = x.new_empty(*shape[:-1], n)
+        x, shape[-1] = x.contiguous(), n
+        out = x.new_empty(*shape)
         _core.linear(
             self.kernel.handle,
             (n, k, packed.data_ptr(), packed.nbytes),
@@ -190,7 +189,7 @@ def _check_bytes(packed: torch.Tensor) -> torch.Tensor:
 def linear(
     x: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None, form: str, activations: str
 ) -> torch.Tensor:
-    return find_product(form, activations)(x, _check_bytes(packed), bias)
+    return find_product(form, activations).run(x, _check_bytes(packed), bias)
 
 
 @torch.library.custom_op("qloom::dequantize", mutates_args=(), device_types="cpu")
@@ -228,12 +227,15 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
 linear.register_autograd(_backward, setup_context=_remember)
 
 
+_count_modes, _jit_trace = torch._C._len_torch_dispatch_stack, torch._C._get_tracing_state
+
+
 def needs_operator(x: torch.Tensor) -> bool:
     """Whether torch is recording the call. If not, its dispatcher would only cost time."""
     return bool(
-        torch.compiler.is_compiling()
+        is_dynamo_compiling()
         or type(x) is not torch.Tensor
         or x.requires_grad
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
+        or _count_modes()
+        or _jit_trace()
     )

@@ -29,6 +29,7 @@ from ._layout import find_layout
 from ._matmul import Activations, text_of
 from ._quantized import Quantized
 from ._scheme import as_scheme
+from ._shortcuts import take_shortcuts
 from ._stored import from_bytes
 
 __all__: list[str] = []
@@ -120,6 +121,7 @@ def refuse_other_quantizers(model: torch.nn.Module) -> None:
 
 def adopt(model: torch.nn.Module, activations: Activations) -> None:
     """Has `save_pretrained` write qloom's format, and `tie_weights` pass over our layers."""
+    take_shortcuts(model)
     config = _Config(activations)
     for part in _parts_of(model):
         layers = _layers_of(part)
