@@ -76,8 +76,14 @@ def _parse(module):
 
 
 def _definition(module, name):
-    for node in _parse(module).body:
+    """A class in a private module has the members of its bases there, which are not listed."""
+    body = _parse(module).body
+    for node in body:
         if getattr(node, "name", None) == name:
+            bases = [ast.unparse(base) for base in getattr(node, "bases", [])]
+            for base in body:
+                if module.startswith("_") and getattr(base, "name", None) in bases:
+                    node.body += base.body
             return node
         if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
             return _definition(node.module, name) if node.module else None
