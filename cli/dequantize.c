@@ -40,7 +40,7 @@ static bool plan(ql_rewrite *rewrite) {
     if (picks && rewrite->output.count == 0)
         return QL_FILE_FAULT(&rewrite->error, input->file.path, "--only leaves nothing to write");
     warn_of_opaque_types(&rewrite->output);
-    if (input->scheme_count > 0) ql_gguf_declare_type(&rewrite->output.file, NULL);
+    if (input->scheme_count > 0) ql_gguf_declare_type(&rewrite->output.file, QL_NO_ID);
     return true;
 }
 

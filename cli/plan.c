@@ -48,13 +48,16 @@ static int plan_model(const ql_arguments *arguments, const ql_catalog *catalog, 
     ql_model_plan plan =
         ql_survey(model, model->file.container == QL_GGUF && !ql_flag(arguments, "safetensors"));
     int status = QL_EXIT_OK;
-    if (!ql_plan_as_asked(arguments, catalog, &plan, &error) ||
+    ql_tensor_file importance;
+    if (!ql_open_importance(arguments, &importance, &error) ||
+        !ql_plan_as_asked(arguments, catalog, &plan, &error) ||
         (is_saved && !save(&plan, path, &error)))
         status = ql_complain("%s", error.message);
     else if (ql_flag(arguments, "json"))
         status = ql_print_json(report(&plan));
     else if (!is_saved)
         ql_print_plan(&plan, stdout);
+    ql_file_close(&importance);
     ql_end_survey(&plan);
     return status;
 }
@@ -73,6 +76,7 @@ static int run(const ql_arguments *arguments) {
 
 static const ql_command_option options[] = {
     QL_PLAN_OPTIONS,
+    QL_OPTION_IMPORTANCE,
     {"output", 'o', "FILE", "save the plan there, for `qloom quantize --plan`"},
     {"safetensors", 0, NULL, "plan a GGUF for .safetensors output, which takes any scheme"},
     QL_OPTION_JSON,

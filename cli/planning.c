@@ -63,10 +63,10 @@ int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog) {
         if (!strchr(rule, '=') || *rule == '=')
             return ql_bad_usage(arguments, "--tensor takes GLOB=SCHEME, as in '*.mlp.*=bits=8'");
     const int status = ql_read_catalogs(arguments, catalog);
-    qloom_scheme scheme;
+    const ql_mix *mix;
     qloom_error error;
     if (status == QL_EXIT_OK && !has_plan &&
-        ql_catalog_parse(catalog, ql_value(arguments, "scheme", ""), &scheme, &error) != QLOOM_OK)
+        !ql_check_model_scheme(catalog, ql_value(arguments, "scheme", ""), &mix, &error))
         return ql_complain("%s", error.message);
     return status;
 }
@@ -127,6 +127,7 @@ static void warn_of_misfits(const ql_model_plan *plan, const ql_plan_scheme *mis
 bool ql_plan_as_asked(const ql_arguments *arguments, const ql_catalog *catalog, ql_model_plan *plan,
                       qloom_error *error) {
     plan->catalog = catalog;
+    plan->has_importance = ql_flag(arguments, "importance");
     const char *path = ql_value(arguments, "plan", NULL);
     if (path) {
         char *text = ql_read_text(path, "plan", &(size_t){0}, error);

@@ -9,7 +9,7 @@
 
 // clang-format off
 #define QL_PLAN_OPTIONS \
-    {"scheme", 's', "SCHEME", "the scheme for most weights"}, \
+    {"scheme", 's', "SCHEME", "the scheme for most weights, or a mix such as q4_k_m"}, \
     {"tensor", 0, "GLOB=SCHEME", "another scheme for these tensors; the last match wins"}, \
     {"include", 0, "GLOB", "quantize only these tensors; may be repeated"}, \
     {"exclude", 0, "GLOB", "keep these tensors as they are; may be repeated"}, \

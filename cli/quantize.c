@@ -61,7 +61,8 @@ static size_t votes_for(const ql_model_plan *plan, const ql_plan_scheme *scheme)
     return votes;
 }
 
-/* Labels a GGUF by the type of most of its weights. If most are kept, so is the label. */
+/* Labels a GGUF by its mix, or the type of most of its weights. If most are kept, so is the label.
+ */
 static void declare_type(ql_rewrite *rewrite) {
     const ql_plan_scheme *chief = NULL;
     size_t most = votes_for(&rewrite->plan, NULL);
@@ -74,8 +75,11 @@ static void declare_type(ql_rewrite *rewrite) {
                     dtype->name);
         if (votes >= most) chief = scheme, most = votes;
     }
-    if (chief)
-        ql_gguf_declare_type(&rewrite->output.file, ql_ggml_quantized((size_t)chief->ggml_type));
+    if (rewrite->plan.mix)
+        ql_gguf_declare_type(&rewrite->output.file, rewrite->plan.mix->file_type);
+    else if (chief)
+        ql_gguf_declare_type(&rewrite->output.file,
+                             ql_ggml_quantized((size_t)chief->ggml_type)->file_type);
     ql_gguf_declare_quantized(&rewrite->output.file);
 }
 
@@ -156,6 +160,7 @@ const ql_command ql_quantize_command = {
         "Quantizes a model's weights as `qloom plan` shows, and reports each one's error.\n"
         "A scheme that was not built in is compiled once and cached.\n" QL_MODEL_HELP
         "  qloom quantize SmolLM2-135M -s ggml.q4_k -o SmolLM2-135M-q4\n"
+        "  qloom quantize model-f16.gguf -s q4_k_m --importance imatrix.gguf -o q4_k_m.gguf\n"
         "  qloom quantize model-f16.gguf -s ggml.q4_0 --tensor '*ffn_down*=ggml.q6_k' -o q4.gguf\n"
         "  qloom quantize w.npy -s bits=3,block=48,scale=f16 -o w.safetensors\n",
     .options = options,

@@ -304,6 +304,7 @@ static bool transform(const ql_converter *converter, const ql_weight *from, cons
     job.layer = ql_layer_of(to);
     if (converter->importance && job.layer.inputs)
         job.stored_importance = ql_find_importance(converter->importance, to->name);
+    outcome->damage.is_weighed = job.stored_importance != NULL;
     return run_slabs(&job, quantize_slab, error);
 }
 

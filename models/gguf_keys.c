@@ -12,10 +12,10 @@ static void set_small_u32(ql_tensor_file *file, const char *key, int value) {
     json_object_set_new(file->gguf_keys, key, json_stringn_nocheck(bytes, sizeof bytes));
 }
 
-void ql_gguf_declare_type(ql_tensor_file *file, const ql_dtype *dtype) {
+void ql_gguf_declare_type(ql_tensor_file *file, int file_type) {
     json_object_del(file->metadata, "general.file_type");
-    if (dtype && dtype->file_type != QL_NO_ID)
-        set_small_u32(file, "general.file_type", dtype->file_type);
+    if (file_type != QL_NO_ID)
+        set_small_u32(file, "general.file_type", file_type);
     else
         json_object_del(file->gguf_keys, "general.file_type");
 }

@@ -4,8 +4,8 @@
 
 #include "models/containers/tensor_file.h"
 
-/* Tells llama.cpp which type most tensors have; with NULL, it will look. */
-void ql_gguf_declare_type(ql_tensor_file *file, const ql_dtype *dtype);
+/* Tells llama.cpp which type or mix the file has; with QL_NO_ID, it will look. */
+void ql_gguf_declare_type(ql_tensor_file *file, int file_type);
 
 /* Sets the version of ggml's blocks, which a file with any must state. */
 void ql_gguf_declare_quantized(ql_tensor_file *file);

@@ -3,6 +3,7 @@ support_sources = files('memory.c', 'message.c')
 # These need neither files nor jansson, so that the Python extension can link them too.
 plan_sources = support_sources + files(
   'plan/damage.c',
+  'plan/mixes.c',
   'plan/plan.c',
   'plan/roles.c',
   'plan/schemes.c',

@@ -7,7 +7,18 @@
 #include "scheme/scheme.h"
 #include "scheme/text.h"
 
+/* A number from a GGUF's keys or from a config; 0 if there is none. */
+static int64_t count_of(const ql_model *model, const char *gguf_key, const char *config_key) {
+    if (model->config) return json_integer_value(json_object_get(model->config, config_key));
+    char *key = ql_format_text("%s.%s", model->type ? model->type : "", gguf_key);
+    const char *text = ql_json_text(model->file.metadata, key);
+    free(key);
+    return text ? strtoll(text, NULL, 10) : 0;
+}
+
 ql_model_plan ql_survey(const ql_model *model, bool to_gguf) {
+    const int64_t heads = count_of(model, "attention.head_count", "num_attention_heads");
+    const int64_t keys = count_of(model, "attention.head_count_kv", "num_key_value_heads");
     ql_model_plan plan = {
         .tensors = ql_need(calloc(model->count + 1, sizeof *plan.tensors)),
         .count = model->count,
@@ -15,6 +26,8 @@ ql_model_plan ql_survey(const ql_model *model, bool to_gguf) {
         .ties_embeddings = json_is_true(json_object_get(model->config, "tie_word_embeddings")),
         .from_gguf = model->file.container == QL_GGUF,
         .to_gguf = to_gguf,
+        .heads_per_key = keys > 0 ? heads / keys : 1,
+        .experts = count_of(model, "expert_count", "num_local_experts"),
     };
     for (size_t i = 0; i < model->count; i++) {
         const ql_weight *weight = &model->weights[i];

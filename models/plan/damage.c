@@ -80,7 +80,7 @@ static ql_damage measure_chunk(const float *weights, const float *decoded) {
                        of_errors[1],
                        largest_weight,
                        largest_error,
-                       largest_of(decoded)};
+                       .largest_decoded = largest_of(decoded)};
 }
 
 static void join(ql_damage *total, const ql_damage *part) {
@@ -175,7 +175,7 @@ bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_typ
     else if (lost > most_lost)
         ql_fail(how, QLOOM_WRONG_RESULT, "%.3g%% of its weights are lost, and the largest is %.3g",
                 100 * lost, damage->largest_weight);
-    else if (damage->largest_error > worst_error)
+    else if (damage->largest_error > worst_error && !damage->is_weighed)
         ql_fail(how, QLOOM_WRONG_RESULT, "weights of up to %.3g are off by up to %.3g",
                 damage->largest_weight, damage->largest_error);
     else if (damage->noise > spread && ql_relative_error(damage) > 0.3)

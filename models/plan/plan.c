@@ -1,4 +1,5 @@
 /* Which scheme, if any, each tensor gets. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "models/message.h"
@@ -65,11 +66,20 @@ static const ql_plan_scheme *scheme_for_role(ql_model_plan *plan, ql_planned *te
     return usual;
 }
 
+/* A mix is for the best model, not for ggml's very bytes, so all its types search. */
+static bool plan_in_mix(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme,
+                        qloom_error *error) {
+    if (!ql_assign_fitting(plan, tensor, scheme, error)) return false;
+    if (tensor->scheme) tensor->scheme = ql_plan_searching(plan, tensor->scheme);
+    return true;
+}
+
 static bool plan_tensor(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *usual,
                         const ruling *rules, qloom_error *error) {
     tensor->misfit = NULL;
     tensor->reason = reason_to_keep(plan, tensor, rules);
     if (tensor->reason) return ql_assign(plan, tensor, NULL, error);
+    if (plan->mix && !rules->scheme) return plan_in_mix(plan, tensor, usual, error);
 
     const ql_plan_scheme *scheme = rules->scheme ? ql_plan_parse(plan, rules->scheme, error)
                                                  : scheme_for_role(plan, tensor, usual, error);
@@ -83,18 +93,44 @@ static bool plan_tensor(ql_model_plan *plan, ql_planned *tensor, const ql_plan_s
     return true;
 }
 
-bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,
-                   size_t rule_count, qloom_error *error) {
-    const ql_plan_scheme *usual = ql_plan_parse(plan, scheme, error);
-    if (!usual || !ql_find_roles(plan, error)) return false;
+/* `usual` has a scheme for each tensor. */
+static bool plan_tensors(ql_model_plan *plan, const char *const *usual, const ql_plan_rule *rules,
+                         size_t rule_count, qloom_error *error) {
     qloom_error cause;
     for (const ql_plan_rule *rule = rules; rule < rules + rule_count; rule++)
         if (rule->kind == QL_RULE_SCHEME && !ql_plan_parse(plan, rule->scheme, &cause))
             return QL_FAILED(error, "the scheme for '%s': %s", ql_printable(rule->glob).text,
                              cause.message);
-    for (ql_planned *tensor = plan->tensors; tensor < plan->tensors + plan->count; tensor++) {
-        const ruling found = consult(rules, rule_count, tensor->name);
-        if (!plan_tensor(plan, tensor, usual, &found, error)) return false;
+    for (size_t i = 0; i < plan->count; i++) {
+        const ruling found = consult(rules, rule_count, plan->tensors[i].name);
+        const ql_plan_scheme *scheme = ql_plan_parse(plan, usual[i], error);
+        if (!scheme || !plan_tensor(plan, &plan->tensors[i], scheme, &found, error)) return false;
     }
     return true;
+}
+
+bool ql_check_model_scheme(const ql_catalog *catalog, const char *scheme, const ql_mix **mix,
+                           qloom_error *error) {
+    qloom_scheme parsed;
+    const bool parses = ql_catalog_parse(catalog, scheme, &parsed, error) == QLOOM_OK;
+    *mix = parses ? NULL : ql_find_mix(scheme);
+    if (!*mix || ql_ggml_preset((*mix)->type)) return parses || *mix;
+    return QL_FAILED(error,
+                     "the mix %s needs ggml's type %s, which qloom cannot write; the nearest that "
+                     "it can are q2_k_s, q2_k and q3_k_s",
+                     (*mix)->name, (*mix)->type);
+}
+
+bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,
+                   size_t rule_count, qloom_error *error) {
+    if (!ql_check_model_scheme(plan->catalog, scheme, &plan->mix, error) ||
+        !ql_find_roles(plan, error))
+        return false;
+    const char **usual = (const char **)calloc(plan->count + 1, sizeof *usual);
+    if (!usual) return QL_FAILED(error, "out of memory");
+    for (size_t i = 0; i < plan->count; i++) usual[i] = scheme;
+    if (plan->mix) ql_mix_presets(plan, usual);
+    const bool ok = plan_tensors(plan, usual, rules, rule_count, error);
+    free((void *)usual);
+    return ok;
 }

@@ -55,7 +55,18 @@ typedef struct ql_planned {
     const char *reason; /* NULL if it simply has the scheme that was asked for */
 } ql_planned;
 
-/* Start from zero, and fill in all but the schemes. */
+/* One of llama-quantize's named mixes. */
+typedef struct ql_mix {
+    const char *name;
+    int file_type;
+    const char *type; /* ggml's, for most tensors */
+} ql_mix;
+
+/* Whether the text is a scheme, or else a mix that can be written, which it then gives. */
+bool ql_check_model_scheme(const ql_catalog *catalog, const char *scheme, const ql_mix **mix,
+                           qloom_error *error);
+
+/* Start from zero, and fill in all but the mix and the schemes. */
 typedef struct ql_model_plan {
     ql_planned *tensors; /* the caller's */
     size_t count;
@@ -63,6 +74,11 @@ typedef struct ql_model_plan {
     bool ties_embeddings;   /* the embedding is the head, even if there is a tensor for each */
     bool from_gguf, to_gguf;
     const ql_catalog *catalog; /* presets that schemes may name, or NULL */
+    /* Only mixes heed these three. */
+    int64_t heads_per_key, experts;
+    bool has_importance;
+
+    const ql_mix *mix; /* that was asked for, or NULL */
     ql_plan_scheme *schemes;
 } ql_model_plan;
 
@@ -72,7 +88,7 @@ typedef struct ql_plan_rule {
     const char *glob, *scheme;
 } ql_plan_rule;
 
-/* Decides everything, for a model that is to be mostly `scheme`. */
+/* Decides everything, for a model that is to be mostly `scheme`, which may name a mix. */
 bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,
                    size_t rule_count, qloom_error *error);
 

@@ -7,11 +7,25 @@
 
 /* ---- roles.c ---- */
 
+/* A glob with a / is for MODEL_TYPE/name. The list ends with NULL. */
+bool ql_matches_any(const char *const *globs, const char *model_type, const char *name);
+
 /* The tensors in the order of their names, as an array to free; or NULL. */
 ql_planned **ql_sort_by_name(const ql_model_plan *plan, qloom_error *error);
 ql_planned *ql_find_planned(ql_planned *const *sorted, size_t count, const char *name);
 
+/* ---- mixes.c ---- */
+
+/* In any letter case; or NULL. */
+const ql_mix *ql_find_mix(const char *name);
+
+/* The preset that the plan's mix has for each tensor. */
+void ql_mix_presets(const ql_model_plan *plan, const char **presets);
+
 /* ---- schemes.c ---- */
+
+/* Of the type with that name in ggml_types.def; or NULL. */
+const char *ql_ggml_preset(const char *type);
 
 /* Gives the tensor a scheme, or NULL, and turns it so that the blocks run along its axis. */
 bool ql_assign(const ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme,

@@ -23,8 +23,7 @@ static bool ends_with(const char *name, const char *end) {
     return length >= strlen(end) && strcmp(name + length - strlen(end), end) == 0;
 }
 
-/* The list ends with NULL. */
-static bool matches_any(const char *const *globs, const char *model_type, const char *name) {
+bool ql_matches_any(const char *const *globs, const char *model_type, const char *name) {
     char qualified[512];
     snprintf(qualified, sizeof qualified, "%s/%s", model_type ? model_type : "", name);
     for (; *globs; globs++)
@@ -68,7 +67,7 @@ static bool gguf_needs_float(const ql_model_plan *plan, const ql_planned *tensor
 #include "models/plan/gguf_float_names.def"
         NULL};
     return rows_of(&tensor->shape) == 1 || !ends_with(tensor->name, "weight") ||
-           matches_any(globs, plan->model_type, tensor->name);
+           ql_matches_any(globs, plan->model_type, tensor->name);
 }
 
 const char *ql_obstacle(const ql_model_plan *plan, const ql_planned *tensor) {
@@ -105,7 +104,7 @@ static ql_role likely_role(const ql_model_plan *plan, const ql_planned *tensor) 
 static void recognize(const ql_model_plan *plan, ql_planned *tensor) {
     const size_t count = sizeof meanings / sizeof *meanings;
     size_t i = 0;
-    while (i < count && !matches_any(meanings[i].globs, plan->model_type, tensor->name)) i++;
+    while (i < count && !ql_matches_any(meanings[i].globs, plan->model_type, tensor->name)) i++;
     tensor->role = i < count ? meanings[i].role : likely_role(plan, tensor);
     if (plan->from_gguf && tensor->role <= QL_ROLE_HEAD && gguf_needs_float(plan, tensor))
         tensor->role = QL_ROLE_BUFFER;

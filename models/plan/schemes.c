@@ -45,6 +45,12 @@ int ql_ggml_type_of(const qloom_scheme *scheme) {
     return -1;
 }
 
+const char *ql_ggml_preset(const char *type) {
+    for (int i = 0; i < QL_COUNT(ggml_types); i++)
+        if (strcmp(ggml_types[i].name, type) == 0) return ggml_types[i].preset;
+    return NULL;
+}
+
 /* The next type to try for rows that are not whole blocks of this one, or -1. */
 static int next_type(int type, bool to_gguf) {
     const char *name = ggml_types[type].fallback;

@@ -94,6 +94,18 @@ START_TEST(ternary_weights_stay_exact) {
     ck_assert_double_eq(weighed_error("q"), 0);
 }
 
+START_TEST(clipping_what_does_not_matter_is_no_ruin) {
+    for (int i = 0; i < MATRIX; i++) weights[i] = i % 32 ? roundf(7 * weights[i]) : 10;
+    for (int i = 0; i < INPUTS; i++) squares[i] = i % 32 != 0;
+    put_floats("in", STACK, SHAPE(ROWS, INPUTS), weights);
+    put_floats("imatrix.gguf", STACK ".in_sum2", SHAPE(INPUTS), squares);
+    QUANTIZE(0, "bits=6,block=32,recipe=(scale=max(0,best(sum(w*abs(x))*trial(2),1/4)))",
+             "--importance", "imatrix.gguf", "-o", "q");
+    float *found = decoded("q");
+    ck_assert_float_lt(found[0], 8);
+    free(found);
+}
+
 START_TEST(what_is_known_of_inputs_does_not_weigh_outputs) {
     put_floats("in", "w.weight", SHAPE(16, 16), weights);
     put_floats("imatrix.gguf", "w.weight.in_sum2", SHAPE(16), squares);
@@ -150,6 +162,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, each_expert_has_its_own, 0, 2);
     tcase_add_loop_test(tests, a_format_with_no_search_gets_one, 0, COUNT(unsearched));
     tcase_add_test(tests, ternary_weights_stay_exact);
+    tcase_add_test(tests, clipping_what_does_not_matter_is_no_ruin);
     tcase_add_test(tests, what_is_known_of_inputs_does_not_weigh_outputs);
     tcase_add_test(tests, a_wrong_file_is_refused);
     tcase_add_test(tests, explore_reports_the_weighed_error_of_what_quantize_writes);

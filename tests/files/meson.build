@@ -6,6 +6,7 @@ suites += {
   'file_commands': files('commands.c', 'fixture.c'),
   'plans': files('plans.c', 'fixture.c'),
   'importance': files('importance.c', 'fixture.c'),
+  'mixes': files('mixes.c', 'fixture.c'),
   'folders': files('folders.c', 'fixture.c'),
   'ruin': files('ruin.c', 'fixture.c'),
   'unfinished': files('unfinished.c', 'fixture.c'),

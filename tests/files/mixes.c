@@ -1,0 +1,84 @@
+/* Named mixes, through the real command. tests/llama holds them all to llama-quantize itself. */
+#include <stdlib.h>
+
+#include "fixture.h"
+#include "models/containers/gguf.h"
+#include "models/memory.h"
+
+enum { LAYERS = 8 };
+
+static void put_number(ql_tensor_file *file, const char *key, char value) {
+    const char bytes[8] = {QL_GGUF_U32, 0, 0, 0, value};
+    json_object_set_new(file->gguf_keys, key, json_stringn_nocheck(bytes, sizeof bytes));
+}
+
+/* Its weights are zeros, and four heads share each key. */
+static void put_llama(void) {
+    static const char architecture[] = "\x08\0\0\0\5\0\0\0\0\0\0\0llama";
+    static const char *const names[] = {"blk.%d.attn_v.weight", "blk.%d.ffn_down.weight"};
+    interpret();
+    ql_tensor_file file;
+    ql_file_start(&file, "in.gguf");
+    json_object_set_new(file.gguf_keys, "general.architecture",
+                        json_stringn_nocheck(architecture, sizeof architecture - 1));
+    put_number(&file, "llama.attention.head_count", 8);
+    put_number(&file, "llama.attention.head_count_kv", 2);
+    const ql_dtype *f32 = ql_dtype_of(QLOOM_F32);
+    ck_assert(ql_file_add(&file, "token_embd.weight", f32, &SHAPE(2, 288), NULL));
+    for (int i = 0; i < 2 * LAYERS; i++) {
+        char *name = ql_format_text(names[i / LAYERS], i % LAYERS);
+        ck_assert(ql_file_add(&file, name, f32, &SHAPE(2, 256), NULL));
+        free(name);
+    }
+    ck_assert(ql_file_create(&file, NULL) && ql_file_commit(&file, NULL));
+    ql_file_close(&file);
+}
+
+/* The bits of the head's type, of each layer's values, and of each layer's way down. */
+static const struct {
+    const char *mix, *file_type, *bits;
+} expected[] = {
+    {"q4_k_m", "15", "86446446664464466"}, {"Q4_K", "15", "86446446664464466"},
+    {"q4_k_s", "14", "85555444454444444"}, {"q3_k_m", "12", "85544444444444444"},
+    {"q2_k", "10", "84444444433333333"},   {"iq4_xs", "30", "85555555554444444"},
+};
+
+START_TEST(types_go_by_part_and_depth) {
+    QLOOM(0, "quantize", "in.gguf", "-s", expected[_i].mix, "-o", "q.gguf");
+    const ql_tensor_file *file = &open_model("q.gguf")->file;
+    char bits[2 * LAYERS + 2] = "";
+    for (size_t i = 0; i < file->count; i++)
+        bits[i] = strchr(file->tensors[i]->dtype->name, 'Q')[1];
+    ck_assert_str_eq(bits, expected[_i].bits);
+    ck_assert_str_eq(ql_json_text(file->metadata, "general.file_type"), expected[_i].file_type);
+}
+
+START_TEST(a_mix_searches_and_yields_to_rules) {
+    const char *plan =
+        QL_QLOOM("plan", "in.gguf", "-s", "q4_0", "--tensor", "*.7.ffn*=ggml.q5_1").out;
+    ql_assert_contains(plan, " ggml.q4_0,recipe=(),search=");
+    ql_assert_contains(plan, " ggml.q8_0,recipe=(),search=");
+    ql_assert_contains(plan, " ggml.q5_1 ");
+}
+
+START_TEST(hugging_face_s_names_are_known) {
+    put_samples("in", (sample[]){{"layers.0.mlp.down_proj.weight", "F32", SHAPE(2, 256)}, {0}});
+    ql_assert_contains(QL_QLOOM("plan", "in", "-s", "q3_k_l").out, " ggml.q5_k");
+}
+
+START_TEST(a_mix_of_grids_is_refused_by_name) {
+    ql_assert_contains(QLOOM(1, "quantize", "in.gguf", "-s", "IQ2_M", "-o", "q.gguf"),
+                       "the mix iq2_m needs ggml's type IQ2_S");
+    ck_assert_uint_eq(ql_count_paths("q.gguf"), 0);
+}
+
+Suite *ql_test_suite(void) {
+    Suite *suite = suite_create("mixes");
+    TCase *tests = case_in_directory(suite, "mixes");
+    tcase_add_checked_fixture(tests, put_llama, NULL);
+    tcase_add_loop_test(tests, types_go_by_part_and_depth, 0, COUNT(expected));
+    tcase_add_test(tests, a_mix_searches_and_yields_to_rules);
+    tcase_add_test(tests, hugging_face_s_names_are_known);
+    tcase_add_test(tests, a_mix_of_grids_is_refused_by_name);
+    return suite;
+}
