@@ -57,7 +57,7 @@ static ggml_backend_t init_backend(ggml_backend_dev_t device, const char *params
 
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *node) {
     for (int i = 0; i < GGML_MAX_SRC && !ggml_op_is_empty(node->op); i++)
-        if (qg_is_repacked(node->src[i])) return qg_is_product(node);
+        if (qg_is_repacked(node->src[i])) return qg_is_product(node) || qg_is_lookup(node);
     return stock.iface.supports_op(device, node);
 }
 

@@ -33,7 +33,7 @@ foreach isa, flags : host_machine.cpu_family() == 'x86_64' ? widths : {}
 endforeach
 
 ggml_backend = shared_library('ggml-qloom',
-  'device.c', 'host.c', 'products.c', 'schedule.c', 'types.c', 'weights.c',
+  'device.c', 'embedding.c', 'host.c', 'products.c', 'schedule.c', 'types.c', 'weights.c',
   c_args: ['-DQG_GGML_VERSION="@0@"'.format('.'.join(ggml_version)),
            '-DQG_GGML_COMMIT="@0@"'.format(ggml_commit)],
   dependencies: [generator_dep, ggml_dep],

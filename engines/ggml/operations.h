@@ -13,6 +13,12 @@ void qg_gather_products(struct ggml_cgraph *graph);
 
 qg_planner qg_plan_products;
 
+/* ---- GET_ROWS on a repacked embedding ---- */
+
+bool qg_is_lookup(const struct ggml_tensor *node);
+
+qg_planner qg_plan_lookup;
+
 /* ---- Float arithmetic, compiled for each vector width of x86-64 ---- */
 
 qg_planner qg_plan_attention_avx2, qg_plan_attention_avx512;

@@ -1,11 +1,12 @@
 /* MUL_MAT and MUL_MAT_ID. Products that read the same activations make one step, and prepare them
  * once for each layout. */
 #include "operations.h"
+#include "product/workspace.h"
 #include "weights.h"
 
 enum {
     MOST_PRODUCTS = 4,
-    BATCH_ROWS = 96,              /* of A: they stay in the cache while the weights pass */
+    BATCH_ROWS = QL_TOKENS_AT_ONCE, /* of A: they stay in the cache while the weights pass */
     LEAST_PIECE_BYTES = 1 << 16,  /* of weights for one row: less never gets up to memory's speed */
     MOST_PRIVATE_FLOATS = 1 << 13 /* preparing so few on every thread costs less than a barrier */
 };

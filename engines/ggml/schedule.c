@@ -99,14 +99,14 @@ static void forget(qg_schedule *self) {
 /* Ends with NULL. */
 static qg_planner *const *planners(void) {
 #ifdef __x86_64__
-    static qg_planner *const avx2[] = {qg_plan_products, qg_plan_attention_avx2, qg_plan_rows_avx2,
-                                       NULL};
-    static qg_planner *const avx512[] = {qg_plan_products, qg_plan_attention_avx512,
+    static qg_planner *const avx2[] = {qg_plan_products, qg_plan_lookup, qg_plan_attention_avx2,
+                                       qg_plan_rows_avx2, NULL};
+    static qg_planner *const avx512[] = {qg_plan_products, qg_plan_lookup, qg_plan_attention_avx512,
                                          qg_plan_rows_avx512, NULL};
     const char *isa = ql_usable_isa(0);
     if (isa && strncmp(isa, "avx", 3) == 0) return strcmp(isa, "avx512") == 0 ? avx512 : avx2;
 #endif
-    static qg_planner *const anywhere[] = {qg_plan_products, NULL};
+    static qg_planner *const anywhere[] = {qg_plan_products, qg_plan_lookup, NULL};
     return anywhere;
 }
 

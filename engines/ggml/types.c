@@ -13,13 +13,13 @@ static const struct {
 #include "models/containers/ggml_types.def"
 };
 
-typedef enum kernel_search { UNTRIED, FOUND, MISSING } kernel_search;
+typedef enum type_search { UNTRIED, FOUND, MISSING } type_search;
 
 static struct kernels {
     qloom_scheme scheme;
     qg_matmul matmul;
     qloom_kernel dequantizer;
-    kernel_search searches[2];
+    type_search searches[2];
 } by_type[GGML_TYPE_COUNT];
 
 static const char *preset_of(enum ggml_type type) {
@@ -69,6 +69,10 @@ static bool find(enum ggml_type type, bool is_matmul) {
 
 const qg_matmul *qg_matmul_of(enum ggml_type type) {
     return find(type, true) ? &by_type[type].matmul : NULL;
+}
+
+const qloom_scheme *qg_scheme_of(enum ggml_type type) {
+    return &by_type[type].scheme;
 }
 
 const qloom_kernel *qg_dequantizer_of(enum ggml_type type) {

@@ -16,4 +16,7 @@ typedef struct qg_matmul {
 const qg_matmul *qg_matmul_of(enum ggml_type type);
 const qloom_kernel *qg_dequantizer_of(enum ggml_type type);
 
+/* For a type that has either. */
+const qloom_scheme *qg_scheme_of(enum ggml_type type);
+
 #endif

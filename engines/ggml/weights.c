@@ -7,6 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/fail.h"
+
 enum { HUGE_PAGE = 2 << 20, MOST_HELPERS = 7 };
 
 typedef struct store {
@@ -14,6 +16,8 @@ typedef struct store {
     size_t mapped;
     int tensors, loaded;
     int by_type[GGML_TYPE_COUNT];
+    const struct ggml_tensor *restored; /* the last that was read back, and its stored bytes */
+    char *restored_data;
 } store;
 
 static atomic_int stores;
@@ -126,9 +130,58 @@ static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor,
     if (tensor->view_src || offset != 0 || size != ggml_nbytes(tensor))
         GGML_ABORT("qloom: %s must be set whole", tensor->name);
     repack(tensor, data);
+    self->restored = NULL;
     if (qg_is_verbose()) qg_say("repacked %s (%s)", tensor->name, ggml_type_name(tensor->type));
     self->by_type[tensor->type]++;
     if (++self->loaded == self->tensors) announce(self, buffer->size);
+}
+
+/* ---- Reading back, as models that speak do with the embedding ---- */
+
+static char *allocate(size_t size) {
+    char *bytes = malloc(size + 1);
+    if (!bytes) GGML_ABORT("qloom: out of memory");
+    return bytes;
+}
+
+static qloom_status restore_matrix(enum ggml_type type, const qloom_weights *repacked, void *out,
+                                   qloom_error *error) {
+    qloom_call call = {sizeof call, {2, {repacked->n, repacked->k}}, .out = out};
+    qloom_sizes sizes = {.size = sizeof sizes};
+    qloom_kernel packer;
+    QL_TRY(qloom_get_sizes(qg_scheme_of(type), QLOOM_F32, &call.shape, 0, &sizes, error));
+    QL_TRY(qloom_lookup(&packer, qg_scheme_of(type), QLOOM_PACK, QLOOM_F32, NULL, error));
+    char *codes = allocate(sizes.codes.bytes);
+    call.in = codes;
+    for (int f = 0; f < QLOOM_MAX_FIELDS; f++)
+        if (sizes.field[f].present) call.field[f] = allocate(sizes.field[f].bytes);
+    qloom_status status =
+        qloom_unpack_repacked(&qg_matmul_of(type)->kernel, repacked, codes, call.field, error);
+    if (!status) status = qloom_run(&packer, &call, NULL, error);
+    for (int f = 0; f < QLOOM_MAX_FIELDS; f++) free(call.field[f]);
+    free(codes);
+    return status;
+}
+
+static void get_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *tensor, void *data,
+                       size_t offset, size_t size) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    store *self = buffer->context;
+    pthread_mutex_lock(&lock);
+    if (self->restored != tensor) {
+        free(self->restored_data);
+        self->restored = tensor;
+        self->restored_data = allocate(ggml_nbytes(tensor));
+        qloom_weights matrix = qg_first_matrix(tensor);
+        qloom_error error;
+        for (size_t at = 0; at < ggml_nbytes(tensor); at += tensor->nb[2]) {
+            if (restore_matrix(tensor->type, &matrix, self->restored_data + at, &error))
+                GGML_ABORT("qloom: %s: %s", tensor->name, error.message);
+            matrix.data = (const char *)matrix.data + matrix.data_size;
+        }
+    }
+    memcpy(data, self->restored_data + offset, size);
+    pthread_mutex_unlock(&lock);
 }
 
 /* ---- Memory ---- */
@@ -145,6 +198,7 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
 static void free_buffer(ggml_backend_buffer_t buffer) {
     store *self = buffer->context;
     munmap(self->mapping, self->mapped);
+    free(self->restored_data);
     free(self);
     stores--;
 }
@@ -154,6 +208,7 @@ static ggml_backend_buffer_t alloc_buffer(ggml_backend_buffer_type_t type, size_
                                                          .get_base = get_base,
                                                          .init_tensor = init_tensor,
                                                          .set_tensor = set_tensor,
+                                                         .get_tensor = get_tensor,
                                                          .clear = clear};
     store *self = calloc(1, sizeof *self);
     if (!self) return NULL;

@@ -70,6 +70,10 @@ static tensor *randomized(enum ggml_type type, const int64_t ne[4], bool is_weig
     const bool is_ours = is_weights && !run.is_reference;
     allocate(is_ours ? qloom_buffer_type() : ggml_backend_cpu_buffer_type(), made);
     ggml_backend_tensor_set(made, run.is_reference ? values : stored, 0, ggml_nbytes(made));
+    if (is_ours) {
+        ggml_backend_tensor_get(made, values, 1, ggml_nbytes(made) - 1);
+        ck_assert(memcmp(values, (char *)stored + 1, ggml_nbytes(made) - 1) == 0);
+    }
     free(values);
     free(stored);
     return made;

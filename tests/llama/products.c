@@ -33,6 +33,13 @@ static void every_shape(int type) {
     output(ggml_mul_mat_id(ctx, stack, floats(k, 3, 41, 1), routes(5, 3, 41)));
 }
 
+static void embedding(int type) {
+    tensor *table = ggml_set_name(weights(type, 512, 77, 1, 1), "token_embd.weight");
+    tensor *tokens = blank(GGML_TYPE_I32, 9, 1, 1, 1);
+    for (int i = 0; i < 9; i++) ((int32_t *)tokens->data)[i] = i ? random_below(77) : 76;
+    output(ggml_get_rows(ctx, table, tokens));
+}
+
 /* As a model's loader asks. */
 static bool is_offered(enum ggml_type type) {
     ctx = ggml_init((struct ggml_init_params){1 << 16, .no_alloc = true});
@@ -49,8 +56,9 @@ START_TEST(serves_every_type_that_has_a_preset) {
     const enum ggml_type type = types[_i].type;
     ck_assert_int_eq(is_offered(type), types[_i].preset != NULL);
     /* ggml keeps these two for activations, and cannot decode them. */
-    if (types[_i].preset && type != GGML_TYPE_Q8_1 && type != GGML_TYPE_Q8_K)
-        check_graph(every_shape, type, TOLERANCE, "serves MUL_MAT:7 MUL_MAT_ID:2; leaves,");
+    if (!types[_i].preset || type == GGML_TYPE_Q8_1 || type == GGML_TYPE_Q8_K) return;
+    check_graph(every_shape, type, TOLERANCE, "serves MUL_MAT:7 MUL_MAT_ID:2; leaves,");
+    check_graph(embedding, type, 0, "serves GET_ROWS:1; leaves,");
 }
 
 START_TEST(leaves_floats) {

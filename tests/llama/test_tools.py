@@ -101,10 +101,11 @@ def test_server_answers_several_at_once(tools, tmp_path):
         server = subprocess.Popen(command, env={**os.environ, **ON}, stdout=file, stderr=file)
 
     def ask(country):
-        body = {"prompt": f"The capital of {country} is", "n_predict": 8, "temperature": 0}
+        question = {"role": "user", "content": QUESTION.replace("France", country)}
+        body = {"messages": [question], "max_tokens": 12, "temperature": 0}
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{listening[1]}/completion", json.dumps(body).encode()) as reply:
-            return json.load(reply)["content"]
+        with direct.open(f"{listening[1]}/v1/chat/completions", json.dumps(body).encode()) as reply:
+            return json.load(reply)["choices"][0]["message"]["content"]
 
     try:
         while not (
