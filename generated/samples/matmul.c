@@ -2,28 +2,42 @@
  * Its macros are in templates/emit/prelude.lua. To write it again: ./dev samples */
 
 /* 1 x 32 rows, groups of 32, 32 in 576 bytes, planes 4 ^ 0, in chains of 32 columns. */
-CODELET void ql_avx512_multiply_bytes_1x32_03e39e5194(const ql_strip *strip) {
+CODELET void ql_avx512_multiply_bytes_1x32_7ee4f46869(const ql_strip *strip) {
     const char *const first_codes = strip->codes;
     const char *const token0 = strip->token[0];
     const ptrdiff_t panel_stride = strip->panel_stride;
     const ptrdiff_t ahead = strip->ahead;
     const size_t units = strip->units;
     const size_t panels = strip->panels;
+    const bool into_l1 = strip->into_l1;
     char *const first_totals = (char *)strip->totals;
     ROLLED for (size_t unit = 0; unit < units; unit++) {
         ROLLED for (size_t stream = 0; stream < panels; stream++) {
             const ptrdiff_t fields_offset = (ptrdiff_t)stream * panel_stride;
             const size_t at = unit * 64;
             const char *const codes = first_codes + fields_offset + unit * 576;
-            PREFETCH(2, codes, ahead);
-            PREFETCH(2, codes + 64, ahead);
-            PREFETCH(2, codes + 128, ahead);
-            PREFETCH(2, codes + 192, ahead);
-            PREFETCH(2, codes + 256, ahead);
-            PREFETCH(2, codes + 320, ahead);
-            PREFETCH(2, codes + 384, ahead);
-            PREFETCH(2, codes + 448, ahead);
-            PREFETCH(2, codes + 512, ahead);
+            if (into_l1) {
+                PREFETCH(1, codes, ahead);
+                PREFETCH(1, codes + 64, ahead);
+                PREFETCH(1, codes + 128, ahead);
+                PREFETCH(1, codes + 192, ahead);
+                PREFETCH(1, codes + 256, ahead);
+                PREFETCH(1, codes + 320, ahead);
+                PREFETCH(1, codes + 384, ahead);
+                PREFETCH(1, codes + 448, ahead);
+                PREFETCH(1, codes + 512, ahead);
+            }
+            else {
+                PREFETCH(2, codes, ahead);
+                PREFETCH(2, codes + 64, ahead);
+                PREFETCH(2, codes + 128, ahead);
+                PREFETCH(2, codes + 192, ahead);
+                PREFETCH(2, codes + 256, ahead);
+                PREFETCH(2, codes + 320, ahead);
+                PREFETCH(2, codes + 384, ahead);
+                PREFETCH(2, codes + 448, ahead);
+                PREFETCH(2, codes + 512, ahead);
+            }
             char *const totals = first_totals + 128 * stream;
             const i32x16 start0 = SPLAT(i32x16, SCALAR(int32_t, token0 + at + 60)) >> 4;
             i32x16 sum0 = start0;

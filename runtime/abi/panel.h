@@ -24,6 +24,9 @@ enum {
     QL_ARITHMETICS = 4
 };
 
+/* The pace at which products of an expanded strip prefetch. */
+enum { QL_CODES_A_BYTE_FETCHED = 8 };
+
 /* Units [first, first + units) of some panels. `codes` and the tokens point at the first of them,
  * and the fields at the panel's first block. */
 typedef struct ql_strip {
@@ -32,6 +35,7 @@ typedef struct ql_strip {
     size_t panels; /* more than one only for few tokens */
     ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
+    bool into_l1;    /* even where the ISA's prefetches usually stop at the L2 cache */
     const char *token[QL_MOST_TOKENS];
     float *totals;  /* [panel][token][row], added to */
     char *expanded; /* where `expand` writes */
@@ -115,6 +119,7 @@ typedef struct ql_fetching {
     int streams;     /* far-apart panels that few tokens meet side by side */
     int ahead;       /* bytes between the codes in hand and those prefetched, in each stream */
     int ahead_alone; /* the same for more tokens, which meet one panel at a time */
+    bool into_l1;
 } ql_fetching;
 
 typedef struct ql_panels {

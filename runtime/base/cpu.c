@@ -31,7 +31,8 @@ enum {
     AVX512_VNNI = 1 << 12,
     NEON = 1 << 13,
     DOTPROD = 1 << 14,
-    I8MM = 1 << 15
+    I8MM = 1 << 15,
+    ZEN_5 = 1 << 16 /* or later */
 };
 
 const ql_isa ql_isas[] = {
@@ -84,6 +85,14 @@ static unsigned saved_registers(void) {
     return saved;
 }
 
+/* No other vendor's families go so high. */
+static bool is_zen_5(void) {
+    enum { EXTENDED_FAMILY = 0x1A - 0xF };
+    unsigned word[4] = {0};
+    __get_cpuid(1, &word[EAX], &word[EBX], &word[ECX], &word[EDX]);
+    return (word[EAX] >> 20 & 0xFF) >= EXTENDED_FAMILY;
+}
+
 static unsigned detect(void) {
     static const struct {
         unsigned feature;
@@ -94,7 +103,7 @@ static unsigned detect(void) {
         {AVX512_BW, {7, 0, EBX, 30}}, {AVX512_VL, {7, 0, EBX, 31}}, {AVX512_VNNI, {7, 0, ECX, 11}},
         {AVX_VNNI, {7, 1, EAX, 4}},
     };
-    unsigned features = saved_registers();
+    unsigned features = saved_registers() | (is_zen_5() ? ZEN_5 : 0);
     for (size_t i = 0; i < sizeof bits / sizeof *bits; i++)
         if (is_set(bits[i].place)) features |= bits[i].feature;
     return features;
@@ -154,6 +163,10 @@ static unsigned cpu_features(void) {
         atomic_store_explicit(&known, features, memory_order_relaxed);
     }
     return features;
+}
+
+bool ql_one_stream_is_fastest(void) {
+    return cpu_features() & ZEN_5;
 }
 
 static const ql_isa *named(const char *name) {

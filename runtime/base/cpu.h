@@ -23,4 +23,7 @@ bool ql_isa_runs(const ql_isa *isa);
 /* Whether `isa` is no higher than `cap`. Across architectures only the portable one is. */
 bool ql_isa_within(const ql_isa *isa, const ql_isa *cap);
 
+/* Whether this CPU reads memory fastest as a single stream, prefetched far ahead. */
+bool ql_one_stream_is_fastest(void);
+
 #endif

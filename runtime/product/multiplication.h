@@ -8,6 +8,7 @@ typedef struct ql_tile_product {
     const ql_multiplication *job;
     const ql_panels *panels;
     const ql_tuning *tuning;
+    ql_fetching fetching;
     const ql_arithmetic *arithmetic;
     bool decodes; /* floats, into an expanded strip */
     ql_panel_map map;

@@ -1,6 +1,7 @@
 /* Multiplies one tile of C, in an order that keeps what is used again in the cache. */
 #include <string.h>
 
+#include "base/cpu.h"
 #include "product/multiplication.h"
 
 enum { TOKEN_KIB_IN_CACHE = 384 }; /* that stay in the L2 cache while the weights stream past */
@@ -49,10 +50,20 @@ static void multiply_strip(const ql_tile_product *m, ql_strip strip) {
     const size_t first = (size_t)expanded->tokens;
     strip.expanded = m->space.expanded;
     multiply_some(m, expanded->expand, first, &strip, m->token, m->tokens);
+    /* Memory is slower than expanding, so the other tokens fetch what the next strip will ask for.
+     */
+    const int64_t columns = (int64_t)strip.units * m->panels->unit;
+    const int64_t next =
+        m->in_parts ? strip.panel_size : (int64_t)strip.units * m->panels->unit_bytes;
+    strip.ahead += next + (ptrdiff_t)((uintptr_t)strip.codes - (uintptr_t)m->space.expanded);
     strip.codes = m->space.expanded;
-    strip.units *= (size_t)(m->panels->unit / expanded->unit);
-    if (m->tokens > first)
-        ql_multiply_tokens(m, expanded->by_tokens, &strip, m->token + first, m->tokens - first);
+    strip.units = (size_t)ql_div(columns, expanded->unit);
+    for (size_t done = first, some = 0; done < m->tokens; done += some) {
+        some = choose_tokens(expanded->by_tokens, most_tokens(m), m->tokens - done);
+        multiply_some(m, expanded->by_tokens[some], some, &strip, m->token + done,
+                      m->tokens - done);
+        strip.ahead += columns * m->panels->rows / QL_CODES_A_BYTE_FETCHED;
+    }
 }
 
 static void finish_panel(const ql_tile_product *m, int64_t panel, const float *totals) {
@@ -95,7 +106,8 @@ static ql_strip repacked_strip(const ql_tile_product *m, int64_t panel, int64_t 
     ql_strip strip = ql_strip_of(m->job->product, &m->map, base + first * m->panels->unit_bytes,
                                  base + m->map.codes_size, first, units);
     strip.panel_size = (ptrdiff_t)m->map.size;
-    strip.ahead = m->in_parts ? strip.panel_size : m->panels->fetching.ahead_alone;
+    strip.ahead = m->in_parts ? strip.panel_size : m->fetching.ahead_alone;
+    strip.into_l1 = m->fetching.into_l1 && !m->expands;
     strip.book = m->book;
     return strip;
 }
@@ -125,24 +137,21 @@ static ql_strip stored_strip(const ql_tile_product *m, int64_t panel, int64_t pl
 }
 
 static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end) {
-    const size_t totals = m->space.panel_totals;
-    for (int64_t panel = begin; panel < end; panel++)
-        memset(m->space.totals + (size_t)(panel - begin) * totals, 0,
-               (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
-
     for (int64_t first = 0; first < m->map.units; first += m->chunk) {
         const int64_t units = ql_min(m->chunk, m->map.units - first);
         for (int64_t panel = begin; panel < end; panel++) {
             ql_strip strip = m->job->product->repacked
                                  ? repacked_strip(m, panel, first, units)
                                  : stored_strip(m, panel, panel - begin, first, units);
-            strip.totals = m->space.totals + (size_t)(panel - begin) * totals;
+            strip.totals = m->space.totals + (size_t)(panel - begin) * m->space.panel_totals;
+            if (first == 0)
+                memset(strip.totals, 0,
+                       (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
             multiply_strip(m, strip);
             if (m->rests) ql_multiply_rests(m, &strip, panel - begin);
+            if (first + units == m->map.units) finish_panel(m, panel, strip.totals);
         }
     }
-    for (int64_t panel = begin; panel < end; panel++)
-        finish_panel(m, panel, m->space.totals + (size_t)(panel - begin) * totals);
 }
 
 /* The address may be past the end of the weights. */
@@ -156,7 +165,7 @@ static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t ap
                              int64_t count) {
     const size_t totals = m->tokens * (size_t)m->panels->rows;
     ql_strip strip = repacked_strip(m, first, 0, m->map.units);
-    strip.ahead = ql_tuned(m->tuning->matmul_ahead, m->panels->fetching.ahead);
+    strip.ahead = m->fetching.ahead;
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
     strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
@@ -203,7 +212,7 @@ static void multiply_columns(const ql_tile_product *m, int64_t begin, int64_t en
     begin = multiply_records(m, begin, end);
     if (m->job->product->repacked && !m->expands && m->tokens <= QL_FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
-        const int64_t streams = ql_tuned(m->tuning->matmul_streams, m->panels->fetching.streams);
+        const int64_t streams = m->fetching.streams;
         int64_t apart = (end - begin) / streams;
         if (apart > 1 && apart % 2 == 0) apart--; /* to keep the streams staggered */
         for (int64_t i = 0; i < apart; i++) multiply_streams(m, begin + i, apart, streams);
@@ -250,12 +259,21 @@ static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
     ql_find_rests(m);
 }
 
+static ql_fetching fetching_of(const ql_panels *panels, const ql_tuning *tuning) {
+    static const ql_fetching one_stream = {1, 7168, 8192, .into_l1 = true};
+    ql_fetching best = ql_one_stream_is_fastest() ? one_stream : panels->fetching;
+    best.streams = ql_tuned(tuning->matmul_streams, best.streams);
+    best.ahead = ql_tuned(tuning->matmul_ahead, best.ahead);
+    return best;
+}
+
 static void prepare_multiplication(ql_tile_product *m, const ql_multiplication *job,
                                    void *scratch) {
     const ql_product *product = job->product;
     const ql_panels *panels = m->panels = product->codelets->panels;
     m->job = job;
     m->tuning = &product->codelets->tuning;
+    m->fetching = fetching_of(panels, m->tuning);
     m->arithmetic = ql_arithmetic_of(product);
     /* By the whole call's height, so that a tile sums in the same order as the whole. */
     m->decodes = product->operand == QL_OPERAND_FLOATS && job->call->m > QL_FEW_TOKENS;

@@ -4,7 +4,8 @@
 
 #include "product/panels.h"
 
-enum { QL_TOKENS_AT_ONCE = 96, QL_PANELS_AT_ONCE = 16 };
+/* The tokens are one expanding codelet's four and then whole eights, and a third of 512. */
+enum { QL_TOKENS_AT_ONCE = 172, QL_PANELS_AT_ONCE = 16 };
 
 /* The tokens that have a rest in one stretch of columns. */
 typedef struct ql_gathering {

@@ -67,8 +67,9 @@ end
 
 ---@param address string
 ---@param ahead string bytes beyond it, which need not exist
-function code.prefetch(address, ahead)
-    code.line("PREFETCH(%d, %s, %s);", simd.prefetch_level, address, ahead)
+---@param level? integer the cache to fill, if not the ISA's usual one
+function code.prefetch(address, ahead, level)
+    code.line("PREFETCH(%d, %s, %s);", level or simd.prefetch_level, address, ahead)
 end
 
 ---@param text string

@@ -39,7 +39,7 @@ local shapes = {
     ql_multiplier = copies("const ql_strip *strip", "strip",
         { "const char *const", "first_codes=codes " .. FIELDS .. " " .. numbered("token", driver.MOST_TOKENS) },
         { "const ptrdiff_t", "panel_stride panel_size ahead" }, { "const size_t", "first units panels" },
-        { "char *const", "expanded" }),
+        { "char *const", "expanded" }, { "const bool", "into_l1" }),
     ql_spreader = copies("const ql_spreading *spreading", "spreading",
         { "const char *const", "rows" }, { "const ptrdiff_t", "stride ahead" }, { "const size_t", "tiles" },
         { "char *const", "first_codes=codes " .. FIELDS }),

@@ -19,7 +19,13 @@ local LARGEST_MULTIPLIER = 255
 ---@field largest integer weight
 ---@field weights? integer[] by code, unless the codes are the weights
 ---@field span? integer columns that share the slope, which `multiplier` then scales for each group
----@field multiplier? {field: string, offset: integer} a stored integer, less the offset
+---@field multiplier? Multiplier
+
+---@class Multiplier a stored integer, less an offset
+---@field field string
+---@field offset integer
+---@field lowest integer
+---@field highest integer
 
 local function constant(number)
     return { op = "constant", type = "f32", scope = "constant", value = number }
@@ -120,9 +126,12 @@ local function factor(node, format)
     local stored, offset = node, 0
     if node.op == "sub" and node[2].op == "constant" then stored, offset = node[1], math.tointeger(node[2].value) end
     if stored.op == "field" and stored.index == "scale" and format.field.scale.type:find("^[iu]8$") then
-        local lowest = format.field.scale.type == "i8" and -128 or 0
-        local fits = offset and offset - lowest <= LARGEST_MULTIPLIER and lowest + 255 - offset <= LARGEST_MULTIPLIER
-        return fits and { field = stored.index, offset = offset } or nil, constant(1)
+        local field = format.field.scale
+        local values = 1 << (field.placement == "inline" and field.bits > 0 and field.bits or 8)
+        local lowest = offset and (field.type == "i8" and -values // 2 or 0) - offset
+        local highest = lowest and lowest + values - 1
+        if not lowest or math.max(-lowest, highest) > LARGEST_MULTIPLIER then return nil end
+        return { field = stored.index, offset = offset, lowest = lowest, highest = highest }, constant(1)
     end
     for side = 1, ({ mul = 2, div = 1 })[node.op] or 0 do
         local multiplier, rest = factor(node[side], format)
@@ -145,6 +154,14 @@ function affine.in_spans(form, span, format, p, largest_activation)
     local function lasts(node) return node.op ~= "field" or panel.lasts(p, node.index, span) end
     if not list.all(graph.under { slope }, lasts) then return nil end
     return setmetatable({ span = span, multiplier = multiplier, slope = slope }, { __index = form })
+end
+
+--- The same form, with its slope multiplied by a number.
+---@param form Affine
+---@param number number
+---@return Affine
+function affine.scaled(form, number)
+    return setmetatable({ slope = combine("mul", form.slope, constant(number)) }, { __index = form })
 end
 
 return affine

@@ -29,15 +29,25 @@ function chain.token_float(k, token, group, name)
 end
 
 --- Minus the operands' centre, times the activations that each lane of the chain will meet.
-local function start_of(k, token, column)
+local function start_of(k, token, column, length)
     local bits, factor = k.arithmetic.lane_bits, k.layout.factor
-    local address = token_address(token, tokens.start(k.layout, column, k.arithmetic.chain))
+    local address = token_address(token, tokens.start(k.layout, column, length or k.arithmetic.chain))
     local start = value.splat(simd.register("i32"), k.centre == 0 and 0 or ("SCALAR(int32_t, %s)"):format(address))
     local times = k.centre
     while factor > 1 and times % 2 == 0 do factor, times = factor // 2, times // 2 end
     start = start:as("i" .. bits) >> math.tointeger(math.log(factor, 2))
     if times == 0 or times == 1 then return start end
     return (start:as("u" .. bits) * (times % (1 << bits))):as("i" .. bits)
+end
+
+--- The same for a span that is all one chain.
+---@param k Product
+---@param token integer
+---@return Value
+function chain.start_of_span(k, token)
+    local length = k.layout.record > k.layout.cell and k.layout.record or k.arithmetic.chain
+    local starts = list.of(k.form.span // length, function(i) return start_of(k, token, i * length, length) end)
+    return list.fold(starts, function(a, b) return a + b end)
 end
 
 local function keep_order(k)
@@ -85,13 +95,14 @@ end
 ---@param k Product
 ---@param group integer
 ---@param index integer
+---@param onto? Value[][] variables to add to, by token and half
 ---@return fun(token: integer, half: integer): Value
-function chain.sum(k, group, index)
+function chain.sum(k, group, index, onto)
     local a = k.arithmetic
     local begin = group * k.panel.group + index * a.chain
     if a.squares and k.tokens % 2 == 0 then return sum_squares(k, begin) end
     assert(not a.squares or k.tokens == 1, "expanded squares need even counts of tokens")
-    local sums = list.of(k.tokens, function(t)
+    local sums = onto or list.of(k.tokens, function(t)
         local start = start_of(k, t, begin):let("start")
         return list.of(k.halves, function() return start:var("sum") end)
     end)

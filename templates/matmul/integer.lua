@@ -5,6 +5,7 @@
 local chain = require "matmul.chain"
 local code = require "dsl.code"
 local driver = require "driver"
+local folding = require "matmul.folding"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
@@ -103,7 +104,14 @@ end
 
 -- A span at a time --------------------------------------------------------------------------------
 
+local function add_folded(k, group, sums)
+    k.folders = not k.panel.is_expanded
+        and list.of(k.halves, function(h) return folding.folder(k, weights.multiplier(k, group, h)) end)
+    for index = 0, chains_in_group(k) - 1 do chain.sum(k, group, index, sums.held) end
+end
+
 local function add_to_span(k, group, sums)
+    if k.fold then return add_folded(k, group, sums) end
     for index = 0, chains_in_group(k) - 1 do
         local sum = chain.sum(k, group, index)
         for h = 0, k.halves - 1 do
@@ -154,6 +162,10 @@ local function finish_span(k, sums)
     end)
     code.block("", function()
         code.define("const size_t", "at", "begin * %d", token_unit(k))
+        for t = 0, k.fold and k.centre > 0 and k.tokens - 1 or -1 do
+            local start = chain.start_of_span(k, t):let("start")
+            for h = 0, k.halves - 1 do sums:set(t, h, sums:get(t, h) + start) end
+        end
         each_sum(k, function(t, h)
             local total, sum = totals[t + 1][h + 1], sums:get(t, h)
             total:set(simd.multiply_add(sum:convert("f32"), slopes[h + 1] * chain.token_float(k, t, 0, "scale"), total))
@@ -198,9 +210,14 @@ function integer.signature(k)
     local form, a = k.form, k.arithmetic
     return table.concat({
         panel.signature(k.panel), panel.field_signature(k.panel), table.concat(form.weights or {}, " "),
-        a.name, a.chain, k.centre, form.centre or 0, form.span or 0,
+        a.name, a.chain, k.centre, form.centre or 0, form.span or 0, k.fold and k.fold.bias or "",
         form.multiplier and form.multiplier.offset or 0, lower.signature(k.scheme, { form.slope, form.intercept }, {}),
     }, "; ")
+end
+
+--- Folding takes work for each weight, which only many tokens repay.
+local function for_tokens(k, count)
+    return count > driver.FEW_TOKENS and not k.panel.is_expanded and folding.product(k) or k
 end
 
 local function multiplier(unit, k, count, expanded)
@@ -217,7 +234,9 @@ end
 
 local function by_tokens(unit, k, counts)
     local codelets = {}
-    for _, count in ipairs(counts) do codelets[("[%d]"):format(count)] = multiplier(unit, k, count) end
+    for _, count in ipairs(counts) do
+        codelets[("[%d]"):format(count)] = multiplier(unit, for_tokens(k, count), count)
+    end
     return codelets
 end
 
@@ -245,9 +264,10 @@ function integer.codelets(unit, k, is_first)
     }
     local expanding = is_first and list.filter(counts, function(count) return count > driver.FEW_TOKENS end)[1]
     if expanding then
-        local to = weights.expanded(k)
+        local from = for_tokens(k, expanding)
+        local to = weights.expanded(from)
         members.expanded = {
-            expand = multiplier(unit, k, expanding, to), tokens = expanding,
+            expand = multiplier(unit, from, expanding, to), tokens = expanding,
             by_tokens = by_tokens(unit, to, { table.unpack(counts, 2) }),
             unit = to.panel.unit, unit_bytes = to.panel.unit_bytes,
         }

@@ -187,6 +187,20 @@ function panel.enter_unit(p, token_unit)
     code.define("const char *const", "codes", unit_address(p, "unit"))
 end
 
+--- An expanded panel is in the cache already, so its products fetch a little of what is expanded next.
+local function prefetch_unit(p)
+    local function lines(first, size, level)
+        for line = 0, size - 1, 64 do code.prefetch(code.plus(first, line), "ahead", level) end
+    end
+    if p.is_expanded then
+        local size = p.unit * p.rows // driver.CODES_A_BYTE_FETCHED
+        return lines(code.item("first_codes", size, "unit"), size)
+    end
+    if simd.prefetch_level == 1 then return lines("codes", p.unit_bytes) end
+    code.block("if (into_l1)", function() lines("codes", p.unit_bytes, 1) end)
+    code.block("else", function() lines("codes", p.unit_bytes) end)
+end
+
 --- Enters each unit of each panel of the strip, or those in a range, and runs `write`.
 ---@param p Panel
 ---@param token_unit integer
@@ -198,9 +212,7 @@ function panel.each_unit(p, token_unit, streams, write, begin, limit)
     code.loop("unit", limit or "units", 1, function()
         panel.each_panel(streams, function()
             panel.enter_unit(p, token_unit)
-            for line = 0, p.is_expanded and -1 or p.unit_bytes - 1, 64 do
-                code.prefetch(code.plus("codes", line), "ahead")
-            end
+            prefetch_unit(p)
             write()
         end)
     end, begin)

@@ -18,6 +18,8 @@ local weights = {}
 ---@field arithmetic Arithmetic
 ---@field layout Layout of its tokens
 ---@field centre integer the operand that stands for a weight at the form's centre
+---@field fold? Fold see folding.lua
+---@field folders? function[] the current group's, for each half
 ---@field tokens? integer
 ---@field halves? integer
 ---@field keeps? Panel the expanded one, if this product writes it
@@ -55,7 +57,7 @@ function weights.step(k, step, half, loaded)
         end
     end
     local codes = panel.step_bytes(k.panel, code.plus("codes", half * simd.bytes), step, loaded)
-    local raise = k.centre - k.form.centre
+    local raise = k.fold and 0 or k.centre - k.form.centre
     if k.form.weights then
         local in_table = a.item_size == 1 and raise or 0
         local entries = list.map(k.form.weights, function(weight) return (weight + in_table) % 256 end)
@@ -64,6 +66,7 @@ function weights.step(k, step, half, loaded)
     if a.item_size > 1 then codes = list.map(codes, function(bytes) return bytes:let("bytes") end) end
     return function(product)
         local operand = a.operand(codes, product)
+        if k.fold then return k.folders[half + 1](operand) end
         return raise == 0 and operand or operand + raise % (1 << operand.type.bits)
     end
 end
@@ -153,12 +156,13 @@ function weights.expanded(k)
     end
     local form = {
         span = k.form.span,
-        multiplier = k.form.multiplier and { field = field("multiplier", "i32").index, offset = 0 },
+        multiplier = k.form.multiplier and not k.fold and { field = field("multiplier", "i32").index, offset = 0 },
         slope = field("slope", "f32"),
         intercept = k.form.intercept and field("intercept", "f32"),
     }
     return {
-        scheme = k.scheme, panel = p, form = form, arithmetic = a, layout = k.layout, centre = weights.centre(k, true),
+        scheme = k.scheme, panel = p, form = form, arithmetic = a, layout = k.layout, fold = k.fold,
+        centre = k.fold and k.centre or weights.centre(k, true),
     }
 end
 
