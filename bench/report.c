@@ -4,7 +4,7 @@
 
 #include "bench.h"
 
-typedef enum verdict { MET, MISSED, UNMEASURED, VERDICTS } verdict;
+typedef enum target_result { MET, MISSED, UNMEASURED, VERDICTS } target_result;
 
 static const char *const VERDICT_NAMES[VERDICTS] = {"met", "MISSED", "not measured"};
 
@@ -69,8 +69,8 @@ void ql_report_race(const ql_race *race, bool shown) {
 }
 
 void ql_report_target(const char *text, double ratio, double needed, bool shown) {
-    const verdict measured = ratio >= needed ? MET : MISSED;
-    const verdict outcome = isnan(ratio) ? UNMEASURED : measured;
+    const target_result measured = ratio >= needed ? MET : MISSED;
+    const target_result outcome = isnan(ratio) ? UNMEASURED : measured;
     report.tally[outcome]++;
     json_array_append_new(report.targets,
                           json_pack("{ss so* sf so*}", "name", text, "ratio", json_real(ratio),

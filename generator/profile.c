@@ -96,19 +96,19 @@ void ql_profile_write(const ql_profile *profile, FILE *stream) {
 
 /* ---- Reading ---- */
 
-typedef struct reader {
+typedef struct profile_reader {
     ql_span rest;
     int number;
     char line[LONGEST_LINE]; /* without its comment */
     char *next;              /* in `line` */
     qloom_error reason;
-} reader;
+} profile_reader;
 
 #define REFUSE(in, ...) ql_fail(&(in)->reason, QLOOM_BAD_ARGUMENT, __VA_ARGS__)
 #define BLANKS " \t\r"
 
 /* Moves to the next line that has words, or to an empty one at the end. */
-static qloom_status take_line(reader *in) {
+static qloom_status take_line(profile_reader *in) {
     do {
         size_t length = 0;
         bool in_comment = false;
@@ -128,7 +128,7 @@ static qloom_status take_line(reader *in) {
 }
 
 /* Empty at the end of the line. */
-static const char *take_word(reader *in) {
+static const char *take_word(profile_reader *in) {
     const char *word = in->next;
     in->next += strcspn(word, BLANKS);
     if (*in->next) *in->next++ = '\0';
@@ -141,7 +141,7 @@ static bool read_id(const char *word, uint64_t *id) {
     return strspn(word, "0123456789abcdef") == ID_DIGITS && !word[ID_DIGITS];
 }
 
-static qloom_status read_header(reader *in, ql_profile *profile) {
+static qloom_status read_header(profile_reader *in, ql_profile *profile) {
     if (take_line(in) || strcmp(take_word(in), MAGIC) != 0)
         return REFUSE(in, "this is not a profile, which begins with '" MAGIC "'");
     const char *version = take_word(in);
@@ -156,7 +156,7 @@ static qloom_status read_header(reader *in, ql_profile *profile) {
     return QLOOM_OK;
 }
 
-static qloom_status read_knob(reader *in, ql_profile_line *line) {
+static qloom_status read_knob(profile_reader *in, ql_profile_line *line) {
     const char *word = take_word(in);
     char known[LONGEST_LINE] = "";
     ql_writer out = ql_writer_on(known, sizeof known);
@@ -177,7 +177,7 @@ static qloom_status read_knob(reader *in, ql_profile_line *line) {
                   qloom_op_name(line->kernel.op), known);
 }
 
-static qloom_status read_kernel(reader *in, const char *op, ql_kernel_id *kernel) {
+static qloom_status read_kernel(profile_reader *in, const char *op, ql_kernel_id *kernel) {
     while (qloom_op_name(kernel->op) && strcmp(qloom_op_name(kernel->op), op) != 0) kernel->op++;
     if (!(QL_TUNED_OPS >> kernel->op & 1))
         return REFUSE(in, "expected quantize, dequantize, matmul or end, not '%.40s'", op);
@@ -191,7 +191,7 @@ static qloom_status read_kernel(reader *in, const char *op, ql_kernel_id *kernel
     return REFUSE(in, "expected a scheme's %d hexadecimal digits", ID_DIGITS);
 }
 
-static qloom_status read_end(reader *in, const ql_profile *profile) {
+static qloom_status read_end(profile_reader *in, const ql_profile *profile) {
     const char *word = take_word(in);
     uint64_t checksum = 0;
     if (*word && (!read_id(word, &checksum) || checksum != checksum_of(profile)))
@@ -201,7 +201,7 @@ static qloom_status read_end(reader *in, const ql_profile *profile) {
     return *in->next ? REFUSE(in, "there is more after the end") : QLOOM_OK;
 }
 
-static qloom_status read_profile(reader *in, ql_profile *profile) {
+static qloom_status read_profile(profile_reader *in, ql_profile *profile) {
     QL_TRY(read_header(in, profile));
     for (;;) {
         QL_TRY(take_line(in));
@@ -219,7 +219,7 @@ static qloom_status read_profile(reader *in, ql_profile *profile) {
 
 qloom_status ql_profile_parse(ql_profile *profile, const char *text, size_t size, const char *path,
                               qloom_error *error) {
-    reader in = {.rest = {text, text + size}};
+    profile_reader in = {.rest = {text, text + size}};
     const size_t mark = strlen(QL_BYTE_ORDER_MARK);
     if (size >= mark && memcmp(text, QL_BYTE_ORDER_MARK, mark) == 0) in.rest.at += mark;
     if (read_profile(&in, profile) == QLOOM_OK) return QLOOM_OK;

@@ -213,12 +213,13 @@ static qloom_status check_rows(product_checker *self) {
 }
 
 static qloom_status check_paths(product_checker *self) {
-    const ql_product product = {.format = &ql_scheme_of(&self->scheme)->format,
-                                .transposed = self->transposed};
     qloom_matmul_options options = {.size = sizeof options, .transposed = self->transposed};
     qloom_scheme activations;
+    char text[32];
+    snprintf(text, sizeof text, "bits=8,block=%d",
+             ql_grouping_of(&ql_scheme_of(&self->scheme)->format).default_activation_block);
+    QL_TRY(qloom_scheme_parse(&activations, text, NULL));
     snprintf(self->path, sizeof self->path, "default");
-    ql_default_activations(&product, &activations);
     QL_TRY(check_path(self, options, &activations));
 
     QL_TRY(name_other_activations(self, &activations));

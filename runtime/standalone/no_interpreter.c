@@ -30,7 +30,8 @@ void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, in
 void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format) {
     *format = (ql_format){0};
 }
-void ql_default_activations(const ql_product *product, qloom_scheme *scheme) {
+const ql_scheme *ql_default_activations(void) {
+    return NULL;
 }
 bool ql_zero_fits(const ql_scheme *activations, double zero) {
     return false;

@@ -3,24 +3,15 @@
 #include <float.h>
 #include <math.h>
 
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
-
 #include "buffers.h"
 
 enum { FLUSHING, UPWARD, TOWARD_ZERO, MODES };
 
 static void enter_mode(int mode) {
-    if (mode != FLUSHING) {
+    if (mode == FLUSHING)
+        ql_test_flush_to_zero();
+    else
         fesetround(mode == UPWARD ? FE_UPWARD : FE_TOWARDZERO);
-        return;
-    }
-#if defined(__x86_64__)
-    _mm_setcsr(_mm_getcsr() | 0x8040);
-#elif defined(__aarch64__)
-    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)1 << 24));
-#endif
 }
 
 /* Which of the modes' effects arithmetic shows. */

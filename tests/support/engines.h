@@ -22,4 +22,13 @@ qloom_kernel ql_test_kernel(int engine, const qloom_scheme *scheme, qloom_op op,
 void ql_test_run(int engine, const qloom_scheme *scheme, qloom_op op, qloom_type type,
                  const qloom_call *call);
 
+/* Puts this thread in the mode that many engines run in. */
+static inline void ql_test_flush_to_zero(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"((uint64_t)1 << 24));
+#endif
+}
+
 #endif

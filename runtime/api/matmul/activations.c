@@ -1,15 +1,21 @@
 /* Which schemes can quantize activations, and what their stored values mean. */
 #include <math.h>
-#include <stdio.h>
+#include <stdatomic.h>
 
 #include "api/matmul/matmul.h"
 #include "scheme/program.h"
 
-void ql_default_activations(const ql_product *product, qloom_scheme *scheme) {
-    char text[32];
-    (void)snprintf(text, sizeof text, "bits=8,block=%d",
-                   ql_grouping_of(product->format).default_activation_block);
-    (void)qloom_scheme_parse(scheme, text, NULL);
+const ql_scheme *ql_default_activations(void) {
+    enum { UNPARSED, PARSING, PARSED };
+    static qloom_scheme scheme;
+    static atomic_int state;
+    int expected = UNPARSED;
+    if (atomic_compare_exchange_strong(&state, &expected, PARSING)) {
+        (void)qloom_scheme_parse(&scheme, "bits=8,block=32", NULL);
+        state = PARSED;
+    }
+    while (state != PARSED) continue;
+    return ql_scheme_of(&scheme);
 }
 
 static bool is_within(const ql_scheme *scheme, double zero, int reach) {
@@ -32,14 +38,14 @@ ql_operand ql_least_operand(const ql_scheme *activations) {
 
 /* ---- Decoding ---- */
 
-typedef struct probe {
+typedef struct sample_point {
     const ql_scheme *scheme;
     const ql_program *program;
     double level, zero, scale;
-} probe;
+} sample_point;
 
 /* The formula without its roundings of elements; NaN if it is more than arithmetic. */
-static double unrounded(const probe *at, int index) {
+static double unrounded(const sample_point *at, int index) {
     const ql_node *node = &at->program->node[index];
     switch (node->op) {
     case QL_OP_CONSTANT: return node->value;
@@ -69,8 +75,8 @@ static qloom_status find_step(ql_quantizing *quantizing, const ql_scheme *scheme
                               qloom_error *error) {
     ql_program program;
     ql_compile(scheme, QLOOM_F32, &program);
-    const double factor = unrounded(&(probe){scheme, &program, 1, 0, 1}, program.decode);
-    const probe other = {scheme, &program, 7, scheme->zero == QL_ZERO_INT ? 2 : 0, 11};
+    const double factor = unrounded(&(sample_point){scheme, &program, 1, 0, 1}, program.decode);
+    const sample_point other = {scheme, &program, 7, scheme->zero == QL_ZERO_INT ? 2 : 0, 11};
     const double value = unrounded(&other, program.decode);
     const double steps = (other.level - other.zero) * factor;
     quantizing->factor = (float)factor;

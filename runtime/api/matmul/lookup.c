@@ -90,6 +90,7 @@ static qloom_status resolve(ql_matmul *kernel, const qloom_scheme *weights,
     const int step = ql_is_float_path(kernel) ? 1 : ql_grouping_of(product->format).activation_step;
     if (named) QL_TRY(ql_accept_quantizing(&kernel->quantizing, named, step, error));
     ql_name_layouts(kernel, hash_of(weights), named ? hash_of(options->activations) : 0);
+    if (!named && !product->codelets) ql_default_activations(); /* while the stack has room */
     if (!named || ql_is_float_path(kernel)) return QLOOM_OK;
     kernel->activations = named;
     return find_quantizer(kernel, &search, error);

@@ -115,8 +115,9 @@ qloom_status ql_accept_repacked(ql_stored *repacked, const ql_matmul *kernel,
 
 /* ---- Activations ---- */
 
-/* The scheme that serves given scales when the caller names none. */
-void ql_default_activations(const ql_product *product, qloom_scheme *scheme);
+/* What the interpreter rounds by when scales are given and no scheme is, but for its block. It is
+ * parsed once, since that takes most of the stack that a call may use. */
+const ql_scheme *ql_default_activations(void);
 
 static inline ql_quantizing ql_default_quantizing(const ql_product *product) {
     return (ql_quantizing){.block = ql_grouping_of(product->format).default_activation_block,

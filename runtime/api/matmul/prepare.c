@@ -67,7 +67,6 @@ typedef struct quantizer {
     const ql_scheme *scheme; /* NULL for the generated default */
     const ql_codelets *codelets;
     ql_format format;
-    qloom_scheme interpreted_default;
 } quantizer;
 
 static void open_quantizer(quantizer *self, const ql_matmul *kernel, qloom_type type) {
@@ -79,11 +78,10 @@ static void open_quantizer(quantizer *self, const ql_matmul *kernel, qloom_type 
         self->format = *format;
         return;
     }
-    if (!self->scheme) {
-        ql_default_activations(&kernel->product, &self->interpreted_default);
-        self->scheme = ql_scheme_of(&self->interpreted_default);
-    }
+    if (!self->scheme) self->scheme = ql_default_activations();
     ql_bind(self->scheme, type, &self->format);
+    if (!kernel->activations)
+        self->format.block = ql_grouping_of(kernel->product.format).default_activation_block;
 }
 
 /* ---- Checks ---- */
