@@ -5,19 +5,19 @@
 
 #include "scheme/formula.h"
 
-typedef struct probe {
+typedef struct recipe_probe {
     const ql_scheme *scheme;
     const ql_program *program;
     float sample, level, x;
     float stored[QLOOM_MAX_FIELDS], value[QL_MAX_NODES];
-} probe;
+} recipe_probe;
 
-static double sample_of(const probe *p, int field) {
+static double sample_of(const recipe_probe *p, int field) {
     if (field == QLOOM_MIN || field == QLOOM_MAX) return NAN;
     return field == QLOOM_ZERO && p->scheme->zero != QL_ZERO_BIAS ? 1 : p->sample;
 }
 
-static double value_of(const probe *p, const ql_node *node) {
+static double value_of(const recipe_probe *p, const ql_node *node) {
     const double a = node->a == QL_NO_NODE ? 0 : p->value[node->a];
     const double b = node->b == QL_NO_NODE ? 0 : p->value[node->b];
     switch (node->op) {
@@ -36,12 +36,12 @@ static double value_of(const probe *p, const ql_node *node) {
     }
 }
 
-static void evaluate(probe *p) {
+static void evaluate(recipe_probe *p) {
     for (int i = 0; i < p->program->count; i++)
         p->value[i] = (float)value_of(p, &p->program->node[i]);
 }
 
-static void store_sample(probe *p, float sample) {
+static void store_sample(recipe_probe *p, float sample) {
     p->sample = sample;
     evaluate(p);
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
@@ -49,14 +49,14 @@ static void store_sample(probe *p, float sample) {
             p->stored[field] = p->value[p->program->field[field]];
 }
 
-static double decode(probe *p, double level) {
+static double decode(recipe_probe *p, double level) {
     p->level = (float)level;
     evaluate(p);
     return p->value[p->program->decode];
 }
 
 /* Before it is rounded and saturated. */
-static double level_of(probe *p, double x) {
+static double level_of(recipe_probe *p, double x) {
     p->x = (float)x;
     evaluate(p);
     const ql_node *code = &p->program->node[p->program->code];
@@ -66,7 +66,7 @@ static double level_of(probe *p, double x) {
 
 /* These two give an error as a share of what is tolerated. */
 
-static double code_error(probe *p, double lowest, double highest) {
+static double code_error(recipe_probe *p, double lowest, double highest) {
     const bool is_int = p->scheme->element == QL_ELEMENT_INT;
     const double far = highest > 0 ? highest : lowest;
     const double levels[] = {0, is_int ? copysign(1, far) : far / 2, far};
@@ -83,7 +83,7 @@ static double code_error(probe *p, double lowest, double highest) {
 }
 
 /* The default scale is the step from one level to the next. */
-static double scale_error(probe *p) {
+static double scale_error(recipe_probe *p) {
     double step = p->stored[QLOOM_SCALE] - (float)p->scheme->nested[QLOOM_SCALE].offset;
     if (ql_is_nested(p->scheme, QLOOM_SCALE)) step *= p->stored[QLOOM_SCALE_SCALE];
     return fabs((decode(p, 16) - decode(p, 0)) / step - 16);
@@ -92,7 +92,7 @@ static double scale_error(probe *p) {
 ql_mismatch ql_find_mismatch(const ql_compiler *compiler, const ql_program *program) {
     static const float samples[] = {0x1p-6F, 0.3F, 3, 8};
     const ql_scheme *scheme = compiler->scheme;
-    probe p = {.scheme = scheme, .program = program};
+    recipe_probe p = {.scheme = scheme, .program = program};
     double lowest = -1, highest = 1;
     if (!scheme->format.table_size) ql_level_range(scheme, &lowest, &highest);
 

@@ -15,13 +15,15 @@ static void define_spread(const ql_defaults *r) {
         ql_define(r, r->apot ? "spread = 0.5" : "spread = 0.6");
         ql_define(r, "less = 0.7");
     } else if (r->bias || r->point) {
-        ql_define(r, r->subtracted ? "spread = min(2 / 3, (low < ceiling ? 3 : 2.25) / steps)"
-                                   : "spread = min(2 / 3, 3 / steps)");
+        ql_define(r, r->subtracted ? "spread = low < ceiling ? wide : min(wide, 2.25 / steps)"
+                                   : "spread = wide");
+        ql_define(r, "wide = min(2 / 3, 3 / steps)");
         ql_define(r, "less = min(0.3 + steps / 75, 0.85)");
     } else {
-        /* A block that huddles at its edge gains only from where the last few levels fall. */
-        ql_define(r, "huddles = lean > 0.8");
-        ql_define(r, "spread = min(0.5, (huddles ? 2 : clamp(abs(reach) / 6, 2, 5)) / abs(reach))");
+        /* A block that huddles at its edge gains only from where the last two levels fall. */
+        ql_define(r, "width = clamp(abs(reach) / 6, 2, 5)");
+        ql_define(r, "huddles = width > 2 && abs(sum(x)) > 0.8 * block * span");
+        ql_define(r, "spread = huddles ? 2 / abs(reach) : min(0.5, width / abs(reach))");
         ql_define(r, "less = huddles ? 0.7 : min(0.45 + abs(reach) / 80, 0.85)");
     }
 }
@@ -35,17 +37,18 @@ static void define_stretch(const ql_defaults *r) {
     if (r->flips) {
         ql_define(r, "edge = ext(finite(x))");
         ql_define(r, "longer = -lowest > highest ? lowest : highest");
-        ql_define(r, r->table ? "reach = lean > 0.5 || t == 2 * floor(t / 2) ? longer : "
+        /* Trials take a table's two ends in turn, unless the block lies all to one side. */
+        ql_define(r, "leans = abs(sum(x)) > 0.5 * block * span");
+        ql_define(r, r->table ? "reach = leans || t == 2 * floor(t / 2) ? longer : "
                                 "lowest + highest - longer"
                               : "reach = longer");
     } else {
         ql_define(r, "edge = span");
         ql_define(r, "reach = steps");
     }
-    ql_define(r, "lean = abs(sum(x)) / (block * span)");
     define_spread(r);
     ql_define(r, "t = trial(search) - floor(search * less)");
-    ql_define(r, "aim = reach * (1 + t * (spread / search))");
+    ql_define(r, "aim = reach * (1 + t * (spread * (1 / search)))");
     ql_define(r, "r = aim / edge");
 }
 
@@ -55,10 +58,12 @@ static void define_shift(const ql_defaults *r) {
     ql_define(r, "middle = low / 2 + high / 2");
     ql_define(r, "centre = (lowest + highest) / 2");
     ql_define(r, r->listed ? "nudge = 0" : "nudge = min(0.3, steps / 20)");
-    ql_define(r, "about = centre + nudge * (t - 3 * even(t / 3))");
+    ql_define(r, "about = centre + nudge * (t - 3 * even(t * (1 / 3)))");
     ql_define(r, r->subtracted ? "shifted = low < ceiling ? about : middle * r + nudge / 2"
                                : "shifted = about");
-    ql_define(r, "u = (x - middle) * r + shifted");
+    /* A nested bias is too coarse to gain from the precision of the longer form. */
+    ql_define(r, r->nested_bias ? "u = x * r + (shifted - middle * r)"
+                                : "u = (x - middle) * r + shifted");
 }
 
 static void define_trial(const ql_defaults *r) {
@@ -97,7 +102,7 @@ static void define_line_below_zero(const ql_defaults *r) {
 static void define_line(const ql_defaults *r) {
     ql_define(r, "wl = w * l");
     if (r->bias) {
-        ql_define(r, "mean_l = sum(wl) / sum(w)");
+        ql_define(r, "mean_l = sum(wl) * (1 / sum(w))");
         ql_define(r, "mean_u = sum(w * (x - middle)) / sum(w) * r + shifted");
         ql_define(r, "cross = sum(wl * u) - sum(wl) * mean_u");
         ql_define(r, "square = sum(wl * l) - sum(wl) * mean_l");
@@ -138,9 +143,9 @@ static void define_choice(const ql_defaults *r) {
                           : "found = fit > least && fit < inf");
     if (r->nested_bias) {
         /* Far from 0 a bias is stored in steps of many levels, and the range needs room for one. */
-        ql_define(r, r->subtracted ? "leeway = -pivot / zero_highest"
-                                   : "leeway = abs(pivot) / zero_highest");
-        ql_define(r, "ideal = found ? fit + max(0, leeway - 2 * fit) / steps : covering");
+        ql_define(r, r->subtracted ? "leeway = pivot * (-1 / zero_highest)"
+                                   : "leeway = abs(pivot) * (1 / zero_highest)");
+        ql_define(r, "ideal = found ? fit + max(0, leeway - 2 * fit) * (1 / steps) : covering");
     } else {
         ql_define(r, r->sign ? "ideal = found ? fit : f32(covering)"
                              : "ideal = found ? fit : covering");
@@ -166,7 +171,7 @@ static void define_near_biases(const ql_defaults *r) {
     ql_define(r, "pairs = has_bias && abs(m) > ideal / 16");
     ql_define(r, "up = pairs ? floor(k / 2) : k - 1");
     ql_define(r, "side = pairs ? k - 2 * up : 0.5");
-    ql_define(r, "exact_zero = m == 0 ? 0 : (anchor - centre * (near * d)) / m");
+    ql_define(r, "exact_zero = m == 0 ? 0 : (anchor - centre * (near * d)) * (1 / m)");
     if (ql_stores_as(r, QLOOM_ZERO, QLOOM_E4M3)) {
         ql_define(r, "zero_ulp = max(binade(exact_zero), 0x1p-6) / 8");
         ql_define(r, "beside = e4m3(floor(exact_zero / zero_ulp + side) * zero_ulp)");
@@ -197,7 +202,8 @@ static void define_second_search(const ql_defaults *r) {
         ql_define(r, "up = trial(2)");
     define_near_scales(r);
     /* A scale of 0 is measured as a very small one. */
-    ql_define(r, "size = near == 0 ? 0x1p-24 : near");
+    ql_define(r,
+              ql_stores_as(r, QLOOM_SCALE, QLOOM_E8M0) ? "size = near" : "size = near + 0x1p-26");
     ql_define(r, r->nested ? "r2 = 1 / (size * d)" : "r2 = 1 / size");
     if (r->nested_bias)
         ql_define(r, "u2 = (x - near_zero * m) * r2");

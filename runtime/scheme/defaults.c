@@ -50,7 +50,8 @@ static void define_range(const ql_defaults *r) {
 
 /* ---- The scale: from `ideal` to `s`, the step as stored ---- */
 
-/* The block that needs the largest scale gets the outermost level. */
+/* The block that needs the largest scale gets the outermost level. An f16 of fewer ticks than there
+ * are levels goes up, since rounding it down could cost that block more than half a level. */
 static void define_outer_scale(const ql_defaults *r) {
     if (r->flips) {
         ql_define(r, "outermost = -scale_lowest > scale_highest ? scale_lowest : scale_highest");
