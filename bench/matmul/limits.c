@@ -1,12 +1,13 @@
 /* What one x86 core can do at most: read from DRAM, and multiply and add. */
 #include <immintrin.h>
+#include <string.h>
 
 #include "matmul/matmul.h"
 
 #define AVX2 "avx2,fma"
 #define AVX512 "avx512f,avx512vnni"
 
-enum { STREAMS = 4, CACHE_LINE = 64, PREFETCH_BYTES = 1024 };
+enum { CACHE_LINE = 64 };
 enum { CHAINS = 12, STEPS = 1 << 16 }; /* enough chains to hide every latency */
 
 /* X for each chain, unrolled in the text, so that the sums are sure to stay in registers. */
@@ -15,24 +16,45 @@ enum { CHAINS = 12, STEPS = 1 << 16 }; /* enough chains to hide every latency */
 /* Hides a value from the optimizer, which then can neither drop nor hoist what makes or uses it. */
 #define OPAQUE(vector) __asm__ volatile("" : "+x"(vector))
 
-typedef struct region {
+typedef struct reading {
+    size_t streams, ahead;
+    bool into_l2;
     const char *bytes;
     size_t size;
-} region;
+} reading;
 
-/* One stream does not keep enough misses in flight. */
-__attribute__((target(AVX2))) static void read_memory(void *context) {
-    const region *r = context;
-    const size_t stream_bytes = r->size / STREAMS;
-    __m256i seen = _mm256_setzero_si256();
+/* CPUs differ in which of these is the fastest. */
+static const reading READINGS[] = {
+    {.streams = 1, .ahead = 8192},
+    {.streams = 2, .ahead = 2048, .into_l2 = true},
+    {.streams = 4, .ahead = 1024},
+    {.streams = 8, .ahead = 1024, .into_l2 = true},
+};
+
+/* One word of each line is enough to bring it in, and no kernel can do less. */
+static void read_memory(void *context) {
+    const reading r = *(const reading *)context;
+    const size_t stream_bytes = (r.size - r.ahead) / r.streams / CACHE_LINE * CACHE_LINE;
     for (size_t at = 0; at < stream_bytes; at += CACHE_LINE)
-        for (size_t stream = 0; stream < STREAMS; stream++) {
-            const char *line = r->bytes + stream * stream_bytes + at;
-            __builtin_prefetch(line + PREFETCH_BYTES);
-            seen |= _mm256_load_si256((const __m256i *)line) |
-                    _mm256_load_si256((const __m256i *)line + 1);
+        for (size_t stream = 0; stream < r.streams; stream++) {
+            const char *line = r.bytes + stream * stream_bytes + at;
+            if (r.into_l2)
+                __builtin_prefetch(line + r.ahead, 0, 2);
+            else
+                __builtin_prefetch(line + r.ahead);
+            (void)*(const volatile char *)line;
         }
-    OPAQUE(seen);
+}
+
+static void enter_readings(ql_heat *heat, size_t size) {
+    const char *bytes = ql_need(&heat->buffers, size);
+    for (size_t i = 0; i < QL_COUNT(READINGS); i++) {
+        reading *r = memcpy(ql_need(&heat->buffers, sizeof *r), &READINGS[i], sizeof *r);
+        r->bytes = bytes;
+        r->size = size;
+        ql_enter(&heat->race, (ql_timed){.run = read_memory, .context = r}, (double)size, "GB/s",
+                 "limit dram, %zu streams", r->streams);
+    }
 }
 
 #define START_CHAIN(i) sums[i] = x;
@@ -74,11 +96,7 @@ void ql_enter_limits(ql_heat *heat) {
         return;
     const bool is_wide = __builtin_cpu_supports("avx512vnni");
     if (problem->cold_bytes) {
-        region *r = ql_need(&heat->buffers, sizeof *r);
-        *r = (region){ql_need(&heat->buffers, problem->cold_bytes + PREFETCH_BYTES),
-                      problem->cold_bytes};
-        ql_enter(&heat->race, (ql_timed){.run = read_memory, .context = r}, (double)r->size, "GB/s",
-                 "limit dram");
+        enter_readings(heat, problem->cold_bytes);
     } else if (problem->path == QL_PATH_FLOAT) {
         enter_peak(heat, peak_f32, 8, "fma");
         if (is_wide) enter_peak(heat, peak_wide_f32, 16, "fma, 512 bits");

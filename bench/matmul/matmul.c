@@ -13,6 +13,7 @@ static const char *const PATH_NAMES[] = {"repacked", "stored", "float"};
 
 static const double TWO_THREAD_GAIN = 1.8, SHARE_OF_ALIGNED = 0.85, REPACK_GB_PER_SECOND = 2;
 static const double OVER_STORED_GGML = 1.5, OVER_FLOAT_ONNX = 1.5, SHARE_OF_FMA = 0.75;
+static const double FLOAT_SHARE_OF_DRAM = 0.6;
 
 /* The errors of two equally good roundings differ by about 1% from one sample to the next. */
 static const double SAME_ERROR = 0.98;
@@ -177,6 +178,7 @@ static void report_targets(const ql_heat *heat, const targets *least) {
     }
     if (p->path == QL_PATH_FLOAT) {
         if (p->shape.m == 1) ql_report_lead(race, "onnxruntime", OVER_FLOAT_ONNX);
+        if (p->shape.m == 1) report_bandwidth(race, FLOAT_SHARE_OF_DRAM);
         if (p->shape.m == LARGE_M) ql_report_lead(race, "limit fma", SHARE_OF_FMA);
         report_error(race, "onnxruntime");
     }

@@ -162,6 +162,10 @@ function isa.pick_bytes(bytes, indexes)
     return call(bytes.type, "shuffle_epi8", bytes, control)
 end
 
+function isa.pick_lanes(floats, indexes)
+    return call(floats.type, "permutevar8x32_ps", floats, indexes)
+end
+
 function isa.look_up(array, size, index, kind)
     if size == 1 or index.type.lanes ~= 8 then return nil end
     local type = types.vector("f32", 8)

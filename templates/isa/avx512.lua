@@ -62,6 +62,10 @@ function isa.unscramble(packed, sources)
     return call(packed.type, "permutexvar_epi" .. type.bits, value.lanes(type, order), packed)
 end
 
+function isa.pick_lanes(floats, indexes)
+    return call(floats.type, "permutexvar_ps", indexes, floats)
+end
+
 function isa.look_up(array, size, index, kind)
     if size == 1 or not is_whole(index) then return nil end
     local type = types.recut(index.type, "f32")

@@ -279,6 +279,8 @@ function isa.unzip(a, b, only)
     return from(0), from(1)
 end
 
+--- An ISA may have pick_lanes(floats, indexes), if it can in one instruction that ignores the indexes' high bits.
+
 --- Entries of an array of 32-bit items, which is padded to at least a register.
 ---@param array string
 ---@param size integer a power of two that every index is below

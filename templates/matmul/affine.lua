@@ -121,6 +121,20 @@ function affine.of(scheme, variant, p)
     return form
 end
 
+--- A decoding as what differs between a block's elements, times what they share, if anything.
+---@param node Node
+---@return Node, Node?
+function affine.factors(node)
+    for side = 1, node.op == "mul" and node.scope == "element" and 2 or 0 do
+        local own, shared = node[side], node[3 - side]
+        if shared.scope ~= "element" then
+            local level, inner = affine.factors(own)
+            return level, inner and combine("mul", inner, shared) or shared
+        end
+    end
+    return node
+end
+
 --- A product as a stored small integer, and what is left.
 local function factor(node, format)
     local stored, offset = node, 0

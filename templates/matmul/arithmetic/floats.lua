@@ -1,6 +1,8 @@
--- Weights and activations meet as floats. The weights are exactly those that dequantize gives: one
--- token meets them as they are decoded, and many meet them in a buffer, through one plain product.
+-- Weights and activations meet as floats. One token meets them as they are decoded, and each block's
+-- factor once, after its sum. Many meet the weights that dequantize gives, in a buffer.
+local affine = require "matmul.affine"
 local code = require "dsl.code"
+local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local panel = require "matmul.panel"
@@ -36,19 +38,24 @@ local function each_half(write)
     end)
 end
 
+local function block_values(scheme, p, group)
+    return lower.new(scheme, function(node) return node.op == "field" and panel.load_field(p, node, group, "half") end)
+end
+
+local function element_value(scheme, node, codes, block)
+    return lower.new(scheme, function(operand)
+        if operand.op == "code" then return codes end
+        return operand.scope == "block" and block:value(operand)
+    end):value(node)
+end
+
 --- Calls use(column, weights) for each column of the unit, for the rows of `half`.
 local function decode_unit(scheme, variant, p, use)
     local loaded = {}
     for group = 0, p.unit // p.group - 1 do
-        local block = lower.new(scheme, function(node)
-            return node.op == "field" and panel.load_field(p, node, group, "half")
-        end)
+        local block = block_values(scheme, p, group)
         for column = group * p.group, (group + 1) * p.group - 1 do
-            local element = lower.new(scheme, function(node)
-                if node.op == "code" then return column_codes(p, column, loaded) end
-                return node.scope == "block" and block:value(node)
-            end)
-            use(column, element:value(variant.program.decode))
+            use(column, element_value(scheme, variant.program.decode, column_codes(p, column, loaded), block))
         end
     end
 end
@@ -67,17 +74,42 @@ local function activation(address)
     return value.splat(simd.register("f32"), ("SCALAR(float, %s)"):format(address))
 end
 
+--- The node's value for every code, a code to a lane; nil unless a register can serve as such a table.
+local function tabulate(scheme, p, node, block)
+    local codes = 1 << p.planes[1].width
+    if not simd.pick_lanes or #p.planes > 1 or p.is_ternary or codes > simd.lanes then return nil end
+    if not list.all(graph.under { node }, function(operand) return operand.op ~= "field" end) then return nil end
+    local every_code = list.of(simd.lanes, function(lane) return lane % codes - p.flip end)
+    return element_value(scheme, node, value.lanes(simd.register("i32"), every_code), block)
+end
+
+--- The bits above a code are left in, since picking lanes ignores them.
+local function column_from_table(p, levels, column)
+    local vector, at = panel.place(p.planes[1], column // panel.STEP)
+    local held = value.load(simd.register("u32"), code.plus("own", panel.offset(p.planes[1], vector)))
+    return simd.pick_lanes(levels, held >> 8 * (column % panel.STEP) + at)
+end
+
 local function write_fused(scheme, variant, p)
+    local level, factor = affine.factors(variant.program.decode)
+    local levels = tabulate(scheme, p, level, block_values(scheme, p, 0))
     panel.each_unit(p, 4 * p.unit, true, function()
         panel.prefetch_fields(p)
         each_half(function()
-            local sums = {}
-            decode_unit(scheme, variant, p, function(column, weights)
-                local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
-                sums[chain] = (sums[chain] and simd.multiply_add(weights, x, sums[chain]) or weights * x):let("sum")
-            end)
-            local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half");
-            (value.load(sums[1].type, address) + list.fold(sums, function(a, b) return a + b end)):store(address)
+            local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half")
+            local total, loaded = value.load(simd.register("f32"), address), {}
+            for group = 0, p.unit // p.group - 1 do
+                local block, sums = block_values(scheme, p, group), {}
+                for column = group * p.group, (group + 1) * p.group - 1 do
+                    local w = levels and column_from_table(p, levels, column)
+                        or element_value(scheme, level, column_codes(p, column, loaded), block)
+                    local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
+                    sums[chain] = (sums[chain] and simd.multiply_add(w, x, sums[chain]) or w * x):let("sum")
+                end
+                local sum = list.fold(sums, function(a, b) return a + b end)
+                total = (factor and simd.multiply_add(sum, block:value(factor), total) or total + sum):let("total")
+            end
+            total:store(address)
         end)
     end)
 end
