@@ -63,9 +63,11 @@ def find_holders(model: torch.nn.Module) -> Holders:
 
 
 def _hugging_face(model: torch.nn.Module) -> Any:
-    """`qloom.transformers`, if any part of the model is transformers'."""
+    """`qloom.transformers`, if any part of the model is from transformers 5 or later."""
     base = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ())
     if not any(isinstance(module, base) for module in model.modules()):
+        return None
+    if sys.modules["transformers"].__version__.startswith("4."):
         return None
     from . import transformers
 

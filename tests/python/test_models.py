@@ -103,6 +103,12 @@ def test_a_plan_that_does_not_fit_is_refused(gpt2, plan, old, new, message):
     assert not swapped(gpt2)
 
 
+def test_transformers_4_gets_layers_but_no_quantizer(gpt2, monkeypatch):
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.57.1")
+    assert len(swapped(quantize_model(gpt2, FOUR))) == 10
+    assert not hasattr(gpt2.config, "quantization_config")
+
+
 def test_a_ruined_layer_is_refused():
     model = torch.nn.Sequential(torch.nn.Linear(64, 64)).requires_grad_(False)
     model[0].weight[:, 0] = 100
