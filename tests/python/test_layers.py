@@ -5,6 +5,7 @@ import gc
 import io
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
@@ -73,6 +74,17 @@ def test_a_layer_survives_copies_and_state_dicts(linear):
         torch.testing.assert_close(twin(x), expected + 1)
     with pytest.raises(ValueError, match="the state's scheme"):
         QuantizedLinear(linear.weight, linear.bias, EIGHT).load_state_dict(layer.state_dict())
+
+
+def test_what_the_first_release_pickled_opens():
+    saved = torch.load(Path(__file__).parents[1] / "release/v1/layers.pt", weights_only=False)
+    model = saved["model"]
+    assert [type(layer) for layer in model] == [QuantizedLinear] * 2
+    torch.testing.assert_close(model(saved["x"]), saved["y"])
+    model[0] = QuantizedLinear(torch.zeros(4, 64), torch.zeros(4), FOUR, "float")
+    model.load_state_dict(saved["state"])
+    torch.testing.assert_close(copy.deepcopy(model)(saved["x"]), saved["y"])
+    assert (saved["quantized"].dequantize() == saved["decoded"].numpy()).all()
 
 
 def test_a_layer_holds_its_weights_once(linear):
