@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Holds the C to its design: layers, no circle of includes, and one meaning for each type name.
 
-    tools/lint_structure.py [ROOT]
+tools/lint_structure.py [ROOT]
 """
 
 import graphlib

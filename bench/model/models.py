@@ -103,7 +103,7 @@ def write_empty(path: Path, shape: Shape, types: Types) -> None:
 
 def choose_types(path: Path, shape: Shape, mix: str) -> Types:
     """Asks llama-quantize, whose only MXFP4 mix is for experts."""
-    options = []
+    options: list[str] = []
     if mix == "MXFP4":
         options, mix = (
             ([], "MXFP4_MOE") if shape.experts else (["--tensor-type", "blk=mxfp4"], "Q4_0")

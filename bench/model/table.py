@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from models import ROOT, TOOLS, model
 
@@ -23,7 +24,7 @@ ROWS = {
 COLUMNS = {"pp": "Prompt (pp512)", "tg": "Generation (tg64)", "batch": "8 sequences at once"}
 
 
-def run_tool(library: str, tool: str, path: Path, options: str) -> list[dict[str, list[float]]]:
+def run_tool(library: str, tool: str, path: Path, options: str) -> list[dict[str, Any]]:
     """With an empty `library`, the tool is stock."""
     command = [str(TOOLS / tool), "-m", str(path), *options.split()]
     done = subprocess.run(
@@ -44,7 +45,7 @@ def speed(library: str, path: Path, column: str, threads: int) -> float:
     (run,) = run_tool(
         library, "llama-bench", path, f"-t {threads} {test} -r 2 --no-warmup -o jsonl"
     )
-    return max(run["samples_ts"])
+    return float(max(run["samples_ts"]))
 
 
 def cell(library: str, path: Path, column: str, threads: int, rounds: int) -> str:
@@ -79,7 +80,7 @@ def main() -> None:
             cells = (cell(library, path, column, threads, arguments.rounds) for column in columns)
             print_row(name, threads, *cells)
     if wanted("torch"):
-        command = [ROOT / "tests/oracle/python", ROOT / "bench/model/torch_model.py", "-t"]
+        command = [f"{ROOT}/tests/oracle/python", f"{ROOT}/bench/model/torch_model.py", "-t"]
         sys.exit(subprocess.run([*command, *map(str, arguments.threads)]).returncode)
 
 

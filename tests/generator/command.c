@@ -62,13 +62,21 @@ END_TEST
 
 /* ---- list and show ---- */
 
-START_TEST(every_preset_is_listed_and_built) {
+/* The package's tests hold the default catalog to every preset. This build's may be lean. */
+START_TEST(every_preset_is_listed_and_those_built) {
     const json_t *report = ql_expect_json(QL_QLOOM("list", "--json"));
     const char *text = QL_QLOOM("list").out;
     size_t count = 0;
     for (const char *name; (name = qloom_preset_name(count)); count++) {
         ql_assert_contains(text, name);
-        ck_assert_msg(json_object_get(json_object_get(report, "kernels"), name), "%s", name);
+        qloom_scheme scheme;
+        qloom_kernel kernel;
+        const qloom_lookup_options generated = {sizeof generated, .no_interpreter = 1};
+        ck_assert(!qloom_scheme_parse(&scheme, name, NULL));
+        const bool is_built =
+            !qloom_lookup(&kernel, &scheme, QLOOM_QUANTIZE, QLOOM_F32, &generated, NULL);
+        ck_assert_msg(is_built == !!json_object_get(json_object_get(report, "kernels"), name), "%s",
+                      name);
     }
     ck_assert_uint_gt(count, 0);
     ck_assert_uint_eq(json_array_size(json_object_get(report, "presets")), count);
@@ -233,7 +241,7 @@ Suite *ql_test_suite(void) {
     ql_add_sandbox(tests);
     tcase_add_loop_test(tests, each_command_has_help, 0, COUNT(commands));
     tcase_add_loop_test(tests, mistakes_are_explained_and_write_nothing, 0, COUNT(mistakes));
-    tcase_add_test(tests, every_preset_is_listed_and_built);
+    tcase_add_test(tests, every_preset_is_listed_and_those_built);
     tcase_add_loop_test(tests, show_counts_the_bits, 0, COUNT(costs));
     tcase_add_loop_test(tests, show_draws_the_bytes, 0, COUNT(drawings));
     tcase_add_test(tests, show_expands_and_takes_presets_from_a_catalog);
