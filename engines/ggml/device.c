@@ -55,9 +55,15 @@ static ggml_backend_t init_backend(ggml_backend_dev_t device, const char *params
 
 /* ---- The device ---- */
 
+/* Whether a loader is asking where to put it. Once it is placed, any operation can read it. */
+static bool is_on_offer(const struct ggml_tensor *weight) {
+    return qg_is_repacked(weight) && !weight->data &&
+           weight->buffer->usage != GGML_BACKEND_BUFFER_USAGE_WEIGHTS;
+}
+
 static bool supports_op(ggml_backend_dev_t device, const struct ggml_tensor *node) {
     for (int i = 0; i < GGML_MAX_SRC && !ggml_op_is_empty(node->op); i++)
-        if (qg_is_repacked(node->src[i])) return qg_is_product(node) || qg_is_lookup(node);
+        if (is_on_offer(node->src[i])) return qg_is_product(node) || qg_is_embedding(node);
     return stock.iface.supports_op(device, node);
 }
 

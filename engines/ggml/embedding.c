@@ -10,13 +10,17 @@ typedef struct lookup {
     qloom_weights table;
 } lookup;
 
-/* Other tables are never tied, and some are far too large to load. */
-bool qg_is_lookup(const struct ggml_tensor *node) {
+static bool is_lookup(const struct ggml_tensor *node) {
     if (node->op != GGML_OP_GET_ROWS) return false;
     const struct ggml_tensor *table = node->src[0], *tokens = node->src[1];
-    return qg_is_repacked(table) && strcmp(table->name, "token_embd.weight") == 0 &&
-           table->ne[2] * table->ne[3] == 1 && ggml_is_contiguous(tokens) &&
-           node->type == GGML_TYPE_F32 && qg_can_repack(table) &&
+    return qg_is_repacked(table) && table->ne[2] * table->ne[3] == 1 &&
+           ggml_is_contiguous(tokens) && node->type == GGML_TYPE_F32 && qg_can_repack(table);
+}
+
+/* Other tables are never tied, and some are far too large to load. */
+bool qg_is_embedding(const struct ggml_tensor *node) {
+    const struct ggml_tensor *table = node->src[0];
+    return is_lookup(node) && strcmp(table->name, "token_embd.weight") == 0 &&
            !qloom_unpack_repacked(&qg_matmul_of(table->type)->kernel, NULL, NULL, NULL, NULL);
 }
 
@@ -34,7 +38,7 @@ static void run_lookup(qg_worker *worker) {
 
 int qg_plan_lookup(qg_schedule *schedule, struct ggml_tensor *const *nodes, int count) {
     (void)count;
-    if (!qg_is_lookup(nodes[0])) return 0;
+    if (!is_lookup(nodes[0])) return 0;
     const struct ggml_tensor *table = nodes[0]->src[0];
     const lookup self = {
         {.run = run_lookup}, nodes[0], qg_matmul_of(table->type), qg_first_matrix(table)};

@@ -15,7 +15,7 @@ qg_planner qg_plan_products;
 
 /* ---- GET_ROWS on a repacked embedding ---- */
 
-bool qg_is_lookup(const struct ggml_tensor *node);
+bool qg_is_embedding(const struct ggml_tensor *node);
 
 qg_planner qg_plan_lookup;
 

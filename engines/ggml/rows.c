@@ -157,6 +157,7 @@ static row_operation *operation_of(const struct ggml_tensor *node) {
     const struct ggml_tensor *b = node->src[1];
     const int64_t length = node->ne[0];
     if (length % LANES != 0 || !has_float_rows(node->src[0], length)) return NULL;
+    if (ggml_is_empty(node->src[0])) return NULL;
     if (node->op == GGML_OP_SET_ROWS) {
         const bool is_list =
             b->type == GGML_TYPE_I64 && ggml_is_contiguous(b) && ggml_nrows(b) == 1;

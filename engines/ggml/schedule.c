@@ -86,6 +86,30 @@ void qg_add_step(qg_schedule *self, const qg_step *state, size_t size) {
     self->shared_size = MAX(self->shared_size, step->shared);
 }
 
+/* ggml cannot read repacked weights, so it gets a copy of the node that points to stored ones. */
+static void leave_to_ggml(qg_schedule *self, struct ggml_tensor *node) {
+    int i = 0;
+    while (i < GGML_MAX_SRC && !qg_is_repacked(node->src[i])) i++;
+    if (i == GGML_MAX_SRC) {
+        self->graph.nodes[self->graph.n_nodes++] = node;
+        return;
+    }
+    const struct stand_in {
+        qg_step step;
+        struct ggml_tensor src[GGML_MAX_SRC];
+    } blank = {0};
+    qg_add_step(self, &blank.step, sizeof blank);
+    if (self->status != GGML_STATUS_SUCCESS) return;
+    struct stand_in *copy = (struct stand_in *)self->last;
+    copy->step.node = *node;
+    for (; i < GGML_MAX_SRC; i++) {
+        if (!qg_is_repacked(node->src[i])) continue;
+        copy->src[i] = *node->src[i];
+        copy->src[i].data = qg_stored_bytes(node->src[i]);
+        copy->step.node.src[i] = &copy->src[i];
+    }
+}
+
 static void forget(qg_schedule *self) {
     for (qg_step *step = self->last; step; step = self->last) {
         self->last = step->previous;
@@ -152,7 +176,7 @@ static void plan(qg_schedule *self, const struct ggml_cgraph *graph) {
         for (qg_planner *const *planner = self->planners; *planner && end == i; planner++)
             end += (*planner)(self, nodes + i, count - i);
         if (end == i) {
-            self->graph.nodes[self->graph.n_nodes++] = nodes[i];
+            leave_to_ggml(self, nodes[i]);
             left[nodes[i++]->op]++;
         }
         while (i < end) served[nodes[i++]->op]++;

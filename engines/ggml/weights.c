@@ -11,13 +11,18 @@
 
 enum { HUGE_PAGE = 2 << 20, MOST_HELPERS = 7 };
 
+typedef struct stored_copy {
+    struct stored_copy *next;
+    const struct ggml_tensor *tensor;
+    char *bytes;
+} stored_copy;
+
 typedef struct store {
     char *mapping;
     size_t mapped;
     int tensors, loaded;
     int by_type[GGML_TYPE_COUNT];
-    const struct ggml_tensor *restored; /* the last that was read back, and its stored bytes */
-    char *restored_data;
+    stored_copy *copies;
 } store;
 
 static atomic_int stores;
@@ -130,16 +135,17 @@ static void set_tensor(ggml_backend_buffer_t buffer, struct ggml_tensor *tensor,
     if (tensor->view_src || offset != 0 || size != ggml_nbytes(tensor))
         GGML_ABORT("qloom: %s must be set whole", tensor->name);
     repack(tensor, data);
-    self->restored = NULL;
+    for (const stored_copy *copy = self->copies; copy; copy = copy->next)
+        if (copy->tensor == tensor) memcpy(copy->bytes, data, size);
     if (qg_is_verbose()) qg_say("repacked %s (%s)", tensor->name, ggml_type_name(tensor->type));
     self->by_type[tensor->type]++;
     if (++self->loaded == self->tensors) announce(self, buffer->size);
 }
 
-/* ---- Reading back, as models that speak do with the embedding ---- */
+/* ---- Reading back ---- */
 
-static char *allocate(size_t size) {
-    char *bytes = malloc(size + 1);
+static void *allocate(size_t size) {
+    void *bytes = malloc(size + 1);
     if (!bytes) GGML_ABORT("qloom: out of memory");
     return bytes;
 }
@@ -163,25 +169,39 @@ static qloom_status restore_matrix(enum ggml_type type, const qloom_weights *rep
     return status;
 }
 
+static char *restore(const struct ggml_tensor *tensor) {
+    if (qg_is_verbose()) qg_say("holds %s as stored too", tensor->name);
+    char *bytes = allocate(ggml_nbytes(tensor));
+    qloom_weights matrix = qg_first_matrix(tensor);
+    qloom_error error;
+    for (size_t at = 0; at < ggml_nbytes(tensor); at += tensor->nb[2]) {
+        if (restore_matrix(tensor->type, &matrix, bytes + at, &error))
+            GGML_ABORT("qloom: %s: %s", tensor->name, error.message);
+        matrix.data = (const char *)matrix.data + matrix.data_size;
+    }
+    return bytes;
+}
+
+char *qg_stored_bytes(const struct ggml_tensor *tensor) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (tensor->view_src) return qg_stored_bytes(tensor->view_src) + tensor->view_offs;
+    store *self = tensor->buffer->context;
+    pthread_mutex_lock(&lock);
+    stored_copy *copy = self->copies;
+    while (copy && copy->tensor != tensor) copy = copy->next;
+    if (!copy) {
+        copy = allocate(sizeof *copy);
+        *copy = (stored_copy){self->copies, tensor, restore(tensor)};
+        self->copies = copy;
+    }
+    pthread_mutex_unlock(&lock);
+    return copy->bytes;
+}
+
 static void get_tensor(ggml_backend_buffer_t buffer, const struct ggml_tensor *tensor, void *data,
                        size_t offset, size_t size) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    store *self = buffer->context;
-    pthread_mutex_lock(&lock);
-    if (self->restored != tensor) {
-        free(self->restored_data);
-        self->restored = tensor;
-        self->restored_data = allocate(ggml_nbytes(tensor));
-        qloom_weights matrix = qg_first_matrix(tensor);
-        qloom_error error;
-        for (size_t at = 0; at < ggml_nbytes(tensor); at += tensor->nb[2]) {
-            if (restore_matrix(tensor->type, &matrix, self->restored_data + at, &error))
-                GGML_ABORT("qloom: %s: %s", tensor->name, error.message);
-            matrix.data = (const char *)matrix.data + matrix.data_size;
-        }
-    }
-    memcpy(data, self->restored_data + offset, size);
-    pthread_mutex_unlock(&lock);
+    (void)buffer;
+    memcpy(data, qg_stored_bytes(tensor) + offset, size);
 }
 
 /* ---- Memory ---- */
@@ -198,7 +218,11 @@ static void clear(ggml_backend_buffer_t buffer, uint8_t value) {
 static void free_buffer(ggml_backend_buffer_t buffer) {
     store *self = buffer->context;
     munmap(self->mapping, self->mapped);
-    free(self->restored_data);
+    for (stored_copy *copy = self->copies; copy; copy = self->copies) {
+        self->copies = copy->next;
+        free(copy->bytes);
+        free(copy);
+    }
     free(self);
     stores--;
 }

@@ -18,4 +18,7 @@ bool qg_can_repack(const struct ggml_tensor *tensor);
 /* Matrix 0 of a repacked tensor. The others follow it, `data_size` apart. */
 qloom_weights qg_first_matrix(const struct ggml_tensor *tensor);
 
+/* A repacked tensor, or a view of one, as its file has it. The copy lasts as long as the buffer. */
+char *qg_stored_bytes(const struct ggml_tensor *tensor);
+
 #endif

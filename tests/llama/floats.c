@@ -121,9 +121,22 @@ START_TEST(chains_operations_on_rows) {
     check_graph(across_rows, tokens, TOLERANCE, tokens < 100 ? "in 1 steps" : "in 3 steps");
 }
 
+static void store_nothing(int variant) {
+    (void)variant;
+    tensor *none = ggml_view_2d(ctx, floats(64, 1, 1, 1), 64, 0, 64 * sizeof(float), 0);
+    tensor *cells = ggml_view_1d(ctx, counting(GGML_TYPE_I64, 1, 0, 1), 0, 0);
+    tensor *stored = ggml_set_rows(ctx, blank(GGML_TYPE_F16, 64, 4, 1, 1), none, cells);
+    output(ggml_add(ctx, floats(64, 4, 1, 1), ggml_cast(ctx, stored, GGML_TYPE_F32)));
+}
+
+START_TEST(leaves_a_write_of_no_rows) {
+    check_graph(store_nothing, 0, 0, "leaves CPY:1 SET_ROWS:1");
+}
+
 void add_float_tests(Suite *suite) {
     TCase *tests = ql_test_case(suite, "floats");
     tcase_add_loop_test(tests, attends_as_ggml_does, 0, sizeof attentions / sizeof *attentions);
     tcase_add_loop_test(tests, leaves_slopes_and_odd_heads, 0, 2);
     tcase_add_loop_test(tests, chains_operations_on_rows, 0, 3);
+    tcase_add_test(tests, leaves_a_write_of_no_rows);
 }

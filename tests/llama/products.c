@@ -118,6 +118,26 @@ START_TEST(zeroes_a_skipped_expert_and_fails_on_a_missing_one) {
     ck_assert(strstr(what_qloom_said(), "an expert that the model lacks"));
 }
 
+/* Some architectures use a weight in ways that they did not name when it was loaded. */
+static void other_uses(int is_direct) {
+    tensor *w = weights(GGML_TYPE_Q8_0, 64, 48, 1, 1), *tokens = blank(GGML_TYPE_I32, 2, 1, 1, 1);
+    ((int32_t *)tokens->data)[1] = 37;
+    output(ggml_mul_mat(ctx, w, floats(64, 5, 1, 1)));
+    if (is_direct) {
+        output(ggml_get_rows(ctx, w, tokens));
+        output(ggml_cast(ctx, w, GGML_TYPE_F32));
+        return;
+    }
+    tensor *some_rows = ggml_view_2d(ctx, w, 64, 40, w->nb[1], 8 * w->nb[1]);
+    output(ggml_mul_mat(ctx, ggml_reshape_3d(ctx, w, 64, 16, 3), floats(64, 5, 3, 1)));
+    output(ggml_get_rows(ctx, some_rows, tokens));
+}
+
+START_TEST(gives_ggml_the_stored_bytes_for_other_uses) {
+    check_graph(other_uses, _i, TOLERANCE,
+                _i ? "serves MUL_MAT:1 GET_ROWS:1; leaves CPY:1" : "leaves MUL_MAT:1 GET_ROWS:1");
+}
+
 void add_product_tests(Suite *suite) {
     TCase *tests = ql_test_case(suite, "products");
     tcase_add_loop_test(tests, serves_every_type_that_has_a_preset, 0,
@@ -127,4 +147,5 @@ void add_product_tests(Suite *suite) {
     tcase_add_test(tests, shares_one_preparation);
     tcase_add_test(tests, prepares_again_what_changed_in_place);
     tcase_add_test(tests, zeroes_a_skipped_expert_and_fails_on_a_missing_one);
+    tcase_add_loop_test(tests, gives_ggml_the_stored_bytes_for_other_uses, 0, 2);
 }

@@ -173,6 +173,26 @@ def test_lora(text, tmp_path):
     assert figure("PPL =", ours) == pytest.approx(figure("PPL =", stock), rel=0.03)
 
 
+def test_every_architecture_that_llama_cpp_can_make_up(tmp_path):
+    source = PEERS / "llama.cpp"
+    flags = [f"-I{source / folder}" for folder in ("include", "ggml/include", "common", "vendor")]
+    flags += [f"-L{TOOLS}", f"-Wl,-rpath,{TOOLS}", "-lllama", "-lggml", "-lggml-base", "-lm"]
+    maker, compare = tmp_path / "maker", tmp_path / "compare"
+    theirs = ["-std=c++17", source / "tests/test-llama-archs.cpp", "-lllama-common"]
+    run(["clang++", *theirs, "-o", maker, *flags], {})
+    run(["clang", ROOT / "tests/llama/architectures/compare.c", "-o", compare, *flags], {})
+    run([maker, "--seed", 1, "--out", tmp_path], {})
+    (tmp_path / "qwen4exp-moe.gguf").unlink()  # stock aborts on it, once it is quantized
+
+    errors = {}
+    for path in sorted(tmp_path.glob("*.gguf")):
+        said = run([compare, path, tmp_path / "quantized"], {**ON, "OMP_WAIT_POLICY": "passive"})
+        path.unlink()
+        assert said.count("qloom: took") == 1, path.name
+        errors[path.stem] = figure("relative error:", said)
+    assert len(errors) > 100 and not {name: e for name, e in errors.items() if e > 0.03}
+
+
 def peak_memory(command, environment):
     script = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True); "
     script += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
