@@ -1,5 +1,6 @@
 -- The formulas on elements: floats to codes, codes to floats, and floats to floats.
 local code = require "dsl.code"
+local driver = require "driver"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
@@ -12,7 +13,6 @@ local transform = {}
 
 local REGISTERS_A_STEP = 4 -- their codes fill one register of bytes
 local LONGEST_UNROLLED = 256
-local CACHE_LINE = 64
 
 --- The elements that a codelet takes at a time.
 ---@return integer
@@ -85,7 +85,7 @@ local function step(t, column, coefficients_of)
     end
 
     if not t.reads_codes then
-        for line = 0, transform.width() * storage.size(t.from) - 1, CACHE_LINE do
+        for line = 0, transform.width() * storage.size(t.from) - 1, driver.CACHE_LINE do
             code.prefetch(code.plus(address("in", t.from, 0), line), "ahead")
         end
     end
