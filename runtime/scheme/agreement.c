@@ -8,6 +8,7 @@
 typedef struct recipe_probe {
     const ql_scheme *scheme;
     const ql_program *program;
+    bool skips_casts;
     float sample, level, x;
     float stored[QLOOM_MAX_FIELDS], value[QL_MAX_NODES];
 } recipe_probe;
@@ -30,7 +31,7 @@ static double value_of(const recipe_probe *p, const ql_node *node) {
     case QL_OP_LEVEL:
     case QL_OP_WIDEN:
     case QL_OP_NARROW: return a;
-    case QL_OP_ROUND: return ql_round_to((qloom_type)node->index, a);
+    case QL_OP_ROUND: return p->skips_casts ? a : ql_round_to((qloom_type)node->index, a);
     case QL_OP_SELECT: return isnan(a) ? NAN : a != 0 ? b : p->value[node->c];
     default: return isnan(a) || isnan(b) ? NAN : ql_fold((ql_operator)node->op, a, b);
     }
@@ -64,7 +65,7 @@ static double level_of(recipe_probe *p, double x) {
     return p->value[code->a] - (code->op == QL_OP_SATURATE ? (float)p->scheme->offset : 0);
 }
 
-/* These two give an error as a share of what is tolerated. */
+/* These three give an error as a share of what is tolerated. */
 
 static double code_error(recipe_probe *p, double lowest, double highest) {
     const bool is_int = p->scheme->element == QL_ELEMENT_INT;
@@ -80,6 +81,17 @@ static double code_error(recipe_probe *p, double lowest, double highest) {
         if (!clips_on_purpose) worst = fmax(worst, fabs(back - level) / slack);
     }
     return worst;
+}
+
+/* The default q has no limits of its own, so it must give each level back. Any other must come near
+ * level 0, which a constant in the decode formula prevents once the scale is small. */
+static double drift(recipe_probe *p, bool code_is_default, double lowest, double highest) {
+    const double levels[] = {fmin(fmax(0, lowest), highest), lowest, highest};
+    if (!code_is_default) return fabs(level_of(p, decode(p, levels[0])) - levels[0]) / 1.5;
+    double worst = 0;
+    for (int i = 0; i < QL_COUNT(levels); i++)
+        worst = fmax(worst, fabs(level_of(p, decode(p, levels[i])) - levels[i]));
+    return worst / (fmax(-lowest, highest) * 0x1p-18);
 }
 
 /* The default scale is the step from one level to the next. */
@@ -103,6 +115,13 @@ ql_mismatch ql_find_mismatch(const ql_compiler *compiler, const ql_program *prog
         if (scheme->element != QL_ELEMENT_SIGN)
             codes = fmin(codes, code_error(&p, lowest, highest));
         if (compiler->scale_is_default) scale = fmin(scale, scale_error(&p));
+    }
+    /* A decode formula of the user's must hold at every sample, casts aside. */
+    p.skips_casts = !ql_is_blank(ql_formula_text(compiler->settings, QL_KEY_DECODE));
+    for (int i = 0; p.skips_casts && i < QL_COUNT(samples); i++) {
+        store_sample(&p, samples[i]);
+        if (scheme->element != QL_ELEMENT_SIGN)
+            codes = fmax(codes, drift(&p, compiler->code_is_default, lowest, highest));
     }
     return codes > 1 ? QL_MISMATCH_CODES : scale > 1 ? QL_MISMATCH_SCALE : QL_MISMATCH_NONE;
 }

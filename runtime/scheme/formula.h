@@ -63,7 +63,7 @@ typedef struct ql_compiler {
 
     ql_source source;
     int depth, decode_calls;
-    bool failed, decode_uses_input, scale_is_default;
+    bool failed, decode_uses_input, scale_is_default, code_is_default;
 
     int output[QL_OUTPUT_COUNT];
     int in_range;                                                    /* set along with q */

@@ -132,6 +132,7 @@ QL_APART static void assign(ql_compiler *compiler, ql_span name, int value) {
     value = as_output(compiler, (ql_finishing)output, ql_need_number(compiler, value));
     compiler->output[output] = value;
     if (output == QL_OUT_SCALE) compiler->scale_is_default = compiler->source.is_default;
+    if (output == QL_OUT_Q) compiler->code_is_default = compiler->source.is_default;
     label(compiler, value, name);
 }
 
