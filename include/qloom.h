@@ -204,7 +204,8 @@ typedef enum qloom_finding {
     QLOOM_WROTE_NAN = 1 << 2, /* among the floats of `out` */
     QLOOM_WROTE_INFINITY = 1 << 3,
     /* The parameter, or its outer scale, did not fit: it is not finite, or it stopped at the most
-     * that its type or its recipe allows. Input that is not finite can cause these too. */
+     * that its type or its recipe allows. Input that is not finite can cause these too, and so
+     * does a given min or max that is NaN. */
     QLOOM_UNFIT_SCALE = 1 << 4,
     QLOOM_UNFIT_ZERO = 1 << 5,
     QLOOM_UNFIT_SUM = 1 << 6

@@ -31,8 +31,10 @@ _UNFIT = Finding.UNFIT_SCALE | Finding.UNFIT_ZERO | Finding.UNFIT_SUM
 _REASONS = {
     Finding.READ_NAN: "x holds NaN",
     Finding.READ_INFINITY: "x holds an infinity",
-    Finding.UNFIT_SCALE: "a block's scale does not fit its type: use a wider one, as in scale=f32",
-    Finding.UNFIT_ZERO: "a block's bias does not fit its type: use a wider one, as in scale=f32",
+    Finding.UNFIT_SCALE: "a block's scale does not fit its type, or its range is not finite: "
+    "for large values, take a scheme with f32 scales, such as bits=8,block=32",
+    Finding.UNFIT_ZERO: "a block's bias does not fit its type: "
+    "take a scheme with f32 scales, such as bits=8,block=32",
     Finding.UNFIT_SUM: "a block's sum does not fit its type: use a wider one, as in sum=f32",
     Finding.WROTE_INFINITY: "a value is too large for float16: dequantize to float32 or bfloat16",
 }

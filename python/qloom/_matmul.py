@@ -22,6 +22,7 @@ from ._arrays import (
     converter_to,
     dense,
 )
+from ._findings import Finding, report
 from ._kernels import find_kernel
 from ._layout import Parameter, choose_float_type, count_threads, prepare_output
 from ._params import Given, lay_out, split_given
@@ -182,4 +183,6 @@ def gather_rows(w: Quantized[T], rows: Any, dtype: Any = None, *, out: T | None 
         _core.gather_rows(kernel.handle, weights.operand, indexes.ravel(), c)
 
     target = _fill(out, (*indexes.shape, weights.k), float_type, [weights.data], write)
+    if float_type == np.float16 and np.isinf(target).any():
+        report("dequantize", Finding.WROTE_INFINITY)
     return w._convert(target) if out is None else out

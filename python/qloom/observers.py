@@ -86,7 +86,7 @@ class Observer:
     @property
     def has_params(self) -> bool:
         """Whether every block has a range."""
-        return self._has_data and bool(np.all(self._part("min") <= self._part("max")))
+        return self._has_data and not np.any(self._part("min") > self._part("max"))
 
     @property
     def params(self) -> dict[str, Array]:

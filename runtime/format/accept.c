@@ -255,7 +255,7 @@ static qloom_status ql_check_given(const ql_job *job, int field, const qloom_arr
     return QLOOM_OK;
 }
 
-static qloom_status ql_check_given_range(const ql_job *job, qloom_error *error) {
+static qloom_status ql_check_given_range(ql_job *job, qloom_error *error) {
     const qloom_given *min = &job->call.given[QLOOM_MIN];
     const qloom_given *max = &job->call.given[QLOOM_MAX];
     if (!min->values && !max->values) return QLOOM_OK;
@@ -270,6 +270,8 @@ static qloom_status ql_check_given_range(const ql_job *job, qloom_error *error) 
             return ql_fail(error, QLOOM_BAD_ARGUMENT,
                            "the given min, %g, is above the given max, %g, in block %lld", low,
                            high, (long long)block);
+        /* The default recipe would make a scale of 0 of a NaN, which looks sound. */
+        if (!(low <= high) && job->call.findings) job->findings = QLOOM_UNFIT_SCALE;
     }
     return QLOOM_OK;
 }

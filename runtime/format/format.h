@@ -140,6 +140,7 @@ typedef struct ql_job {
     /* In bytes, for each axis of the geometry, filled in if the caller's were NULL. On the data's
      * pack_axis a step is one store unit. Flat data has none. */
     int64_t in_stride[QLOOM_MAX_RANK], out_stride[QLOOM_MAX_RANK];
+    uint32_t findings; /* what the given parameters show, if the call asks */
 } ql_job;
 
 /* Other threads may be reporting too. A CPU with no atomic operations has only one. */

@@ -172,6 +172,7 @@ static void run_formulas(const ql_storage *storage) {
 
 void ql_interpret(const ql_scheme *scheme, const ql_job *job) {
     if (job->geometry.elements == 0) return;
+    if (job->findings) ql_report_findings(job, job->findings);
     ql_storage storage = ql_storage_of(scheme, job);
     const bool writes_data = ql_operations[job->op].out == QL_HOLDS_DATA;
     if (writes_data) ql_clear_data(&storage);

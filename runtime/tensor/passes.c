@@ -316,5 +316,6 @@ QL_INTERNAL void ql_run_pass(const ql_schedule *schedule, const ql_pass *pass, s
         worker.blocks.book = &worker.table->book;
     }
     run_range_of(schedule, pass, &worker, begin, end);
+    worker.findings |= job->findings;
     if (worker.findings) ql_report_findings(job, worker.findings);
 }

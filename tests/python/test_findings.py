@@ -54,6 +54,13 @@ def test_dequantizing_to_float16_does_not_overflow():
     assert found == {Finding.WROTE_INFINITY}
 
 
+def test_nor_does_gathering_rows():
+    q = qloom.quantize(np.stack([ones_and(1), ones_and(70_000)]), "ggml.q4_0")
+    assert (qloom.gather_rows(q, [0], np.float16) == 1).all()
+    with pytest.raises(ValueError, match="too large for float16"):
+        qloom.gather_rows(q, [1], np.float16)
+
+
 @pytest.mark.parametrize("kind", [RunningRange, MovingRange, MovingAmax, AmaxHistory])
 def test_an_observer_refuses_nan_and_stays_as_it_was(kind):
     observer = kind("bits=8")
@@ -62,6 +69,15 @@ def test_an_observer_refuses_nan_and_stays_as_it_was(kind):
     with pytest.raises(ValueError, match="holds NaN"):
         observer.update([np.nan, 9])
     np.testing.assert_equal(observer.state_dict(), before)
+
+
+def test_a_range_that_has_diverged_does_not_give_zeros():
+    observer = MovingRange("bits=8")
+    for x in [1, np.inf], [1, 2]:  # Inf less Inf, as in PyTorch
+        observer.update(x)
+    assert np.isnan(observer.params["max"]).all()
+    with pytest.raises(ValueError, match="range is not finite"):
+        qloom.fake_quant([1, 2], "bits=8", **observer.params)
 
 
 @pytest.mark.parametrize("code", [8, -9, 256, 257, 2**32])

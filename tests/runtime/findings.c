@@ -58,6 +58,19 @@ START_TEST(an_outlier_is_noticed_wherever_it_is) {
 }
 END_TEST
 
+START_TEST(a_range_that_has_diverged_is_noticed) {
+    const qloom_scheme *scheme = scheme_of("bits=8");
+    const float low = -1, highs[] = {1, NAN};
+    for (int i = 0; i < COUNT(highs); i++) {
+        qloom_call call = call_on(scheme, 1, 64);
+        call.given[QLOOM_MIN] = (qloom_given){&low, QLOOM_F32, 1};
+        call.given[QLOOM_MAX] = (qloom_given){&highs[i], QLOOM_F32, 1};
+        ql_test_run(_i, scheme, QLOOM_FAKE_QUANT, QLOOM_F32, &call);
+        ck_assert_uint_eq(buffers.findings, i ? QLOOM_UNFIT_SCALE : 0);
+    }
+}
+END_TEST
+
 START_TEST(dequantizing_to_f16_overflows) {
     static float decoded[64];
     const qloom_scheme *scheme = scheme_of("ggml.q4_0");
@@ -141,6 +154,7 @@ Suite *ql_test_suite(void) {
     const int engines = ql_engine_count();
     tcase_add_unchecked_fixture(tests, compile_schemes, NULL);
     tcase_add_loop_test(tests, an_outlier_is_noticed_wherever_it_is, 0, engines * COUNT(outliers));
+    tcase_add_loop_test(tests, a_range_that_has_diverged_is_noticed, 0, engines);
     tcase_add_loop_test(tests, dequantizing_to_f16_overflows, 0, engines);
     tcase_add_test(tests, no_preset_cries_wolf);
     tcase_add_loop_test(tests, pack_refuses_a_code_that_does_not_fit, 0, engines * COUNT(codes));
