@@ -122,8 +122,8 @@ class QuantizedLinear(QuantizedLayer):
 
     @property
     def weight(self) -> torch.Tensor:
-        """The weights as [N, K] in float32, dequantized anew on each access."""
-        return dequantize(self.packed, None, self._form, torch.float32)
+        """The weights as [N, K] in the layer's type, dequantized anew on each access."""
+        return dequantize(self.packed, None, self._form, self._empty.dtype)
 
     @property
     def kernel(self) -> MatmulKernel:

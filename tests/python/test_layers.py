@@ -132,6 +132,14 @@ def test_other_inputs_are_converted_or_refused(linear):
         layer(x)
 
 
+def test_a_parent_that_reads_the_weight_gets_its_own_type(linear):
+    """As Mamba reads dt_proj's."""
+    layer = QuantizedLinear(linear.weight.bfloat16(), None, FOUR)
+    expected = qloom.quantize(linear.weight.bfloat16(), FOUR).dequantize()
+    torch.testing.assert_close(layer.weight, expected.bfloat16(), rtol=0, atol=0)
+    torch.testing.assert_close(layer.float().weight, expected, rtol=0, atol=0)
+
+
 def test_an_embedding_gives_dequantized_rows_in_its_type(linear):
     layer, rows = QuantizedEmbedding(linear.weight, FOUR), torch.tensor([[255, 0], [7, 7]])
     table = qloom.quantize(linear.weight, FOUR).dequantize()
