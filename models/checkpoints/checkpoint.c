@@ -145,6 +145,10 @@ static bool read_kind(const ql_checkpoint *checkpoint, const char *method) {
         if (strcasecmp(kinds[i].method, method) == 0)
             return check_settings(checkpoint, kinds[i].method, checkpoint->settings) &&
                    read_weights(checkpoint, kinds[i].method, kinds[i].read);
+    if (!*method)
+        return QL_FILE_FAULT(checkpoint->error, model->file.path,
+                             "its quantization_config names no quant_method, as old ones of "
+                             "bitsandbytes do; add it, or start from the float model");
     if (strcmp(method, "qloom") == 0)
         return QL_FILE_FAULT(checkpoint->error, model->file.path,
                              "its config says that qloom quantized it, but its metadata has "

@@ -260,6 +260,7 @@ static const struct {
     {NULL, "MLX", {TENSOR("l.weight", "U32", 2, 8), TENSOR("l.scales", "F16", 2, 1)}},
     {NULL, "MXFP4", {TENSOR("e_blocks", "U8", 2, 16), TENSOR("e_scales", "U8", 2, 1)}},
     {METHOD("bitsandbytes"), "'bitsandbytes'", {TENSOR("l.weight", "U8", 8, 1)}},
+    {"'load_in_4bit': true", "names no quant_method", {TENSOR("l.weight", "U8", 8, 1)}},
     {METHOD("awq") ", 'version': 'gemv'", "version=gemv", {GPTQ}},
     {METHOD("gptq") ", 'checkpoint_format': 'marlin'", "checkpoint_format=marlin", {GPTQ}},
     {METHOD("compressed-tensors") ", 'config_groups': {'a': {'format': 'lut-b'}}", "lut-b", {FP8}},
