@@ -332,6 +332,21 @@ START_TEST(rows_of_any_length) {
 }
 END_TEST
 
+/* Only the interpreter sums in double, so only there does the middle row survive the others. */
+START_TEST(a_generated_kernel_mixes_long_blocks_itself) {
+    enum { N = 3, K = 20000 };
+    static const float a[N] = {0x1p30F, 1, -0x1p30F};
+    ql_rig_open(&rig, 0, "bits=8", 1, N, K);
+    ql_test_parse(&rig.scheme, "bits=3,signed=false,zero=int,block=9001");
+    rig.w = (qloom_weights){.size = sizeof rig.w, .n = N, .k = K};
+    ql_rig_quantize(&rig, ql_rig_floats(&rig, (int64_t)N * K, 7), NULL);
+    const qloom_kernel kernel = ql_test_kernel(_i, &rig.scheme, QLOOM_DEQUANTIZE, QLOOM_F32);
+    float *sums = ql_rig_floats(&rig, K, 1);
+    SUCCEEDS(qloom_mix_rows(&kernel, &rig.w, a, 0, 1, sums, 0, &error));
+    ck_assert_float_eq(sums[K - 1], strcmp(qloom_kernel_isa(&kernel), "interpreter") ? 0 : 7);
+}
+END_TEST
+
 Suite *ql_test_suite(void) {
     const TTest *const tests[] = {
         blocks_of_zeros_give_zero,
@@ -349,6 +364,7 @@ Suite *ql_test_suite(void) {
         many_long_tokens_give_the_bits_of_few,
         the_lookup_reports_the_path,
         rows_of_any_length,
+        a_generated_kernel_mixes_long_blocks_itself,
         NULL,
     };
     Suite *suite = suite_create("matmul answers");
