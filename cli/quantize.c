@@ -31,6 +31,21 @@ static bool weigh_step(ql_rewrite *rewrite, const ql_tensor *stored) {
     return step->is_weighed;
 }
 
+/* An imatrix rarely covers the head, whose inputs differ most of all. Only a GGUF has one name for
+ * the last norm, and stores its gains as they are used. */
+static void guess_for_head(ql_rewrite *rewrite) {
+    const size_t last = rewrite->output.count - 1;
+    const ql_planned *tensor = &rewrite->plan.tensors[last];
+    const ql_tensor *gains = ql_file_find(&rewrite->input.file, "output_norm.weight");
+    ql_step *step = &rewrite->steps[last];
+    if (!rewrite->plan.from_gguf || tensor->role != QL_ROLE_HEAD || tensor->axis != 1 ||
+        tensor->transposed || step->is_weighed || !gains || gains->dtype->type != QLOOM_F32 ||
+        gains->elements != ql_layer_of(&rewrite->output.weights[last]).inputs)
+        return;
+    step->gains = gains;
+    step->note = tensor->reason ? tensor->reason : "weighed by its norm's gains";
+}
+
 static bool add_weight(ql_rewrite *rewrite, const ql_weight *source, const ql_planned *tensor) {
     const ql_tensor *importance = importance_of(&rewrite->importance, tensor);
     ql_weight weight = *source;
@@ -43,8 +58,11 @@ static bool add_weight(ql_rewrite *rewrite, const ql_weight *source, const ql_pl
     }
     if (text && !(weight.scheme = ql_model_scheme(&rewrite->output, text, source, &rewrite->error)))
         return false;
-    return ql_rewrite_add(rewrite, source, weight, tensor->reason) &&
-           (!tensor->scheme || !rewrite->importance.path || weigh_step(rewrite, importance));
+    if (!ql_rewrite_add(rewrite, source, weight, tensor->reason)) return false;
+    if (!tensor->scheme) return true;
+    if (rewrite->importance.path && !weigh_step(rewrite, importance)) return false;
+    guess_for_head(rewrite);
+    return true;
 }
 
 /* How much a tensor says about what a model mostly is. A head often has a type of its own. */

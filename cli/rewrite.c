@@ -150,6 +150,7 @@ static bool run_steps(ql_rewrite *rewrite, ql_converter converter) {
     for (; at.index < rewrite->output.count; at.index++) {
         ql_step *step = &rewrite->steps[at.index];
         converter.importance = step->is_weighed ? &rewrite->importance : NULL;
+        converter.gains = step->gains;
         const bool ok =
             ql_convert_weight(&converter, step->source, &rewrite->output.weights[at.index],
                               &step->outcome, &rewrite->error);

@@ -185,7 +185,19 @@ static bool check_finite(const slab *job, qloom_error *error) {
                            ql_shape_label(&position).text);
 }
 
+/* A norm's outputs are about as large as its gains. */
+static bool guess_importance(slab *job, const ql_tensor *gains, qloom_error *error) {
+    if (job->importance) return true;
+    if (!(job->importance = ql_read_bytes(gains, 0, gains->bytes, NULL, error))) return false;
+    for (float *gain = job->importance; gain < job->importance + gains->elements; gain++)
+        *gain = isfinite(*gain * *gain) ? *gain * *gain : 0;
+    ql_normalize_importance(job->importance, gains->elements);
+    job->outcome->damage.is_weighed = true;
+    return true;
+}
+
 static bool read_importance(slab *job, qloom_error *error) {
+    if (job->converter->gains) return guess_importance(job, job->converter->gains, error);
     if (!job->stored_importance) return true;
     const ql_tensor_span *span = &job->plain_span;
     const int64_t expert = goes_by_expert(job) ? span->first / span->bytes : QL_ALL_EXPERTS;

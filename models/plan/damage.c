@@ -10,7 +10,7 @@
 /* ---- Measuring ---- */
 
 /* A chunk stays in the first cache, and sums in f32 lanes that a compiler can make vectors of. */
-enum { LANES = 8, CHUNK = 1024, PIECES = 64 };
+enum { LANES = 16, CHUNK = 1024, PIECES = 64 };
 
 static float from_bits(uint32_t bits) {
     float value;

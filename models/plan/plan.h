@@ -32,6 +32,7 @@ typedef struct ql_plan_scheme {
     int ggml_type;   /* its place in ggml_types.def, or -1 */
     bool names_axis; /* whoever wrote it chose `axis` */
     char *key;
+    const struct ql_plan_scheme *searching; /* once ql_plan_searching has looked for it */
     struct ql_plan_scheme *next;
 } ql_plan_scheme;
 

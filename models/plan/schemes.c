@@ -88,12 +88,9 @@ const ql_plan_scheme *ql_plan_parse(ql_model_plan *plan, const char *text, qloom
     if (ql_catalog_parse(plan->catalog, text, &scheme, error) != QLOOM_OK) return NULL;
     ql_plan_scheme *entry = malloc(sizeof *entry);
     if (entry) {
-        *entry = (ql_plan_scheme){scheme,
-                                  portable_text(text, &scheme),
-                                  ql_ggml_type_of(&scheme),
-                                  names_axis(text),
-                                  strdup(text),
-                                  plan->schemes};
+        *entry = (ql_plan_scheme){
+            scheme,       portable_text(text, &scheme), ql_ggml_type_of(&scheme), names_axis(text),
+            strdup(text), .next = plan->schemes};
         plan->schemes = entry;
     }
     if (entry && entry->text && entry->key) return entry;
@@ -101,17 +98,27 @@ const ql_plan_scheme *ql_plan_parse(ql_model_plan *plan, const char *text, qloom
     return NULL;
 }
 
-const ql_plan_scheme *ql_plan_searching(ql_model_plan *plan, const ql_plan_scheme *scheme) {
-    if (ql_scheme_of(&scheme->scheme)->format.weighs) return scheme;
+static const ql_plan_scheme *add_search(ql_model_plan *plan, const ql_plan_scheme *scheme) {
+    const int type = scheme->ggml_type;
     const char *keys = "";
-    for (int i = 0; scheme->ggml_type >= 0 && i < QL_COUNT(search_keys); i++)
-        if (strcmp(search_keys[i].type, ggml_types[scheme->ggml_type].name) == 0)
-            keys = search_keys[i].keys;
+    for (int i = 0; type >= 0 && i < QL_COUNT(search_keys); i++)
+        if (strcmp(search_keys[i].type, ggml_types[type].name) == 0) keys = search_keys[i].keys;
+    const bool searches = ql_scheme_of(&scheme->scheme)->format.weighs;
+    const bool is_bare_preset = *keys && strcmp(scheme->text, ggml_types[type].preset) == 0;
+    if (searches && !is_bare_preset) return scheme;
     char text[QLOOM_MAX_SCHEME_TEXT + 64];
-    snprintf(text, sizeof text, "%s,recipe=(),search=8%s", scheme->text, keys);
+    snprintf(text, sizeof text, "%s%s%s", scheme->text, searches ? "" : ",recipe=(),search=8",
+             keys);
     qloom_error refusal;
     const ql_plan_scheme *searching = ql_plan_parse(plan, text, &refusal);
     return searching && ql_same_format(&searching->scheme, &scheme->scheme) ? searching : scheme;
+}
+
+const ql_plan_scheme *ql_plan_searching(ql_model_plan *plan, const ql_plan_scheme *scheme) {
+    ql_plan_scheme *own = plan->schemes;
+    while (own != scheme) own = own->next;
+    if (!own->searching) own->searching = add_search(plan, scheme);
+    return own->searching;
 }
 
 void ql_free_plan(ql_model_plan *plan) {

@@ -53,7 +53,7 @@ static bool check_values(const ql_tensor *stored, const float *values, int64_t c
 
 /* Only ratios count, so a power of two keeps a search's sums in range and changes nothing else.
  * An expert that no token reached has all zeros, and its inputs then count alike. */
-static void normalize(float *values, int64_t count) {
+void ql_normalize_importance(float *values, int64_t count) {
     float largest = 0;
     for (int64_t i = 0; i < count; i++) largest = fmaxf(largest, values[i]);
     for (int64_t i = 0; i < count; i++)
@@ -71,7 +71,7 @@ float *ql_read_importance(const ql_tensor *stored, const ql_layer *layer, int64_
         free(values);
         return NULL;
     }
-    normalize(values, count);
+    ql_normalize_importance(values, count);
     for (int64_t i = layer->inputs; i < count; i++) values[i % layer->inputs] += values[i];
     return values;
 }

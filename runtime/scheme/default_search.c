@@ -138,7 +138,13 @@ static void define_loss(const ql_defaults *r) {
 
 static void define_choice(const ql_defaults *r) {
     define_loss(r);
-    ql_define(r, "fit = ranged(nan, best(loss, slope / r))");
+    if (r->unbiased) {
+        /* Least squares shrinks a block by the share of it that is lost. This slope does not. */
+        ql_define(r, "share = x * (1 / edge)");
+        ql_define(r, "fit = ranged(nan, best(loss, sum(w * share * share) * aim / cross * edge))");
+    } else {
+        ql_define(r, "fit = ranged(nan, best(loss, slope / r))");
+    }
     ql_define(r, r->flips ? "found = abs(fit) > least && abs(fit) < inf"
                           : "found = fit > least && fit < inf");
     if (r->nested_bias) {

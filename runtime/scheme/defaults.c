@@ -189,6 +189,7 @@ static ql_defaults defaults_of(const ql_scheme *scheme, const ql_format *format)
         .nested = ql_is_nested(scheme, QLOOM_SCALE),
         .nested_bias = ql_is_nested(scheme, QLOOM_ZERO),
         .searched = scheme->search > 0,
+        .unbiased = scheme->is_unbiased,
     };
     r.listed = r.minifloat || r.table || r.apot;
     r.subtracted = r.nested_bias && scheme->nested[QLOOM_ZERO].lowest == 0;

@@ -21,7 +21,7 @@ typedef struct ql_defaults {
     bool sign, minifloat, table, apot, listed; /* the element; the last is any but sign */
     bool point, fraction, bias;                /* a fraction is a point that is not rounded */
     bool nested, nested_bias, subtracted;      /* the last is a nested bias without a sign */
-    bool searched;
+    bool searched, unbiased;
     bool flips;  /* the search may turn lopsided levels over, with a negative scale */
     bool coarse; /* its scale is then rounded enough to need a second search */
 } ql_defaults;

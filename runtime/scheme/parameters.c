@@ -97,4 +97,5 @@ void ql_print_parameters(ql_writer *out, const ql_scheme *scheme) {
     if (field[QLOOM_SUM].placement != QL_ABSENT)
         ql_print(out, ",sum=%s", qloom_type_name(field[QLOOM_SUM].type));
     if (scheme->search) ql_print(out, ",search=%d", scheme->search);
+    if (scheme->is_unbiased) ql_print(out, ",search_fit=unbiased");
 }

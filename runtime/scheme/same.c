@@ -7,7 +7,7 @@
 static void print_layout(const qloom_scheme *scheme, char text[QLOOM_MAX_SCHEME_TEXT]) {
     ql_scheme bare = *ql_scheme_of(scheme);
     bare.lo = bare.hi = bare.search = bare.format.min_rank = 0;
-    bare.format.refuse_tail = bare.format.refuse_empty = false;
+    bare.is_unbiased = bare.format.refuse_tail = bare.format.refuse_empty = false;
     if (!bare.decode_uses_input) bare.input = -1;
     bare.formulas[0] = '\0';
     ql_scheme_text(&bare, text, QLOOM_MAX_SCHEME_TEXT);

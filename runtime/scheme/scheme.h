@@ -63,7 +63,8 @@ typedef struct ql_scheme {
     bool zero_is_typed;  /* zero=int(TYPE), which is not confined to [lo, hi] */
     bool scale_is_input; /* scale=input */
     ql_inner_codes nested[QLOOM_ZERO + 1];
-    int search; /* the default recipe's trials, or 0 */
+    int search;       /* the default recipe's trials, or 0 */
+    bool is_unbiased; /* search_fit=unbiased */
 
     ql_store store;
     int summed_codes; /* a record has the sum of each run of this many codes; or 0 */

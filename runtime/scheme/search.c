@@ -7,8 +7,21 @@ static bool has_short_blocks(const ql_format *format) {
     return format->blocking == QL_BLOCK_RUN && format->block <= QL_LONGEST_SEARCHED;
 }
 
+static bool read_fit(const ql_settings *settings, ql_scheme *scheme) {
+    static const char *const fits[] = {"least", "unbiased", NULL};
+    int fit = 0;
+    if (!ql_read_word(settings, QL_KEY_SEARCH_FIT, fits, &fit)) return false;
+    scheme->is_unbiased = fit == 1;
+    if (!fit || (scheme->search && scheme->zero != QL_ZERO_BIAS && scheme->format.bits > 1))
+        return true;
+    return ql_bad_value(settings, QL_KEY_SEARCH_FIT,
+                        "it needs search=N, codes of 2 bits or more, and no bias");
+}
+
 bool ql_read_search(const ql_settings *settings, ql_scheme *scheme) {
-    if (!ql_read_int(settings, QL_KEY_SEARCH, 0, MOST_TRIALS, &scheme->search)) return false;
+    if (!ql_read_int(settings, QL_KEY_SEARCH, 0, MOST_TRIALS, &scheme->search) ||
+        !read_fit(settings, scheme))
+        return false;
     /* Beyond that width, the f32 sums cannot tell one candidate's error from another's. */
     if (!scheme->search ||
         (has_short_blocks(&scheme->format) && scheme->format.bits <= WIDEST_SEARCHED))

@@ -5,10 +5,11 @@
 
 enum { MAX_PRESET_DEPTH = 8 };
 
-const char *const ql_key_names[] = {
-    "element",   "levels", "bits",  "signed",   "range",       "offset",     "block",  "axis",
-    "pack_axis", "store",  "scale", "zero",     "zero_offset", "zero_order", "sum",    "search",
-    "input",     "tail",   "empty", "min_rank", "options",     "recipe",     "decode", NULL};
+const char *const ql_key_names[] = {"element",  "levels",     "bits",        "signed",     "range",
+                                    "offset",   "block",      "axis",        "pack_axis",  "store",
+                                    "scale",    "zero",       "zero_offset", "zero_order", "sum",
+                                    "search",   "search_fit", "input",       "tail",       "empty",
+                                    "min_rank", "options",    "recipe",      "decode",     NULL};
 
 typedef struct reader {
     ql_settings *settings;

@@ -23,6 +23,7 @@ typedef enum ql_key {
     QL_KEY_ZERO_ORDER,
     QL_KEY_SUM,
     QL_KEY_SEARCH,
+    QL_KEY_SEARCH_FIT,
     QL_KEY_INPUT,
     QL_KEY_TAIL,
     QL_KEY_EMPTY,

@@ -57,7 +57,8 @@ START_TEST(each_expert_has_its_own) {
     float *found = decoded("q"), expected[MATRIX];
     qloom_scheme scheme;
     qloom_kernel kernel;
-    ck_assert(!qloom_scheme_parse(&scheme, "ggml.q4_0,recipe=(),search=8", NULL));
+    ck_assert(
+        !qloom_scheme_parse(&scheme, "ggml.q4_0,recipe=(),search=8,search_fit=unbiased", NULL));
     ck_assert(!qloom_lookup(&kernel, &scheme, QLOOM_FAKE_QUANT, QLOOM_F32, NULL, NULL));
     for (ptrdiff_t expert = 0; expert < EXPERTS; expert++) {
         qloom_call call = {sizeof call, SHAPE(ROWS, INPUTS), weights + expert * MATRIX,

@@ -1,8 +1,10 @@
 /* Named mixes, through the real command. tests/llama holds them all to llama-quantize itself. */
+#include <math.h>
 #include <stdlib.h>
 
 #include "fixture.h"
 #include "models/containers/gguf.h"
+#include "models/containers/span.h"
 #include "models/memory.h"
 
 enum { LAYERS = 8 };
@@ -66,6 +68,37 @@ START_TEST(hugging_face_s_names_are_known) {
     ql_assert_contains(QL_QLOOM("plan", "in", "-s", "q3_k_l").out, " ggml.q5_k");
 }
 
+/* The squared error in the head's columns that the last norm would have magnified. */
+static double loud_error(const char *norm) {
+    enum { WIDTH = 256 };
+    float gains[WIDTH], head[2 * WIDTH];
+    for (int i = 0; i < WIDTH; i++) gains[i] = i % 16 ? 1 : -20;
+    for (int i = 0; i < COUNT(head); i++) head[i] = sinf((float)(i * i));
+    ql_tensor_file file;
+    ql_file_start(&file, "in.gguf");
+    const ql_dtype *f32 = ql_dtype_of(QLOOM_F32);
+    const ql_tensor *tensors[] = {ql_file_add(&file, "output.weight", f32, &SHAPE(2, WIDTH), NULL),
+                                  ql_file_add(&file, norm, f32, &SHAPE(WIDTH), NULL)};
+    ck_assert(ql_file_create(&file, NULL));
+    for (int i = 0; i < 2; i++)
+        ck_assert(ql_write_span(&(ql_tensor_span){tensors[i], 0, tensors[i]->bytes, false},
+                                i ? gains : head, NULL, NULL));
+    ck_assert(ql_file_commit(&file, NULL));
+    ql_file_close(&file);
+
+    QLOOM(0, "quantize", "in.gguf", "-s", "q4_k_m", "-o", "q.gguf");
+    QLOOM(0, "dequantize", "q.gguf", "-o", "back.gguf");
+    float *found = get_tensor(open_model("back.gguf")->file.tensors[0]);
+    double error = 0;
+    for (int i = 0; i < COUNT(head); i += 16) error += pow(found[i] - head[i], 2);
+    free(found);
+    return error;
+}
+
+START_TEST(the_last_norm_s_gains_weigh_the_head) {
+    ck_assert_double_lt(loud_error("output_norm.weight"), loud_error("other_norm.weight") / 2);
+}
+
 START_TEST(a_mix_of_grids_is_refused_by_name) {
     ql_assert_contains(QLOOM(1, "quantize", "in.gguf", "-s", "IQ2_M", "-o", "q.gguf"),
                        "the mix iq2_m needs ggml's type IQ2_S");
@@ -79,6 +112,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, types_go_by_part_and_depth, 0, COUNT(expected));
     tcase_add_test(tests, a_mix_searches_and_yields_to_rules);
     tcase_add_test(tests, hugging_face_s_names_are_known);
+    tcase_add_test(tests, the_last_norm_s_gains_weigh_the_head);
     tcase_add_test(tests, a_mix_of_grids_is_refused_by_name);
     return suite;
 }

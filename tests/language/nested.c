@@ -200,6 +200,27 @@ START_TEST(importance_lowers_the_weighted_error) {
 }
 END_TEST
 
+/* How far the decoded weights fall short of the weights, along them. */
+static double shrinkage_of(const char *text) {
+    static float y[MOST_ELEMENTS];
+    const float *x = bell_shaped();
+    run(text, QLOOM_FAKE_QUANT, MOST_ELEMENTS, (qloom_call){.in = x, .out = y});
+    double along = 0, square = 0;
+    for (int i = 0; i < MOST_ELEMENTS; i++) along += x[i] * y[i], square += x[i] * x[i];
+    return fabs(1 - along / square);
+}
+
+START_TEST(an_unbiased_fit_shrinks_less) {
+    ck_assert_double_lt(shrinkage_of("bits=3,block=16,search=8,search_fit=unbiased"),
+                        shrinkage_of("bits=3,block=16,search=8") / 2);
+    qloom_scheme scheme;
+    ck_assert(qloom_scheme_parse(&scheme, "block=16,search_fit=unbiased", NULL) ==
+              QLOOM_BAD_SCHEME);
+    ck_assert(qloom_scheme_parse(&scheme, "ggml.q4_k,search_fit=unbiased", NULL) ==
+              QLOOM_BAD_SCHEME);
+}
+END_TEST
+
 START_TEST(hard_blocks_stay_finite) {
     static const float blocks[][4] = {{0},
                                       {FLT_MAX, -FLT_MAX, 1},
@@ -252,6 +273,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, search_by_hand, 0, COUNT(searches));
     tcase_add_loop_test(tests, a_search_lowers_the_error, 0, COUNT(searched));
     tcase_add_loop_test(tests, importance_lowers_the_weighted_error, 0, COUNT(searched) + 1);
+    tcase_add_test(tests, an_unbiased_fit_shrinks_less);
     tcase_add_loop_test(tests, hard_blocks_stay_finite, 0, COUNT(searched));
     return suite;
 }

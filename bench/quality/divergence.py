@@ -1,0 +1,72 @@
+"""KL divergence from the F16 model, size and time of qloom's files and of llama-quantize's.
+
+It fails if one of qloom's is the larger or the more divergent.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from judge import FAMILIES, Result, imatrix, judge, original, peer
+from models import ROOT
+
+MIXES = ("Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K")
+METHODS = ("none", "imatrix")
+COLUMNS = ("Model", "Mix", "Calibration", "MB", "llama-quantize", "qloom", "Change", "CPU seconds")
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./dev bench quality", description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=FAMILIES, default=FAMILIES)
+    add("--mixes", nargs="+", type=str.upper, default=MIXES, help="any of llama-quantize's")
+    add("--methods", nargs="+", choices=METHODS, default=METHODS)
+    add("--chunks", type=int, default=8, help="of 512 tokens, whose second halves are scored")
+    add("--qloom", type=Path, default=ROOT / "build/qloom", help="the command to measure")
+    return parser.parse_args()
+
+
+def options_for(family: str, mix: str, method: str) -> list[str | Path]:
+    return ["-s", mix] if method == "none" else ["-s", mix, "--importance", imatrix(family)]
+
+
+def compare(arguments: argparse.Namespace, family: str, mix: str, method: str) -> bool:
+    theirs = peer(family, mix, method != "none", arguments.chunks)
+    command = [arguments.qloom, "quantize", original(family), "-t1"]
+    command += options_for(family, mix, method)
+    ours = judge(family, arguments.chunks, lambda path: [*command, "-o", path], warms_up=True)
+    print_row(family, mix, method, *cells_of(theirs, ours))
+    return ours.size <= theirs.size and ours.divergence <= theirs.divergence
+
+
+def cells_of(theirs: Result, ours: Result) -> list[str]:
+    return [
+        f"{theirs.size / 1e6:.1f}, {ours.size / 1e6:.1f}",
+        *(f"{each.divergence:.4f} ± {each.uncertainty:.4f}" for each in (theirs, ours)),
+        f"{ours.divergence / theirs.divergence - 1:+.0%}",
+        f"{theirs.seconds:.2f}, {ours.seconds:.2f}",
+    ]
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def main() -> int:
+    arguments = parse()
+    print_row(*COLUMNS)
+    print_row(*("---" for _ in COLUMNS))
+    wins = [
+        compare(arguments, family, mix, method)
+        for family in arguments.models
+        for method in arguments.methods
+        for mix in arguments.mixes
+    ]
+    print(f"\nqloom's file is no larger and no more divergent in {sum(wins)} of {len(wins)}")
+    return not all(wins)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

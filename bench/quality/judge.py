@@ -1,0 +1,115 @@
+"""The models, the texts, and stock llama.cpp's part. Its results are kept in the peers' cache."""
+
+from __future__ import annotations
+
+import json
+import re
+import resource
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from models import PEERS, TOOLS, model, run_quietly
+
+CACHE = PEERS / "quality"
+FAMILIES = ("SmolLM2-135M", "GPT-2")
+CONTEXT = 512
+CALIBRATION_CHUNKS = 32
+
+
+@dataclass(frozen=True)
+class Result:
+    size: int
+    divergence: float
+    uncertainty: float  # the standard error of that mean
+    seconds: float  # of CPU, to quantize
+
+
+def once(name: str, make: Callable[[Path], object]) -> Path:
+    path = CACHE / name
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        partial = path.with_name(f"partial-{name}")
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def text(part: str) -> Path:
+    """The prose of the Python Language Reference, by the Python Software Foundation, as pydoc
+    carries it. "calibration" and "held-out" share no paragraph."""
+    blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
+    prose = list(dict.fromkeys(" ".join(b.split()) for b in blocks if re.match(r"\w.{50}", b)))
+    cut = len(prose) * 2 // 3
+    chosen = {"calibration": prose[:cut], "held-out": prose[cut:]}[part]
+    return once(f"{part}.txt", lambda path: path.write_text("\n".join(chosen), "utf-8"))
+
+
+def convert_gpt2(path: Path) -> None:
+    """Saving it again drops the attention masks, which llama.cpp's converter refuses."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    with tempfile.TemporaryDirectory() as folder:
+        for kind in (AutoModelForCausalLM, AutoTokenizer):
+            kind.from_pretrained("openai-community/gpt2").save_pretrained(folder)
+        config = Path(folder, "config.json")
+        config.write_text(json.dumps({"n_ctx": 1024, **json.loads(config.read_text())}))
+        converter = PEERS / "llama.cpp/convert_hf_to_gguf.py"
+        run_quietly(sys.executable, converter, folder, "--outtype", "f16", "--outfile", path)
+
+
+def original(family: str) -> Path:
+    return once("GPT-2-F16.gguf", convert_gpt2) if family == "GPT-2" else model(family, "F16")
+
+
+def read(tool: str, path: Path, part: str, chunks: int, *options: str | Path) -> str:
+    """Runs a tool on a text. One thread wastes no time on a machine that is in use."""
+    sizes = f"-c {CONTEXT} -b {CONTEXT} --chunks {chunks} -t 1".split()
+    return run_quietly(TOOLS / tool, "-m", path, "-f", text(part), *sizes, *options)
+
+
+def imatrix(family: str) -> Path:
+    def collect(path: Path) -> None:
+        read("llama-imatrix", original(family), "calibration", CALIBRATION_CHUNKS, "-o", path)
+
+    return once(f"{family}-imatrix.gguf", collect)
+
+
+def cpu_seconds(*command: str | Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    run_quietly(*command)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+
+def judge(
+    family: str, chunks: int, command: Callable[[Path], list[str | Path]], warms_up: bool = False
+) -> Result:
+    """Measures the file that a command writes. Warming up leaves compiling out of its time."""
+
+    def perplexity(path: Path, logits: Path, *options: str) -> str:
+        base = ("--kl-divergence-base", logits)
+        return read("llama-perplexity", path, "held-out", chunks, *base, *options)
+
+    logits = once(f"{family}-{chunks}.logits", lambda path: perplexity(original(family), path))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.gguf")
+        seconds = min(cpu_seconds(*command(path)) for _ in range(1 + warms_up))
+        report = perplexity(path, logits, "--kl-divergence")
+        ((mean, error),) = re.findall(r"Mean +KLD: +(\S+) ± +(\S+)", report)
+        return Result(path.stat().st_size, float(mean), float(error), seconds)
+
+
+def peer(family: str, mix: str, calibrated: bool, chunks: int) -> Result:
+    def command(path: Path) -> list[str | Path]:
+        options: list[str | Path] = ["--imatrix", imatrix(family)] if calibrated else []
+        return [TOOLS / "llama-quantize", *options, original(family), path, mix, "1"]
+
+    def measure(path: Path) -> None:
+        path.write_text(json.dumps(asdict(judge(family, chunks, command))))
+
+    name = f"{family}-{mix}-{'imatrix' if calibrated else 'plain'}-{chunks}.json"
+    return Result(**json.loads(once(name, measure).read_text()))
