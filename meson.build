@@ -89,8 +89,9 @@ endif
 if get_option('generator') and get_option('command')
   jansson = dependency('jansson')
   openmp = dependency('openmp')
+  blas = dependency('openblas')
   files_library = static_library('qloom-files', files_sources, table_list,
-    dependencies: [generator_dep, jansson],
+    dependencies: [generator_dep, jansson, blas],
     gnu_symbol_visibility: 'hidden',
     pic: true,
   )
@@ -115,6 +116,19 @@ if get_option('generator') and get_option('command')
     install: true,
   )
   meson.override_find_program('qloom', qloom_command)
+
+  if get_option('llama') != ''
+    subdir('measure/calibrate')
+  endif
+  if get_option('llama_libraries') != ''
+    assert(get_option('llama') != '', '-Dllama_libraries needs -Dllama, the source of that build')
+    executable('qloom-calibrate',
+      dependencies: calibrate_deps,
+      install: true,
+      install_rpath: llama_folder,
+      link_whole: calibrator,
+    )
+  endif
 
   if get_option('tests') and not meson.is_subproject()
     subdir('tests')

@@ -43,6 +43,7 @@ typedef struct ql_command {
     const char *summary;     /* one line, for `qloom --help` */
     const char *description; /* whole lines, examples included */
     const ql_command_option *options;
+    bool is_program; /* it is qloom-NAME, not a part of qloom */
     int min_operands, max_operands;
     int (*run)(const ql_arguments *arguments); /* returns the exit status */
 } ql_command;

@@ -59,8 +59,7 @@ static bool read_importance(const ql_tensor_file *file, ql_exploration *x, qloom
     size_t weighed = 0;
     for (ql_matrix *matrix = x->matrices; matrix < x->matrices + x->matrix_count; matrix++) {
         const ql_weight *weight = matrix->weight;
-        const ql_layer layer = {weight->name, matrix->k,
-                                weight->shape.rank == 3 ? weight->shape.extent[0] : 1};
+        const ql_layer layer = {weight->name, matrix->k, ql_experts_in(&weight->shape)};
         const ql_tensor *stored = ql_find_importance(file, weight->name);
         if (!stored) continue;
         matrix->importance = ql_read_importance(stored, &layer, QL_ALL_EXPERTS, error);

@@ -23,3 +23,5 @@ command_sources = explore_sources + files(
   'tune_emit.c',
 )
 command_sources += tuner_files
+
+calibrate_command_sources = files('calibrate.c', 'options.c', 'report.c', 'threads.c')

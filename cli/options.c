@@ -42,8 +42,8 @@ static const ql_command_option *option_of(const grammar *grammar, int key) {
 }
 
 static void print_help(const ql_command *command, const grammar *grammar) {
-    printf("usage: qloom %s %s\n\n%s\noptions:\n", command->name, command->synopsis,
-           command->description);
+    printf("usage: qloom%c%s %s\n\n%s\noptions:\n", command->is_program ? '-' : ' ', command->name,
+           command->synopsis, command->description);
     for (int i = 0; i < grammar->count; i++) {
         const ql_command_option *option = grammar->options[i];
         int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");

@@ -36,9 +36,10 @@ void ql_show_step(const ql_rewrite *rewrite, size_t index) {
     int64_t elements = 0;
     ql_count_elements(&shape, &elements);
     if (step->outcome.isa && weight->scheme)
-        snprintf(detail, sizeof detail, " to %.2f bits a weight on %s, error %.2g%s",
+        snprintf(detail, sizeof detail, " to %.2f bits a weight on %s, error %.2g%s%s",
                  8 * (double)ql_stored_bytes(weight) / (double)elements, step->outcome.isa,
-                 error_of(step), weight->transposed ? ", transposed" : "");
+                 error_of(step), weight->transposed ? ", transposed" : "",
+                 step->is_fed_back ? ", fed back" : "");
     else if (step->outcome.isa)
         snprintf(detail, sizeof detail, " on %s", step->outcome.isa);
     fprintf(stderr, "[%zu/%zu] %s %s %s: %s%s%s%s\n", index + 1, rewrite->output.count,
@@ -88,13 +89,14 @@ static json_t *report_step(const ql_rewrite *rewrite, size_t index) {
     const qloom_shape shape = ql_turned_shape(weight->shape, weight->transposed);
     const double error = error_of(step); /* JSON has no NaN, so these two are then null */
     const double largest = isnan(error) ? NAN : step->outcome.damage.largest_error;
-    return json_pack("{s:s, s:o, s:s, s:s, s:s?, s:s?, s:b, s:s?, s:I, s:I, s:o?, s:o?}", "name",
-                     weight->name, "shape", ql_shape_to_json(&shape), "dtype", weight->dtype->name,
-                     "action", action_of(rewrite, index), "note", step->note, "scheme",
-                     scheme ? scheme->text : NULL, "transposed", weight->transposed, "kernel",
-                     step->outcome.isa, "input_bytes", (json_int_t)ql_stored_bytes(step->source),
-                     "output_bytes", (json_int_t)ql_stored_bytes(weight), "relative_error",
-                     json_real(error), "largest_error", json_real(largest));
+    return json_pack("{s:s, s:o, s:s, s:s, s:s?, s:s?, s:b, s:s?, s:I, s:I, s:o?, s:o?, s:b}",
+                     "name", weight->name, "shape", ql_shape_to_json(&shape), "dtype",
+                     weight->dtype->name, "action", action_of(rewrite, index), "note", step->note,
+                     "scheme", scheme ? scheme->text : NULL, "transposed", weight->transposed,
+                     "kernel", step->outcome.isa, "input_bytes",
+                     (json_int_t)ql_stored_bytes(step->source), "output_bytes",
+                     (json_int_t)ql_stored_bytes(weight), "relative_error", json_real(error),
+                     "largest_error", json_real(largest), "fed_back", step->is_fed_back);
 }
 
 json_t *ql_rewrite_report(const ql_rewrite *rewrite, double seconds) {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "cli/rewrite.h"
+#include "models/feedback.h"
 #include "models/gguf_keys.h"
 #include "scheme/scheme.h"
 
@@ -19,8 +20,14 @@ static const ql_tensor *importance_of(const ql_tensor_file *file, const ql_plann
 /* Finds what is wrong with the last weight's importance before anything is written. */
 static bool weigh_step(ql_rewrite *rewrite, const ql_tensor *stored) {
     const size_t last = rewrite->output.count - 1;
-    const ql_layer layer = ql_layer_of(&rewrite->output.weights[last]);
+    const ql_weight *weight = &rewrite->output.weights[last];
+    const ql_layer layer = ql_layer_of(weight);
     ql_step *step = &rewrite->steps[last];
+    step->is_weighed = step->is_fed_back =
+        stored && weight->shape.rank == 2 && !ql_flag(rewrite->arguments, "no-feedback") &&
+        ql_find_statistic(&rewrite->importance, weight->name, QL_PRODUCTS) &&
+        ql_takes_feedback(&weight->scheme->scheme);
+    if (step->is_fed_back && !layer.inputs) return true;
     if (!stored || !layer.inputs) {
         if (!step->note) step->note = "without importance";
         return true;
@@ -164,6 +171,7 @@ static const ql_command_option options[] = {
     QL_PLAN_OPTIONS,
     {"output", 'o', "PATH", "the folder, .safetensors or .gguf to write"},
     QL_OPTION_IMPORTANCE,
+    {"no-feedback", 0, NULL, "round each weight by itself, even if FILE has covariances"},
     {"allow-nonfinite", 0, NULL, "quantize tensors that hold NaN or Inf"},
     {"allow-ruined", 0, NULL, "write tensors that their scheme ruins"},
     QL_REWRITE_OPTIONS,

@@ -32,8 +32,9 @@ int ql_bad_usage(const ql_arguments *arguments, const char *format, ...) {
     va_start(values, format);
     say("qloom: ", format, values);
     va_end(values);
-    fprintf(stderr, "usage: qloom %s %s\nSee `qloom %s --help`.\n", command->name,
-            command->synopsis, command->name);
+    const char joint = command->is_program ? '-' : ' ';
+    fprintf(stderr, "usage: qloom%c%s %s\nSee `qloom%c%s --help`.\n", joint, command->name,
+            command->synopsis, joint, command->name);
     return QL_EXIT_USAGE;
 }
 

@@ -7,6 +7,7 @@
 #include "generator/on_demand.h"
 #include "measure/timing/timing.h"
 #include "models/checkpoints/checkpoint.h"
+#include "models/feedback.h"
 #include "models/gguf_keys.h"
 #include "models/memory.h"
 
@@ -104,7 +105,9 @@ static void ensure_kernels(const ql_rewrite *rewrite, const char *isa) {
         if (used) schemes[count++] = owner->schemes[i]->scheme;
         types |= used;
     }
-    const unsigned ops = 1U << rewrite->op | 1U << QLOOM_DEQUANTIZE;
+    unsigned ops = 1U << rewrite->op | 1U << QLOOM_DEQUANTIZE;
+    for (size_t i = 0; i < rewrite->output.count; i++)
+        if (rewrite->steps[i].is_fed_back) ops |= QL_FEEDBACK_OPS;
     qloom_error error;
     if (count && ql_ensure_kernels(schemes, count, ops, types, isa, &error) != QL_ENSURED)
         ql_warn_of_interpreter(&error);
@@ -151,6 +154,7 @@ static bool run_steps(ql_rewrite *rewrite, ql_converter converter) {
         ql_step *step = &rewrite->steps[at.index];
         converter.importance = step->is_weighed ? &rewrite->importance : NULL;
         converter.gains = step->gains;
+        converter.feeds_back = step->is_fed_back;
         const bool ok =
             ql_convert_weight(&converter, step->source, &rewrite->output.weights[at.index],
                               &step->outcome, &rewrite->error);

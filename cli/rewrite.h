@@ -13,9 +13,9 @@
 /* How one weight of the output comes about. */
 typedef struct ql_step {
     const ql_weight *source;
-    const char *note;       /* why it is copied, or how it departs from what was asked; or NULL */
-    bool is_weighed;        /* by --importance */
     const ql_tensor *gains; /* as in ql_converter */
+    const char *note;       /* why it is copied, or how it departs from what was asked; or NULL */
+    bool is_weighed, is_fed_back; /* by --importance, and by its covariances */
     ql_conversion outcome;
 } ql_step;
 

@@ -5,12 +5,16 @@
 
 #include "base/counts.h"
 #include "models/containers/span.h"
+#include "models/feedback.h"
 #include "models/memory.h"
 #include "models/plan/plan.h"
 #include "scheme/scheme.h"
 
 /* Below this, f16 has fewer than four bits left. */
 #define FAINTEST_F16 0x1p-20
+
+/* Feedback shares out only whole tiles of rows among threads, so it takes several slabs at once. */
+enum { FEEDBACK_SLABS = 4 };
 
 static void announce(const ql_converter *converter, int64_t done, int64_t total) {
     if (converter->progress) converter->progress(converter->context, (double)done / (double)total);
@@ -64,6 +68,7 @@ typedef struct slab {
     ql_layer layer;
     const ql_tensor *stored_importance; /* or NULL */
     float *importance;                  /* for this slab */
+    ql_metric metric;                   /* it has a factor if errors are fed back */
 } slab;
 
 static int64_t least_common_multiple(int64_t a, int64_t b) {
@@ -105,11 +110,13 @@ static bool goes_by_expert(const slab *job) {
 
 /* Out of `total`. */
 static int64_t rows_in_a_slab(const slab *job, int64_t total) {
-    const int64_t unit = independent_rows(job->quantized, job->stored_importance != NULL);
-    if (unit == 0) return total;
+    const int64_t unit = independent_rows(job->quantized, job->outcome->damage.is_weighed);
+    if (unit == 0 || (job->metric.factor && ql_lies_k_by_n(&job->quantized->scheme->scheme)))
+        return total;
     if (goes_by_expert(job)) return 1;
     const int64_t unit_bytes = job->plain->bytes / total * unit;
-    const int64_t fitting = job->converter->slab_bytes / unit_bytes;
+    const int64_t fitting =
+        job->converter->slab_bytes * (job->metric.factor ? FEEDBACK_SLABS : 1) / unit_bytes;
     const int64_t fewest = ql_ceil_div(ql_least_span(job->plain), unit_bytes);
     return ql_max(fitting, fewest) * unit;
 }
@@ -150,7 +157,9 @@ static bool run_kernel(const slab *job, const qloom_kernel *kernel, const void *
     qloom_call call = {.size = sizeof call, .shape = job->shape, .in = in, .out = out};
     if (in == job->floats) call.findings = &job->outcome->findings;
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) call.field[field] = job->part[field];
-    call.field[QLOOM_IMPORTANCE] = job->importance;
+    if (job->layer.inputs)
+        call.field[QLOOM_IMPORTANCE] =
+            job->metric.factor ? job->metric.importance : job->importance;
     qloom_plan plan = {.size = sizeof plan};
     qloom_error cause;
     if (qloom_get_plan(kernel, &call, &plan, &cause) != QLOOM_OK) return blame(job, &cause, error);
@@ -206,6 +215,17 @@ static bool read_importance(slab *job, qloom_error *error) {
     return job->importance != NULL;
 }
 
+static bool feed_back(slab *job, qloom_error *error) {
+    if (!job->metric.factor || job->outcome->read_nonfinite) return true;
+    ql_held held = {&job->quantized->scheme->scheme, job->shape,
+                    .parallel = job->converter->parallel, .isa = job->converter->isa};
+    for (int part = 0; part < QL_PARTS; part++) held.part[part] = job->part[part];
+    if (!job->exact) job->exact = ql_allocate((size_t)job->count * sizeof *job->exact);
+    ql_widen(job->exact, job->floats, job->type, 0, job->count);
+    qloom_error cause;
+    return ql_feed_back(&held, job->exact, &job->metric, &cause) || blame(job, &cause, error);
+}
+
 static bool quantize_slab(slab *job, qloom_error *error) {
     const qloom_parallel *parallel = job->converter->parallel;
     if (!ql_read_span(&job->plain_span, job->turned, parallel, error) || !check_finite(job, error))
@@ -215,7 +235,8 @@ static bool quantize_slab(slab *job, qloom_error *error) {
         ql_exchange_axes(job->floats, job->turned, &shape, ql_type_size(job->type));
     }
     if (!read_importance(job, error) ||
-        !run_kernel(job, &job->kernel, job->floats, job->part[QL_DATA], error))
+        !run_kernel(job, &job->kernel, job->floats, job->part[QL_DATA], error) ||
+        !feed_back(job, error))
         return false;
     for (int part = 0; part < QL_PARTS; part++)
         if (job->quantized->part[part] &&
@@ -289,7 +310,25 @@ ql_layer ql_layer_of(const ql_weight *weight) {
     const bool fits = ql_weight_arrays(weight, &weight->shape, arrays, NULL);
     const qloom_shape *along = &arrays[QLOOM_IMPORTANCE].shape;
     return (ql_layer){weight->name, fits && along->rank > 0 ? along->extent[0] : 0,
-                      weight->shape.rank == 3 ? weight->shape.extent[0] : 1};
+                      ql_experts_in(&weight->shape)};
+}
+
+static bool quantize_weight(slab *job, qloom_error *error) {
+    const ql_converter *converter = job->converter;
+    const ql_weight *weight = job->quantized;
+    bool ok = true;
+    job->layer = ql_layer_of(weight);
+    if (converter->feeds_back) {
+        const int axis = ql_lies_k_by_n(&weight->scheme->scheme) ? 0 : 1;
+        const ql_layer layer = {weight->name, weight->shape.extent[axis], 1};
+        ok = ql_read_metric(converter->importance, &layer, &job->metric, error);
+    } else if (converter->importance && job->layer.inputs) {
+        job->stored_importance = ql_find_importance(converter->importance, weight->name);
+    }
+    job->outcome->damage.is_weighed = job->stored_importance || converter->feeds_back;
+    ok = ok && run_slabs(job, quantize_slab, error);
+    ql_free_metric(&job->metric);
+    return ok;
 }
 
 static bool transform(const ql_converter *converter, const ql_weight *from, const ql_weight *to,
@@ -312,12 +351,8 @@ static bool transform(const ql_converter *converter, const ql_weight *from, cons
         qloom_lookup(&job.to_f32, scheme, QLOOM_DEQUANTIZE, QLOOM_F32, &options, &cause))
         return blame(&job, &cause, error);
     outcome->isa = qloom_kernel_isa(&job.kernel);
-    if (!to->scheme) return run_slabs(&job, dequantize_slab, error) && check_range(&job, error);
-    job.layer = ql_layer_of(to);
-    if (converter->importance && job.layer.inputs)
-        job.stored_importance = ql_find_importance(converter->importance, to->name);
-    outcome->damage.is_weighed = job.stored_importance != NULL;
-    return run_slabs(&job, quantize_slab, error);
+    return to->scheme ? quantize_weight(&job, error)
+                      : run_slabs(&job, dequantize_slab, error) && check_range(&job, error);
 }
 
 bool ql_ruined(const ql_conversion *outcome, const ql_weight *weight, qloom_error *how) {

@@ -12,9 +12,11 @@ plan_sources = support_sources + files(
 
 files_sources = plan_sources + files(
   'convert.c',
+  'feedback.c',
   'folder_write.c',
   'gguf_keys.c',
   'statistics/legacy.c',
+  'statistics/metric.c',
   'statistics/statistics.c',
   'survey.c',
 )

@@ -18,14 +18,14 @@ static float from_bits(uint32_t bits) {
     return value;
 }
 
-static void widen(float *values, const void *stored, qloom_type type, int64_t first, int count) {
+void ql_widen(float *values, const void *stored, qloom_type type, int64_t first, int64_t count) {
     const uint16_t *halves = (const uint16_t *)stored + first;
     if (type == QLOOM_F32)
         memcpy(values, (const float *)stored + first, (size_t)count * sizeof *values);
     else if (type == QLOOM_BF16)
-        for (int i = 0; i < count; i++) values[i] = from_bits((uint32_t)halves[i] << 16);
+        for (int64_t i = 0; i < count; i++) values[i] = from_bits((uint32_t)halves[i] << 16);
     else
-        for (int i = 0; i < count; i++)
+        for (int64_t i = 0; i < count; i++)
             values[i] =
                 from_bits((halves[i] & 0x8000U) << 16 | (halves[i] & 0x7FFFU) << 13) * 0x1p112F;
 }
@@ -110,8 +110,8 @@ static void measure_piece(void *argument, size_t index, size_t worker) {
     for (int64_t first = begin; first < end; first += CHUNK) {
         const int count = (int)ql_min(CHUNK, end - first);
         float weights[CHUNK], decoded[CHUNK];
-        widen(weights, job->weights, job->type, first, count);
-        widen(decoded, job->decoded, QLOOM_F32, first, count);
+        ql_widen(weights, job->weights, job->type, first, count);
+        ql_widen(decoded, job->decoded, QLOOM_F32, first, count);
         for (int i = count; i < CHUNK; i++) weights[i] = decoded[i] = 0;
         const ql_damage chunk = measure_chunk(weights, decoded);
         join(&total, &chunk);

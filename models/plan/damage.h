@@ -15,6 +15,9 @@ typedef struct ql_damage {
     bool is_weighed; /* so that a weight that hardly matters may be far off, on purpose */
 } ql_damage;
 
+/* Turns `count` finite floats of that type, from the `first` on, into f32. */
+void ql_widen(float *values, const void *stored, qloom_type type, int64_t first, int64_t count);
+
 /* Adds `count` finite weights of that type, and what they decode to. `parallel` may be NULL, and
  * the result does not depend on it. */
 void ql_add_damage(ql_damage *damage, const void *weights, qloom_type type, const float *decoded,

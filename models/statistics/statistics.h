@@ -4,8 +4,12 @@
 
 #include "models/containers/tensor_file.h"
 
-/* After a weight's name, as llama-imatrix spells it: the sums of its inputs' squares. */
+/* What follows a weight's name. The first two are llama-imatrix's. */
 #define QL_SQUARES ".in_sum2"
+#define QL_COUNTS ".counts"
+#define QL_PRODUCTS ".in_products"
+#define QL_SENSITIVITY ".sensitivity"
+#define QL_LOOKUP_SENSITIVITY ".lookup_sensitivity"
 
 enum { QL_ALL_EXPERTS = -1 };
 
@@ -13,8 +17,12 @@ enum { QL_ALL_EXPERTS = -1 };
 typedef struct ql_layer {
     const char *name;
     int64_t inputs;
-    int64_t experts; /* the first extent of a stack of matrices; otherwise 1 */
+    int64_t experts;
 } ql_layer;
+
+static inline int64_t ql_experts_in(const qloom_shape *shape) {
+    return shape->rank == 3 ? shape->extent[0] : 1;
+}
 
 /* As ql_file_open, but it reads llama-imatrix's legacy files too. */
 bool ql_open_statistics(ql_tensor_file *file, const char *path, qloom_error *error);

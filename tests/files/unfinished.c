@@ -57,13 +57,17 @@ START_TEST(a_full_disk) {
     assert_untouched();
 }
 
+/* LLVM's OpenMP, which OpenBLAS starts as it loads, needs 1024 bytes in /dev/shm. */
+enum { LITTLE_ROOM = 1024 };
+
 START_TEST(a_full_disk_leaves_no_new_directory) {
-    ql_expect(run_with_room(1000, (const char *[]){QL_COMMAND, "gen", "bits=4", "--op=pack", "-o",
-                                                   "new", NULL}),
+    ql_expect(run_with_room(LITTLE_ROOM, (const char *[]){QL_COMMAND, "gen", "bits=4", "--op=pack",
+                                                          "-o", "new", NULL}),
               1, "File too large");
-    ql_expect(run_with_room(1000, (const char *[]){QL_COMMAND, "tune", "bits=4", "--op=quantize",
-                                                   "--emit", "-o", "new", NULL}),
-              1, "File too large");
+    ql_expect(
+        run_with_room(LITTLE_ROOM, (const char *[]){QL_COMMAND, "tune", "bits=4", "--op=quantize",
+                                                    "--emit", "-o", "new", NULL}),
+        1, "File too large");
     ck_assert_uint_eq(ql_count_paths("new"), 0);
 }
 

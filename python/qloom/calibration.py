@@ -1,0 +1,114 @@
+"""Runs a Hugging Face language model on a text, and writes statistics for qloom's --importance.
+
+python -m qloom.calibration SmolLM2-135M --text book.txt -o statistics.safetensors
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+try:
+    import torch
+    import transformers
+    from safetensors import safe_open
+
+    from ._statistics import Layers, record
+    from .eval import _at_least, _fetch, _read_text
+    from .transformers import find_keys
+except ModuleNotFoundError as missing:
+    sys.exit(f"qloom.calibration: {missing}; it needs `pip install torch transformers`")
+
+__all__: list[str] = []  # a command, not a library
+
+
+def _parse(words: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m qloom.calibration", description=__doc__, allow_abbrev=False
+    )
+    add = parser.add_argument
+    add("model", metavar="FOLDER", type=Path, help="a causal language model, in safetensors")
+    add("--text", metavar="FILE", required=True, help="UTF-8, like what the model will meet")
+    add(
+        "-o", "--output", metavar="FILE", type=Path, required=True, help="the .safetensors to write"
+    )
+
+    def add_count(flag: str, least: int, default: int, meaning: str) -> None:
+        meaning += f" (default: {default})"
+        add(flag, metavar="N", type=_at_least(least), default=default, help=meaning)
+
+    add_count("--tokens", 2, 16384, "read this many tokens of the text")
+    add_count("--context", 2, 512, "in windows of this many")
+    add_count("--probe", 0, 2048, "measure sensitivities on this many, or with 0 none")
+    add_count("--memory", 1, 4000, "megabytes for covariances; with less it reads more often")
+    add("-t", "--threads", metavar="N", type=_at_least(1), help="default: torch's number")
+    return parser.parse_args(words)
+
+
+def _names_in(arguments: argparse.Namespace) -> list[str]:
+    """The checkpoint's own names, which are the ones that `qloom quantize` sees."""
+    output = arguments.output
+    names: list[str] = []
+    for path in [*arguments.model.glob("*"), Path(arguments.text)]:
+        if output.exists() and path.exists() and output.samefile(path):
+            raise ValueError(f"{output} is the text or a part of the model; write elsewhere")
+        if path.suffix == ".safetensors":
+            with safe_open(path, "pt") as file:
+                names += file.keys()
+    if not names:
+        raise ValueError(f"{arguments.model} is no folder of safetensors; `hf download` makes one")
+    return sorted(names)
+
+
+def _find_layers(model: Any, names: list[str]) -> Layers:
+    kinds = (torch.nn.Linear, torch.nn.Embedding, transformers.pytorch_utils.Conv1D)
+    users: dict[torch.Tensor, list[Any]] = {}
+    for module in model.modules():
+        if isinstance(module, kinds):
+            users.setdefault(module.weight, []).append(module)
+    weights = {name: model.get_parameter(key) for name, key in find_keys(model, names).items()}
+    return {name: users[weight] for name, weight in weights.items() if weight in users}
+
+
+def _calibrate(arguments: argparse.Namespace) -> None:
+    names, text = _names_in(arguments), _read_text(arguments.text)
+    hub: Any = transformers
+    hub.logging.disable_progress_bar()
+    tokenizer = _fetch(hub.AutoTokenizer, "a tokenizer", str(arguments.model))
+    tokens = torch.tensor(tokenizer(text, verbose=False).input_ids[: arguments.tokens])
+    if len(tokens) < 2:
+        raise ValueError(f"{arguments.text} makes {len(tokens)} tokens, and needs thousands")
+    if len(tokens) < arguments.tokens:
+        warning = f"{arguments.text} makes only {len(tokens)} tokens"
+        print(f"qloom.calibration: warning: {warning}", file=sys.stderr)
+
+    model = _fetch(hub.AutoModelForCausalLM, "a model", str(arguments.model), dtype="auto")
+    model.eval().requires_grad_(False)
+    positions = getattr(model.config, "max_position_embeddings", None) or arguments.context
+    window = min(arguments.context, positions)
+    starts_with_mark = tokens[0] == tokenizer.bos_token_id
+    if starts_with_mark:
+        tokens[::window] = tokenizer.bos_token_id
+    windows = tokens.split(window)
+    probes = tokens[: arguments.probe].split(window) if arguments.probe else ()
+    layers = _find_layers(model, names)
+    record(model, layers, windows, probes, arguments.memory * 10**6, arguments.output)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parse(words)
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
+    try:
+        _calibrate(arguments)
+    except (OSError, ValueError) as error:
+        print(f"qloom.calibration: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,92 @@
+"""qloom-calibrate against llama-imatrix: ./dev llama test-tools"""
+
+import subprocess
+import sys
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench/model"))
+from models import ROOT, TOOLS, Shape, gguf, run_quietly
+
+SHAPE = Shape(2, 260, width=256, hidden=32, heads=2, cache_heads=2, experts=4, experts_used=2)
+TOKENS = 256
+
+
+def write_model(path):
+    """A mixture of experts with random weights, that reads bytes."""
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(["<unk>", "<s>", "</s>", *(f"<0x{i:02X}>" for i in range(256)), "▁"])
+    writer.add_token_types([2, 3, 3, *[6] * 256, 1])
+    writer.add_context_length(512)
+    writer.add_block_count(SHAPE.layers)
+    writer.add_embedding_length(SHAPE.width)
+    writer.add_feed_forward_length(SHAPE.hidden)
+    writer.add_head_count(SHAPE.heads)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_expert_count(SHAPE.experts)
+    writer.add_expert_used_count(SHAPE.experts_used)
+    random = np.random.default_rng(0)
+    for name, shape in SHAPE.tensors():
+        writer.add_tensor(name, random.normal("norm" in name, 0.05, shape).astype(np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    run_quietly(ROOT / "dev", "calibrator")
+    folder = tmp_path_factory.mktemp("calibrate")
+    write_model(folder / "model.gguf")
+    (folder / "text").write_text(topics["assignment"])
+    return folder
+
+
+def calibrate(folder, *options):
+    command = [ROOT / "build/qloom-calibrate", "model.gguf", "--text", "text", "-t1", *options]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_its_sums_are_llama_imatrix_s(folder):
+    done = calibrate(folder, f"--tokens={2 * TOKENS}", f"--context={TOKENS}", "-o", "ours")
+    assert done.returncode == 0, done.stderr
+    ours = load_file(folder / "ours")
+    options = f"-c {TOKENS} -b {TOKENS} --chunks 2 -t 1 --process-output".split()
+    files = ["-m", folder / "model.gguf", "-f", folder / "text", "-o", folder / "theirs.gguf"]
+    run_quietly(TOOLS / "llama-imatrix", *files, *options)
+    theirs = {
+        tensor.name: tensor.data for tensor in gguf.GGUFReader(folder / "theirs.gguf").tensors
+    }
+
+    sums = [name for name in ours if name.endswith((".in_sum2", ".counts"))]
+    assert len(sums) == 2 * (7 * SHAPE.layers + 1)
+    for name in sums:
+        np.testing.assert_allclose(ours[name].ravel(), theirs[name].ravel(), 1e-3, err_msg=name)
+    ends = np.cumsum(np.arange(1, SHAPE.width + 1)) - 1
+    diagonal = ours["blk.1.attn_q.weight.in_products"][ends]
+    np.testing.assert_allclose(diagonal, ours["blk.1.attn_q.weight.in_sum2"][0], 1e-3)
+
+    # Noise in the logits diverges by half its variance, less what the likeliest tokens share.
+    assert 0.4 < ours["token_embd.weight.sensitivity"] < 0.55
+    assert ours["token_embd.weight.lookup_sensitivity"] > 0
+
+
+def test_less_memory_gives_the_same_file(folder):
+    for memory in ("1", "4000"):
+        done = calibrate(folder, "--tokens=64", "--probe=0", "--memory", memory, "-o", memory)
+        assert done.returncode == 0, done.stderr
+        assert ("tensors 1 to 15 of 15" in done.stderr) == (memory == "4000")
+    assert (folder / "1").read_bytes() == (folder / "4000").read_bytes()
+
+
+@pytest.mark.parametrize("output", ["text", "model.gguf"])
+def test_no_input_is_overwritten(folder, output):
+    before = (folder / output).read_bytes()
+    assert calibrate(folder, "-o", output).returncode
+    assert (folder / output).read_bytes() == before
