@@ -1,6 +1,7 @@
-command_sources = explore_sources + files(
+command_sources = explore_sources + budget_sources + files(
   'bench.c',
   'bench_matmul.c',
+  'budget.c',
   'check.c',
   'dequantize.c',
   'explore.c',

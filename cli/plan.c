@@ -2,10 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/planning.h"
+#include "cli/budget.h"
 #include "models/containers/containers.h"
 #include "models/folder_write.h"
-#include "models/memory.h"
 
 static json_t *report(const ql_model_plan *plan) {
     json_t *tensors = json_array();
@@ -25,14 +24,22 @@ static json_t *report(const ql_model_plan *plan) {
 }
 
 static bool save(const ql_model_plan *plan, const char *path, qloom_error *error) {
-    char *text;
-    size_t size;
-    FILE *stream = ql_need(open_memstream(&text, &size));
-    ql_print_plan(plan, stream);
-    if (fclose(stream) != 0) ql_out_of_memory();
-    const bool saved = ql_disk_save(path, text, size, error);
+    char *text = ql_plan_text(plan);
+    const bool saved = ql_disk_save(path, text, strlen(text), error);
     free(text);
     return saved;
+}
+
+static int finish_plan(const ql_budgeting *job, const char *path) {
+    const ql_arguments *arguments = job->arguments;
+    qloom_error error;
+    if (ql_flag(arguments, "curve")) return ql_print_curve(job);
+    if ((ql_has_budget(arguments) && !ql_spend_budget(job, &error)) ||
+        (path && !save(job->plan, path, &error)))
+        return ql_complain("%s", error.message);
+    if (ql_flag(arguments, "json")) return ql_print_json(report(job->plan));
+    if (!path) ql_print_plan(job->plan, stdout);
+    return QL_EXIT_OK;
 }
 
 static int plan_model(const ql_arguments *arguments, const ql_catalog *catalog, ql_model *model) {
@@ -47,22 +54,21 @@ static int plan_model(const ql_arguments *arguments, const ql_catalog *catalog, 
 
     ql_model_plan plan =
         ql_survey(model, model->file.container == QL_GGUF && !ql_flag(arguments, "safetensors"));
-    int status = QL_EXIT_OK;
     ql_tensor_file importance;
-    if (!ql_open_importance(arguments, &importance, &error) ||
-        !ql_plan_as_asked(arguments, catalog, &plan, &error) ||
-        (is_saved && !save(&plan, path, &error)))
-        status = ql_complain("%s", error.message);
-    else if (ql_flag(arguments, "json"))
-        status = ql_print_json(report(&plan));
-    else if (!is_saved)
-        ql_print_plan(&plan, stdout);
+    const ql_budgeting job = {arguments, model, &importance, &plan, NULL};
+    const int status = ql_open_importance(arguments, &importance, &error) &&
+                               ql_plan_as_asked(arguments, catalog, &plan, &error)
+                           ? finish_plan(&job, is_saved ? path : NULL)
+                           : ql_complain("%s", error.message);
     ql_file_close(&importance);
     ql_end_survey(&plan);
     return status;
 }
 
 static int run(const ql_arguments *arguments) {
+    if (ql_flag(arguments, "curve") && ql_flag(arguments, "output"))
+        return ql_bad_usage(arguments, "--curve makes no plan to save; give --size or --bits");
+    if (!ql_threads(arguments, &(qloom_parallel){0})) return QL_EXIT_USAGE;
     ql_catalog catalog = {0};
     int status = ql_read_plan_options(arguments, &catalog);
     if (status == QL_EXIT_OK) {
@@ -77,8 +83,11 @@ static int run(const ql_arguments *arguments) {
 static const ql_command_option options[] = {
     QL_PLAN_OPTIONS,
     QL_OPTION_IMPORTANCE,
+    QL_BUDGET_OPTIONS,
+    {"curve", 0, NULL, "draw the divergence that a budget would give at each size"},
     {"output", 'o', "FILE", "save the plan there, for `qloom quantize --plan`"},
     {"safetensors", 0, NULL, "plan a GGUF for .safetensors output, which takes any scheme"},
+    QL_OPTION_THREADS,
     QL_OPTION_JSON,
     {0},
 };
@@ -89,7 +98,7 @@ const ql_command ql_plan_command = {
     .summary = "show each tensor's role, scheme and size",
     .description =
         "Prints what `qloom quantize` would do: each tensor's role, the axis that its blocks run\n"
-        "along, its scheme, its size and the reason. It reads no weights.\n" QL_MODEL_HELP
+        "along, its scheme, its size and the reason. Only a budget reads weights.\n" QL_MODEL_HELP
         "  qloom plan SmolLM2-135M -s ggml.q4_k -o my.plan\n"
         "  qloom quantize SmolLM2-135M --plan my.plan -o SmolLM2-135M-mine\n",
     .options = options,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/budget.h"
 #include "generator/disk.h"
 #include "models/memory.h"
 
@@ -50,13 +51,16 @@ bool ql_open_importance(const ql_arguments *arguments, ql_tensor_file *file, qlo
 }
 
 int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog) {
-    static const char *const replaced[] = {"scheme", "tensor", "include", "exclude", NULL};
+    static const char *const replaced[] = {"scheme", "tensor", "include", "exclude",
+                                           "size",   "bits",   "curve",   NULL};
     const bool has_plan = ql_flag(arguments, "plan");
     for (const char *const *option = replaced; has_plan && *option; option++)
         if (ql_flag(arguments, *option))
             return ql_bad_usage(arguments, "--plan decides every tensor; edit it, and drop --%s",
                                 *option);
-    if (!has_plan && !ql_flag(arguments, "scheme"))
+    const bool has_budget = ql_has_budget(arguments);
+    if (has_budget && ql_check_budget_options(arguments) != QL_EXIT_OK) return QL_EXIT_USAGE;
+    if (!has_plan && !has_budget && !ql_flag(arguments, "scheme"))
         return ql_bad_usage(arguments, "name a scheme with -s, as in -s bits=4,block=32");
     const char *rule;
     for (int i = 0; (rule = ql_nth_value(arguments, "tensor", i)); i++)
@@ -65,7 +69,7 @@ int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog) {
     const int status = ql_read_catalogs(arguments, catalog);
     const ql_mix *mix;
     qloom_error error;
-    if (status == QL_EXIT_OK && !has_plan &&
+    if (status == QL_EXIT_OK && !has_plan && !has_budget &&
         !ql_check_model_scheme(catalog, ql_value(arguments, "scheme", ""), &mix, &error))
         return ql_complain("%s", error.message);
     return status;
@@ -86,7 +90,9 @@ static bool plan_by_rules(const ql_arguments *arguments, ql_model_plan *plan, ql
                 strcmp(option, "include") ? QL_RULE_EXCLUDE : QL_RULE_INCLUDE, glob, NULL};
     }
     qloom_error cause;
-    const bool ok = ql_plan_model(plan, ql_value(arguments, "scheme", ""), rules, count, &cause) ||
+    /* A budget replaces this, wherever it falls. */
+    const char *scheme = ql_has_budget(arguments) ? "ggml.q8_0" : ql_value(arguments, "scheme", "");
+    const bool ok = ql_plan_model(plan, scheme, rules, count, &cause) ||
                     QL_FILE_FAULT(error, arguments->operands[0], "%s", cause.message);
     for (size_t i = 0; i < count; i++) free((void *)rules[i].glob);
     free(rules);
@@ -136,10 +142,21 @@ bool ql_plan_as_asked(const ql_arguments *arguments, const ql_catalog *catalog, 
         return ok;
     }
     if (!plan_by_rules(arguments, plan, error)) return false;
+    for (size_t i = 0; ql_has_budget(arguments) && i < plan->count; i++)
+        if (plan->tensors[i].is_open) plan->tensors[i].misfit = NULL;
     for (const ql_plan_scheme *misfit = plan->schemes; misfit; misfit = misfit->next) {
         for (const ql_plan_scheme *scheme = plan->schemes; scheme; scheme = scheme->next)
             warn_of_misfits(plan, misfit, scheme);
         warn_of_misfits(plan, misfit, NULL);
     }
     return true;
+}
+
+char *ql_plan_text(const ql_model_plan *plan) {
+    char *text;
+    size_t size;
+    FILE *stream = ql_need(open_memstream(&text, &size));
+    ql_print_plan(plan, stream);
+    if (fclose(stream) != 0) ql_out_of_memory();
+    return text;
 }

@@ -29,6 +29,9 @@ int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog);
 bool ql_plan_as_asked(const ql_arguments *arguments, const ql_catalog *catalog, ql_model_plan *plan,
                       qloom_error *error);
 
+/* As ql_print_plan prints it, to free. */
+char *ql_plan_text(const ql_model_plan *plan);
+
 /* Whether any value of a repeated option matches. */
 bool ql_option_matches(const ql_arguments *arguments, const char *option, const char *name);
 

@@ -1,9 +1,12 @@
 /* qloom quantize: gives each weight of a model what the plan says. */
 #include <stdlib.h>
+#include <string.h>
 
+#include "cli/budget.h"
 #include "cli/rewrite.h"
 #include "models/feedback.h"
 #include "models/gguf_keys.h"
+#include "models/memory.h"
 #include "scheme/scheme.h"
 
 /* What was measured is about a layer's inputs. A plain vector is about whatever axis has blocks. */
@@ -151,18 +154,38 @@ static bool plan(ql_rewrite *rewrite) {
     if (!ql_open_importance(rewrite->arguments, &rewrite->importance, &rewrite->error) ||
         !ql_plan_as_asked(rewrite->arguments, rewrite->catalog, &rewrite->plan, &rewrite->error))
         return false;
+    if (ql_has_budget(rewrite->arguments)) {
+        const ql_budgeting job = {rewrite->arguments, &rewrite->input, &rewrite->importance,
+                                  &rewrite->plan, ql_value(rewrite->arguments, "isa", NULL)};
+        if (!ql_spend_budget(&job, &rewrite->error)) return false;
+        rewrite->chosen_plan = ql_plan_text(&rewrite->plan);
+    }
     for (size_t i = 0; i < rewrite->input.count; i++)
         if (!add_weight(rewrite, &rewrite->input.weights[i], &rewrite->plan.tensors[i]))
             return false;
     return (!rewrite->importance.path || uses_importance(rewrite)) && finish_plan(rewrite);
 }
 
+/* Beside the output, as OUT.plan. */
+static int save_plan(const ql_rewrite *rewrite) {
+    int length = (int)strlen(rewrite->path);
+    while (length > 1 && rewrite->path[length - 1] == '/') length--;
+    char *path = ql_format_text("%.*s.plan", length, rewrite->path);
+    qloom_error error;
+    const bool ok = ql_disk_save(path, rewrite->chosen_plan, strlen(rewrite->chosen_plan), &error);
+    if (ok && !ql_flag(rewrite->arguments, "quiet"))
+        fprintf(stderr, "wrote %s\n", ql_printable(path).text);
+    free(path);
+    return ok ? QL_EXIT_OK : ql_complain("%s", error.message);
+}
+
 static int run(const ql_arguments *arguments) {
     ql_catalog catalog = {0};
+    ql_rewrite rewrite = {arguments, QLOOM_QUANTIZE, .catalog = &catalog};
     int status = ql_read_plan_options(arguments, &catalog);
-    if (status == QL_EXIT_OK)
-        status =
-            ql_run_rewrite(&(ql_rewrite){arguments, QLOOM_QUANTIZE, .catalog = &catalog}, plan);
+    if (status == QL_EXIT_OK) status = ql_run_rewrite(&rewrite, plan);
+    if (status == QL_EXIT_OK && rewrite.chosen_plan) status = save_plan(&rewrite);
+    free(rewrite.chosen_plan);
     ql_catalog_free(&catalog);
     return status;
 }
@@ -171,7 +194,7 @@ static const ql_command_option options[] = {
     QL_PLAN_OPTIONS,
     {"output", 'o', "PATH", "the folder, .safetensors or .gguf to write"},
     QL_OPTION_IMPORTANCE,
-    {"no-feedback", 0, NULL, "round each weight by itself, even if FILE has covariances"},
+    QL_BUDGET_OPTIONS,
     {"allow-nonfinite", 0, NULL, "quantize tensors that hold NaN or Inf"},
     {"allow-ruined", 0, NULL, "write tensors that their scheme ruins"},
     QL_REWRITE_OPTIONS,
@@ -187,6 +210,8 @@ const ql_command ql_quantize_command = {
         "A scheme that was not built in is compiled once and cached.\n" QL_MODEL_HELP
         "  qloom quantize SmolLM2-135M -s ggml.q4_k -o SmolLM2-135M-q4\n"
         "  qloom quantize model-f16.gguf -s q4_k_m --importance imatrix.gguf -o q4_k_m.gguf\n"
+        "  qloom quantize model-f16.gguf --size 2.1G --importance statistics.safetensors -o "
+        "m.gguf\n"
         "  qloom quantize model-f16.gguf -s ggml.q4_0 --tensor '*ffn_down*=ggml.q6_k' -o q4.gguf\n"
         "  qloom quantize w.npy -s bits=3,block=48,scale=f16 -o w.safetensors\n",
     .options = options,

@@ -26,6 +26,7 @@ typedef struct ql_rewrite {
     const ql_dtype *dtype;     /* to decode to; NULL for each weight's own */
     const ql_catalog *catalog; /* for quantizing, as are the next two */
     ql_model_plan plan;
+    char *chosen_plan;         /* its text, if a budget chose it; the command frees it */
     ql_tensor_file importance; /* has no path unless it is opened */
 
     const char *path; /* of the output: its file, or its folder */

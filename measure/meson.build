@@ -1,4 +1,5 @@
 subdir('check')
 subdir('timing')
 subdir('explore')
+subdir('budget')
 subdir('tune')

@@ -1,6 +1,7 @@
 """KL divergence from the F16 model, size and time of qloom's files and of llama-quantize's.
 
-It fails if one of qloom's is the larger or the more divergent.
+It fails if one of qloom's is the larger or the more divergent. The methods are: no calibration
+on either side; the same imatrix; qloom's statistics; and those with --size in place of the mix.
 """
 
 from __future__ import annotations
@@ -9,12 +10,12 @@ import argparse
 import sys
 from pathlib import Path
 
-from judge import FAMILIES, Result, imatrix, judge, original, peer
+from judge import FAMILIES, Result, imatrix, judge, original, peer, statistics
 from models import ROOT
 
 MIXES = ("Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K")
-METHODS = ("none", "imatrix")
-COLUMNS = ("Model", "Mix", "Calibration", "MB", "llama-quantize", "qloom", "Change", "CPU seconds")
+METHODS = ("none", "imatrix", "feedback", "size")
+COLUMNS = ("Model", "Mix", "Method", "MB", "llama-quantize", "qloom", "Change", "CPU seconds")
 
 
 def parse() -> argparse.Namespace:
@@ -28,15 +29,19 @@ def parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def options_for(family: str, mix: str, method: str) -> list[str | Path]:
-    return ["-s", mix] if method == "none" else ["-s", mix, "--importance", imatrix(family)]
+def options_for(family: str, mix: str, method: str, size: int) -> list[str | Path]:
+    choice: list[str | Path] = ["--size", str(size)] if method == "size" else ["-s", mix]
+    if method == "none":
+        return choice
+    return [*choice, "--importance", (imatrix if method == "imatrix" else statistics)(family)]
 
 
 def compare(arguments: argparse.Namespace, family: str, mix: str, method: str) -> bool:
     theirs = peer(family, mix, method != "none", arguments.chunks)
     command = [arguments.qloom, "quantize", original(family), "-t1"]
-    command += options_for(family, mix, method)
-    ours = judge(family, arguments.chunks, lambda path: [*command, "-o", path], warms_up=True)
+    command += options_for(family, mix, method, theirs.size)
+    is_quick = method in ("none", "imatrix")
+    ours = judge(family, arguments.chunks, lambda path: [*command, "-o", path], is_quick)
     print_row(family, mix, method, *cells_of(theirs, ours))
     return ours.size <= theirs.size and ours.divergence <= theirs.divergence
 

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from models import PEERS, TOOLS, model, run_quietly
+from models import PEERS, ROOT, TOOLS, model, run_quietly
 
 CACHE = PEERS / "quality"
 FAMILIES = ("SmolLM2-135M", "GPT-2")
@@ -76,6 +76,17 @@ def imatrix(family: str) -> Path:
         read("llama-imatrix", original(family), "calibration", CALIBRATION_CHUNKS, "-o", path)
 
     return once(f"{family}-imatrix.gguf", collect)
+
+
+def statistics(family: str) -> Path:
+    """qloom's, of the same tokens as the imatrix."""
+
+    def collect(path: Path) -> None:
+        options: list[str | Path] = ["--text", text("calibration"), "-o", path]
+        tokens = str(CALIBRATION_CHUNKS * CONTEXT)
+        run_quietly(ROOT / "build/qloom-calibrate", original(family), "--tokens", tokens, *options)
+
+    return once(f"{family}-statistics.safetensors", collect)
 
 
 def cpu_seconds(*command: str | Path) -> float:

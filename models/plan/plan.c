@@ -51,13 +51,17 @@ static const struct {
 #include "models/plan/choices.def"
 };
 
+static bool has_rows_apart(const ql_plan_scheme *scheme) {
+    return !ql_lies_k_by_n(&scheme->scheme) && ql_scheme_of(&scheme->scheme)->format.pack_axis != 0;
+}
+
 /* The scheme for a tensor that no rule gives one. */
 static const ql_plan_scheme *scheme_for_role(ql_model_plan *plan, ql_planned *tensor,
                                              const ql_plan_scheme *usual, qloom_error *error) {
     const ql_format *format = &ql_scheme_of(&usual->scheme)->format;
-    const bool has_rows_apart = !ql_lies_k_by_n(&usual->scheme) && format->pack_axis != 0;
     for (size_t i = 0; i < sizeof floors / sizeof *floors; i++) {
-        if (floors[i].role != tensor->role || (format->bits >= floors[i].bits && has_rows_apart))
+        if (floors[i].role != tensor->role ||
+            (format->bits >= floors[i].bits && has_rows_apart(usual)))
             continue;
         tensor->reason =
             format->bits < floors[i].bits ? floors[i].reason : "so that its rows can be looked up";
@@ -66,20 +70,33 @@ static const ql_plan_scheme *scheme_for_role(ql_model_plan *plan, ql_planned *te
     return usual;
 }
 
-/* A mix is for the best model, not for ggml's very bytes, so all its types search. */
-static bool plan_in_mix(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme,
-                        qloom_error *error) {
+/* Mixes and budgets are for the best model, not for a framework's very bytes. */
+static bool plan_searching(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme,
+                           qloom_error *error) {
     if (!ql_assign_fitting(plan, tensor, scheme, error)) return false;
     if (tensor->scheme) tensor->scheme = ql_plan_searching(plan, tensor->scheme);
     return true;
+}
+
+bool ql_offer_scheme(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme) {
+    const bool is_looked_up = tensor->role == QL_ROLE_EMBEDDING || tensor->role == QL_ROLE_HEAD;
+    if (scheme && is_looked_up && !has_rows_apart(scheme)) return false;
+    qloom_error misfit;
+    tensor->misfit = NULL;
+    const bool fits = scheme ? plan_searching(plan, tensor, scheme, &misfit) &&
+                                   !(tensor->misfit && scheme->ggml_type >= 0)
+                             : ql_assign(plan, tensor, NULL, &misfit);
+    tensor->reason = "by the budget";
+    return fits;
 }
 
 static bool plan_tensor(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *usual,
                         const ruling *rules, qloom_error *error) {
     tensor->misfit = NULL;
     tensor->reason = reason_to_keep(plan, tensor, rules);
+    tensor->is_open = !tensor->reason && !rules->scheme;
     if (tensor->reason) return ql_assign(plan, tensor, NULL, error);
-    if (plan->mix && !rules->scheme) return plan_in_mix(plan, tensor, usual, error);
+    if (plan->mix && !rules->scheme) return plan_searching(plan, tensor, usual, error);
 
     const ql_plan_scheme *scheme = rules->scheme ? ql_plan_parse(plan, rules->scheme, error)
                                                  : scheme_for_role(plan, tensor, usual, error);

@@ -52,6 +52,7 @@ typedef struct ql_planned {
     const ql_plan_scheme *scheme; /* NULL if it is kept */
     const ql_plan_scheme *misfit; /* what it would have had, were its rows whole blocks; or NULL */
     bool transposed;              /* its last two axes change places before it is quantized */
+    bool is_open;                 /* no rule and no role stands in the way of another scheme */
     int64_t bytes;
     const char *reason; /* NULL if it simply has the scheme that was asked for */
 } ql_planned;
@@ -104,6 +105,9 @@ const ql_plan_scheme *ql_plan_parse(ql_model_plan *plan, const char *text, qloom
 
 /* The same format with a recipe that heeds importance, if there is one; else the scheme itself. */
 const ql_plan_scheme *ql_plan_searching(ql_model_plan *plan, const ql_plan_scheme *scheme);
+
+/* Gives an open tensor a scheme that searches, or with NULL none, if that suits it. */
+bool ql_offer_scheme(ql_model_plan *plan, ql_planned *tensor, const ql_plan_scheme *scheme);
 
 /* Only the roles and axes. It fails for want of memory. */
 bool ql_find_roles(ql_model_plan *plan, qloom_error *error);
