@@ -26,7 +26,7 @@
     X(ggml_type_size)                                                                              \
     X(ggml_version)
 
-#define QG_WEAK(name) extern __typeof__(name) name __attribute__((weak));
+#define QG_WEAK(name) extern __typeof__(name)(name) __attribute__((weak));
 QG_EACH_IMPORT(QG_WEAK)
 
 /* ggml's CPU device. NULL if the program has no ggml, or, with a message, has another one. */

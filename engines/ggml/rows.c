@@ -96,7 +96,7 @@ static void find_angles(rotation *angles, const struct ggml_tensor *node, int32_
     const float ratio = powf(ggml_get_op_params_f32(node, BASE), -2.0F / (float)count);
     const float gain = ggml_get_op_params_f32(node, GAIN);
     float theta = (float)position;
-    for (int pair = 0; pair < count / 2; pair++, theta *= ratio) {
+    for (int pair = 0; pair < count / 2; pair++) {
         const float angle =
             ggml_get_op_params_f32(node, STRETCH) * (divisors ? theta / divisors[pair] : theta);
         const int first = in_halves ? pair : 2 * pair, second = first + (in_halves ? count / 2 : 1);
@@ -105,6 +105,7 @@ static void find_angles(rotation *angles, const struct ggml_tensor *node, int32_
         angles->cos[first] = angles->cos[second] = cosine * gain;
         angles->sin[first] = -sine * gain;
         angles->sin[second] = sine * gain;
+        theta *= ratio;
     }
 }
 

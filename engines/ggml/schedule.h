@@ -33,8 +33,8 @@ struct qg_step {
 /* Adds steps for as many of the first nodes as it serves together, and returns that number. */
 typedef int qg_planner(qg_schedule *schedule, struct ggml_tensor *const *nodes, int count);
 
-/* Appends a copy of the `size` bytes of state that begin with `step`. */
-void qg_add_step(qg_schedule *schedule, const qg_step *step, size_t size);
+/* Appends a copy of the `size` bytes of an operation's state. */
+void qg_add_step(qg_schedule *self, const qg_step *state, size_t size);
 
 /* Claims the next piece of `units`. Pieces shrink towards `least` as the work runs out, so that
  * there are few of them, and yet a slow thread holds the others up only briefly. */
@@ -44,9 +44,9 @@ bool qg_claim(qg_worker *worker, int64_t units, int64_t least);
 void qg_fail(qg_worker *worker, const char *message);
 
 qg_schedule *qg_new_schedule(void);
-void qg_free_schedule(qg_schedule *schedule);
+void qg_free_schedule(qg_schedule *self);
 
 /* Computes the graph on ggml's CPU back end. The schedule is kept while the graph is. */
-enum ggml_status qg_compute(qg_schedule *schedule, ggml_backend_t cpu, struct ggml_cgraph *graph);
+enum ggml_status qg_compute(qg_schedule *self, ggml_backend_t cpu, struct ggml_cgraph *graph);
 
 #endif

@@ -89,8 +89,8 @@ static unsigned saved_registers(void) {
 static bool is_zen_5(void) {
     enum { EXTENDED_FAMILY = 0x1A - 0xF };
     unsigned word[4] = {0};
-    __get_cpuid(1, &word[EAX], &word[EBX], &word[ECX], &word[EDX]);
-    return (word[EAX] >> 20 & 0xFF) >= EXTENDED_FAMILY;
+    return __get_cpuid_count(1, 0, &word[EAX], &word[EBX], &word[ECX], &word[EDX]) &&
+           (word[EAX] >> 20 & 0xFF) >= EXTENDED_FAMILY;
 }
 
 static unsigned detect(void) {

@@ -24,6 +24,10 @@ bool ql_isa_runs(const ql_isa *isa);
 bool ql_isa_within(const ql_isa *isa, const ql_isa *cap);
 
 /* Whether this CPU reads memory fastest as a single stream, prefetched far ahead. */
+#if !defined(QL_BUNDLE) || QL_ASKS_CPU
 bool ql_one_stream_is_fastest(void);
+#else
+#define ql_one_stream_is_fastest() false
+#endif
 
 #endif

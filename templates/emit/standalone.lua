@@ -21,7 +21,8 @@ local CALLED_THROUGH = {
 }
 local ANY_KERNEL = "qloom_kernel_isa qloom_run qloom_get_plan qloom_run_range"
 local ALWAYS = "qloom_type_name qloom_op_name"
-local PRODUCTS = { repack = true, prepare = true, matmul = true }
+local IS_TENSOR_OP = {}
+for _, operation in ipairs(driver.operations) do IS_TENSOR_OP[operation.name] = true end
 
 local function joined(items, write, separator)
     return table.concat(list.map(items, write), separator)
@@ -125,7 +126,7 @@ end
 
 --- Returns the schemes' prototypes, their definitions, and the public functions that go with them.
 local function write_schemes(request, targets)
-    local tensor_ops = list.filter(request.ops, function(op) return not PRODUCTS[op] end)
+    local tensor_ops = list.filter(request.ops, function(op) return IS_TENSOR_OP[op] end)
     local multiplies = #tensor_ops < #request.ops
     local names, prototypes, definitions = identifiers(request), {}, {}
     for i, scheme in ipairs(request.schemes) do
@@ -136,7 +137,7 @@ local function write_schemes(request, targets)
             .. joined(functions, function(f) return ("\n%s {\n    return %s;\n}\n"):format(f.signature, f.body) end)
     end
     local wanted = list.map(request.ops, function(op)
-        return (CALLED_THROUGH[op] or "") .. (PRODUCTS[op] and "" or " " .. ANY_KERNEL)
+        return (CALLED_THROUGH[op] or "") .. (IS_TENSOR_OP[op] and " " .. ANY_KERNEL or "")
     end)
     return table.concat(prototypes, "\n"), table.concat(definitions, "\n"), table.concat(wanted, " ") .. " " .. ALWAYS
 end

@@ -1,5 +1,6 @@
 -- Makes tokens of integers: from floats, which it rounds, or from levels that a scheme has chosen.
 local code = require "dsl.code"
+local driver = require "driver"
 local list = require "dsl.list"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
@@ -9,7 +10,7 @@ local value = require "dsl.value"
 
 local prepare = {}
 
-local LARGEST_LEVEL = 127
+local LARGEST_LEVEL = driver.BYTE_REACH
 local LEAST_NORMAL, INFINITE_BITS = "0x1p-126f", 0x7F800000
 -- Outliers crush a block if, of its values other than zero, three in four are this many times smaller
 -- than the largest. Language models' heads then lose a hundredth of what they did, and about one

@@ -261,7 +261,7 @@ static void expect_the_bits_of_a_few_at_a_time(int64_t few) {
 /* So many overflow the cache, and meet batches of panels in parts. The interpreter has no panels.
  */
 START_TEST(many_long_tokens_give_the_bits_of_few) {
-    enum { M = 178, ROWS = 3, N = 17 * 32 + 1, K = 4608 };
+    enum { M = 180, ROWS = 3, N = 17 * 32 + 1, K = 4608 };
     static const char *const schemes[] = {"ggml.q4_1", "ggml.q2_k"};
     for (int i = 0; i < COUNT(schemes); i++) {
         ql_rig_open(&rig, _i, schemes[i], M, ROWS, K);
