@@ -2,6 +2,7 @@
 -- codelets of each ISA, and a few functions for each scheme.
 local Unit = require "emit.unit"
 local join = require "emit.join"
+local driver = require "driver"
 local list = require "dsl.list"
 local prelude = require "emit.prelude"
 local simd = require "dsl.simd"
