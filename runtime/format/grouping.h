@@ -3,6 +3,7 @@
 #define QL_GROUPING_H
 
 #include "base/counts.h"
+#include "base/switches.h"
 #include "format/format.h"
 
 enum { QL_COLUMNS_A_STEP = 4 }; /* of each row, in a vector of a panel */
@@ -22,7 +23,7 @@ QL_INTERNAL ql_grouping ql_grouping_of(const ql_format *format);
 
 /* Panels and tokens space blocks out with zeros, until each is whole steps. */
 static inline bool ql_is_spaced(const ql_grouping *grouping) {
-    return grouping->block != grouping->padded_block;
+    return QL_WITH_SPACED && grouping->block != grouping->padded_block;
 }
 
 static inline int64_t ql_spaced_column(const ql_grouping *grouping, int64_t stored) {

@@ -136,6 +136,7 @@ static void spread_records(const ql_panel_source *source) {
 QL_INTERNAL bool ql_rows_are_records(const ql_product *product, const ql_stored *stored) {
     const ql_format *format = product->format;
     const ql_geometry *geometry = &stored->geometry;
+    if (!QL_WITH_LOOSE_CODES) return true;
     if (product->transposed || !product->codelets->panels->spread_records) return false;
     if (geometry->rank == 1 || geometry->pack_axis == QL_FLAT)
         return ql_mod(stored->weights.k, format->record_codes) == 0;

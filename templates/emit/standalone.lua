@@ -16,7 +16,7 @@ local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] 
 --- The public functions that an operation brings with it.
 local CALLED_THROUGH = {
     dequantize = "qloom_gather_rows qloom_mix_rows",
-    repack = "qloom_repacked_size qloom_repack qloom_gather_repacked_rows qloom_unpack_repacked",
+    repack = "qloom_repacked_size qloom_repack",
     prepare = "qloom_prepared_size qloom_prepare",
     matmul = "qloom_get_matmul_info qloom_matmul_scratch_size qloom_matmul qloom_matmul_tile",
 }

@@ -16,6 +16,10 @@ local function has_blocks_in_columns(format)
     return format.blocking ~= "run" or format.block == 1 or format.axis ~= -1 or is_indexed(format)
 end
 
+local function is_spaced(format)
+    return format.blocking == "tile" or format.block % driver.COLUMNS_A_STEP > 0
+end
+
 --- A switch is on if some format passes its `test`, or the kernels' constants hold its `member`.
 --- While it is off, the driver does not call its `codelets`.
 local SWITCHES = {
@@ -25,6 +29,12 @@ local SWITCHES = {
     { name = "NESTED", test = function(format) return format.field.scale_scale end },
     { name = "INDEXED", test = is_indexed },
     { name = "LONG_BLOCKS", test = has_long_blocks },
+    { name = "SPACED", test = is_spaced },
+    {
+        name = "LOOSE_CODES", member = "%.spread_records = NULL", codelets = "%.spread_codes = ql_[%w_]+,%s*",
+        test = function(format) return has_blocks_in_columns(format) or format.pack_axis ~= -1 end,
+    },
+    { name = "UNPACKING", codelets = "%.read_codes = ql_[%w_]+,%s*" },
     { name = "LANES", test = has_blocks_in_columns, codelets = "%.lanes = ql_[%w_]+,%s*" },
     {
         name = "ACROSS", test = function(format) return format.pack_axis ~= -1 end,

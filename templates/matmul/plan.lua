@@ -47,12 +47,13 @@ local function has_type(scheme, type)
     return not list.all(scheme.variants, function(variant) return variant.type ~= type end)
 end
 
---- `like` is a scheme whose float types are the only ones wanted.
+--- For activations whose scales are given. `like` is a scheme whose float types are the only ones wanted.
 local function plan_quantizer(unit, activations, plan, like)
     plan.activation_format = unit:format(activations.variants[1].format)
     plan.quantizer = list.map(activations.variants, function(variant)
         if not has_type(like, variant.type) then return "NULL" end
-        return unit:struct("codelets", "ql_codelets", plan_codelets(unit, activations, variant, { quantize = true }))
+        local codelets = plan_codelets(unit, activations, variant, { quantize = true }, true)
+        return unit:struct("codelets", "ql_codelets", codelets)
     end)
 end
 

@@ -187,7 +187,7 @@ end
 ---@param scheme Scheme
 ---@param format Format
 ---@param p Panel
----@return string?, string
+---@return string, string
 function spread.codelets(unit, scheme, format, p)
     local function codelet(name, tile, s, f)
         local r = record.new(s, f, tile // f.record_codes)
@@ -201,7 +201,7 @@ function spread.codelets(unit, scheme, format, p)
         }
     end
     local tile, readable = spread.tile(scheme, format, p)
-    return readable and codelet("records", tile, scheme, format) or nil,
+    return readable and codelet("records", tile, scheme, format) or "NULL",
         codelet("codes", spread.codes_tile(format, p), plain(format))
 end
 

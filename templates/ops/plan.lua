@@ -148,8 +148,9 @@ end
 ---@param scheme Scheme
 ---@param variant Variant
 ---@param ops table<string, boolean>
+---@param is_given? boolean whether every call gives the parameters, and so needs no statistics
 ---@return table
-return function(unit, scheme, variant, ops)
+return function(unit, scheme, variant, ops, is_given)
     local format, program = variant.format, variant.program
     local packers = pack.describe(scheme, format)
     local plan = {
@@ -167,7 +168,7 @@ return function(unit, scheme, variant, ops)
     for _, operation in ipairs(list.filter(driver.operations, function(each) return ops[each.name] end)) do
         if operation.reads == "floats" and not plan.stat then
             describe_inputs(plan, roots, stats)
-            plan_stages(plan, unit, scheme, variant, stats)
+            if not is_given then plan_stages(plan, unit, scheme, variant, stats) end
             plan.cap = caps_of(variant)
         end
         if operation.reads == "floats" or operation.writes == "floats" then

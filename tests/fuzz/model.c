@@ -32,7 +32,9 @@ static bool plan_copy(const ql_model *from, ql_model *to, qloom_error *error) {
     for (size_t i = 0; i < from->count; i++) {
         const ql_weight *weight = &from->weights[i];
         to->is_versioned |= weight->scheme && to->file.container == QL_SAFETENSORS;
-        if (!ql_model_add(to, weight, weight->dtype, weight->scheme, error)) return false;
+        const bool is_ggml = weight->scheme && to->file.container == QL_GGUF;
+        const ql_dtype *ggml = is_ggml ? weight->part[QL_DATA]->dtype : NULL;
+        if (!ql_model_add(to, *weight, ggml, error)) return false;
     }
     return ql_model_create(to, error);
 }

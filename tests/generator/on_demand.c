@@ -208,11 +208,11 @@ START_TEST(the_entries_used_longest_ago_go) {
     await(start_ensuring(UNBUILT));
     const char *used_again = only_entry();
     ck_assert_int_eq(utimes(used_again, (struct timeval[2]){{0}}), 0);
-    add_old_file("cache/000000000000000a-0000000000000000.so", 600000, 1000);
-    add_old_file("cache/000000000000000b.so", 600000, 2000);
-    add_old_file("cache/mine.so", 600000, 3000);
+    add_old_file("cache/000000000000000a-0000000000000000.so", 6000000, 1000);
+    add_old_file("cache/000000000000000b.so", 6000000, 2000);
+    add_old_file("cache/mine.so", 6000000, 3000);
     await(start_ensuring(UNBUILT));
-    setenv("QLOOM_CACHE_MB", "1", true);
+    setenv("QLOOM_CACHE_MB", "10", true);
     await(start_ensuring(UNBUILT ",scale=f16"));
     ck_assert_uint_eq(ql_count_paths("cache/000000000000000b*"), 0);
     ck_assert_uint_eq(ql_count_paths(used_again), 1);

@@ -201,7 +201,7 @@ qloom_status qloom_unpack_repacked(const qloom_matmul_kernel *kernel, const qloo
     const ql_product *product = &opened.product;
     qloom_weights *w = &unpacked.weights;
     QL_TRY(ql_open_matmul(kernel, &opened, error));
-    if (!product->codelets)
+    if (!QL_WITH_UNPACKING || !product->codelets)
         return ql_fail(error, QLOOM_NO_KERNEL,
                        "the interpreter repacks to floats, and keeps no codes");
     if (!ql_panels_hold_all(product))
