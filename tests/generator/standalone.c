@@ -181,7 +181,7 @@ static void compare_product(const qloom_matmul_options *options, qloom_weights w
     const qloom_activations a = {.size = sizeof a, .m = M, .k = w.k, .data = floats};
     qloom_matmul_call call = {.size = sizeof call, .w = &w, .a = &a, .m = M, .bias = floats};
     call.scratch = scratch;
-    call.scratch_size = ROOM;
+    call.scratch_size = sizeof scratch;
     call.c = c[0];
     OK(MY(matmul)(&ours, &call, NULL, &error));
     call.c = c[1];
