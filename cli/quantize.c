@@ -89,11 +89,11 @@ static size_t votes_for(const ql_model_plan *plan, const ql_plan_scheme *scheme)
     return votes;
 }
 
-/* Labels a GGUF by its mix, or the type of most of its weights. If most are kept, so is the label.
- */
+/* Labels a GGUF by its mix, or by most of its weights. If most are kept, so is the label. */
 static void declare_type(ql_rewrite *rewrite) {
     const ql_plan_scheme *chief = NULL;
-    size_t most = votes_for(&rewrite->plan, NULL);
+    const size_t kept = votes_for(&rewrite->plan, NULL);
+    size_t most = kept, quantized = 0;
     for (const ql_plan_scheme *scheme = rewrite->plan.schemes; scheme; scheme = scheme->next) {
         const size_t votes = votes_for(&rewrite->plan, scheme);
         if (votes == 0) continue;
@@ -101,9 +101,10 @@ static void declare_type(ql_rewrite *rewrite) {
         if (dtype->file_type == QL_NO_ID)
             ql_warn("%s is ggml's format for activations; llama.cpp cannot run such weights",
                     dtype->name);
+        quantized += votes;
         if (votes >= most) chief = scheme, most = votes;
     }
-    if (rewrite->plan.mix)
+    if (rewrite->plan.mix && quantized >= kept)
         ql_gguf_declare_type(&rewrite->output.file, rewrite->plan.mix->file_type);
     else if (chief)
         ql_gguf_declare_type(&rewrite->output.file,

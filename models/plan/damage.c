@@ -60,6 +60,22 @@ static void add_moments(const float *values, float largest, double sums[2]) {
     }
 }
 
+/* How many weights lie in runs that decode to nothing. Runs of very small ones do not count: they
+ * are dead units, which trained models have. */
+static int64_t count_wiped(const float *weights, const float *decoded) {
+    enum { RUN = 64 };
+    int64_t wiped = 0;
+    for (int run = 0; run < CHUNK; run += RUN) {
+        int lived = 0, survives = 0;
+        for (int i = run; i < run + RUN; i++) {
+            lived |= fabsf(weights[i]) > 1e-5F;
+            survives |= decoded[i] != 0;
+        }
+        if (lived && !survives) wiped += RUN;
+    }
+    return wiped;
+}
+
 static ql_damage measure_chunk(const float *weights, const float *decoded) {
     float errors[CHUNK];
     int32_t nonzero = 0, lost = 0;
@@ -75,6 +91,7 @@ static ql_damage measure_chunk(const float *weights, const float *decoded) {
     return (ql_damage){0,
                        nonzero,
                        lost,
+                       count_wiped(weights, decoded),
                        of_weights[0],
                        of_weights[1],
                        of_errors[1],
@@ -86,6 +103,7 @@ static ql_damage measure_chunk(const float *weights, const float *decoded) {
 static void join(ql_damage *total, const ql_damage *part) {
     total->nonzero += part->nonzero;
     total->lost += part->lost;
+    total->wiped += part->wiped;
     total->sum += part->sum;
     total->signal += part->signal;
     total->noise += part->noise;
@@ -167,6 +185,7 @@ bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_typ
     /* Ternary codes honestly round all but a few weights of a block to 0. */
     const double most_lost = levels >= 15 ? 0.8 : levels >= 7 ? 0.9 : 0.995;
     const double lost = (double)damage->lost / fmax((double)damage->nonzero, 1);
+    const double wiped = (double)damage->wiped / (double)damage->count;
     const double spread = damage->signal - damage->sum * damage->sum / (double)damage->count;
 
     if (!isfinite(damage->noise) || damage->largest_decoded >= ql_overflow_of(type))
@@ -175,6 +194,10 @@ bool ql_is_ruined(const ql_damage *damage, const qloom_scheme *scheme, qloom_typ
     else if (lost > most_lost)
         ql_fail(how, QLOOM_WRONG_RESULT, "%.3g%% of its weights are lost, and the largest is %.3g",
                 100 * lost, damage->largest_weight);
+    else if (levels >= 7 && wiped > 0.2)
+        ql_fail(how, QLOOM_WRONG_RESULT,
+                "%.3g%% of it becomes runs of zeros, and the largest weight is %.3g", 100 * wiped,
+                damage->largest_weight);
     else if (damage->largest_error > worst_error && !damage->is_weighed)
         ql_fail(how, QLOOM_WRONG_RESULT, "weights of up to %.3g are off by up to %.3g",
                 damage->largest_weight, damage->largest_error);

@@ -10,6 +10,7 @@
 typedef struct ql_damage {
     int64_t count, nonzero;
     int64_t lost;              /* weights that are not 0, and are off by their own size or more */
+    int64_t wiped;             /* weights in long runs that all decode to 0 */
     double sum, signal, noise; /* of the weights, their squares, and their errors' squares */
     double largest_weight, largest_error, largest_decoded;
     bool is_weighed; /* so that a weight that hardly matters may be far off, on purpose */

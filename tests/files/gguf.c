@@ -184,6 +184,8 @@ START_TEST(the_label_is_that_of_most_weights) {
     ql_assert_contains(QLOOM(0, "quantize", "q8.gguf", "-s", "ggml.q4_k", "-o", "q.gguf"),
                        "'up.weight' and 1 more: already quantized");
     ck_assert_str_eq(label_of("q.gguf"), "7");
+    QLOOM(0, "quantize", "q8.gguf", "-s", "q4_k_m", "-o", "q.gguf");
+    ck_assert_str_eq(label_of("q.gguf"), "7");
     QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q4_k", "--tensor=*.weight=ggml.q8_0", "-o",
           "q.gguf");
     ck_assert_str_eq(label_of("q.gguf"), "7");

@@ -11,6 +11,7 @@ static float weights[WEIGHTS];
 typedef struct population {
     float mean, spread, outlier;
     int period;
+    int large_rows; /* the first so many are a thousand times larger */
 } population;
 
 static void put_weights(population kind) {
@@ -23,6 +24,7 @@ static void put_weights(population kind) {
         }
         weights[i] =
             kind.period && i % kind.period == 0 ? kind.outlier : kind.mean + kind.spread * sum;
+        if (i / COLUMNS < kind.large_rows) weights[i] *= 1000;
     }
     put_npy("w.npy", 1, "{'descr': '<f4', 'fortran_order': False, 'shape': (128, 256)}", weights,
             sizeof weights);
@@ -54,14 +56,15 @@ static const struct {
     const char *scheme;
     population kind;
 } ruins[] = {
-    {"bits=4", {0, 0.02F, 10, COLUMNS}},
-    {"ggml.q4_0", {0, 1e-9F, 0, 0}},
-    {"ggml.q8_0", {0, 1e-7F, 0, 0}},
+    {"bits=4", {0, 0.02F, 10, COLUMNS, 0}},
+    {"bits=4", {0, 1, 0, 0, 50}},
+    {"ggml.q4_0", {0, 1e-9F, 0, 0, 0}},
+    {"ggml.q8_0", {0, 1e-7F, 0, 0, 0}},
     {"bits=4,signed=false,block=32,zero=int,recipe=(scale=(max-min)/hi;zero=0;q=x/scale)",
-     {1, 0.05F, 0, 0}},
-    {"ggml.q4_0", {0, 1, 6e5F, WEIGHTS}},
-    {"ggml.q4_1", {0, 1, -1e5F, WEIGHTS}},
-    {"bits=4,block=32,scale=f16", {0, 1, 1e6F, WEIGHTS}},
+     {1, 0.05F, 0, 0, 0}},
+    {"ggml.q4_0", {0, 1, 6e5F, WEIGHTS, 0}},
+    {"ggml.q4_1", {0, 1, -1e5F, WEIGHTS, 0}},
+    {"bits=4,block=32,scale=f16", {0, 1, 1e6F, WEIGHTS, 0}},
 };
 
 START_TEST(a_ruined_tensor_is_refused_with_a_scheme_that_fits) {
@@ -76,7 +79,7 @@ START_TEST(a_ruined_tensor_is_refused_with_a_scheme_that_fits) {
 }
 
 START_TEST(a_ruined_tensor_is_written_on_request) {
-    put_weights((population){0, 1e-9F, 0, 0});
+    put_weights((population){0, 1e-9F, 0, 0, 0});
     ck_assert_double_eq_tol(error_with("ggml.q4_0", "--allow-ruined"), 1, 1e-6);
     ql_expect(QL_QLOOM("quantize", "w.npy", "-s", "ggml.q4_0", "-o", "q", "--allow-ruined"), 0,
               "error 1\n");
@@ -99,7 +102,7 @@ START_TEST(a_gguf_is_offered_only_its_own_types) {
 
 START_TEST(no_preset_for_weights_is_said_to_ruin_ordinary_ones) {
     static const char *const families[] = {"ggml.", "mx.", "nvfp4", "gptq", "awq", "bnb.", "mlx."};
-    put_weights((population){0, 0.02F, 0.15F, 1001});
+    put_weights((population){0, 0.02F, 0.15F, 1001, 0});
     const char *preset;
     int tried = 0;
     for (size_t i = 0; (preset = qloom_preset_name(i)); i++) {
@@ -113,7 +116,7 @@ START_TEST(no_preset_for_weights_is_said_to_ruin_ordinary_ones) {
 }
 
 START_TEST(f16_must_hold_what_is_decoded) {
-    put_weights(_i ? (population){0, 1e-8F, 0, 0} : (population){0, 1, 7e4F, WEIGHTS - 1});
+    put_weights(_i ? (population){0, 1e-8F, 0, 0, 0} : (population){0, 1, 7e4F, WEIGHTS - 1});
     QLOOM(0, "quantize", "w.npy", "-s", "bits=8,block=32", "-o", "q");
     ql_expect(QL_QLOOM("dequantize", "q", "--type=f16", "-o", "back"), 1,
               _i ? "too small for f16; use --type f32"
@@ -123,7 +126,7 @@ START_TEST(f16_must_hold_what_is_decoded) {
 }
 
 START_TEST(infinities_that_were_stored_still_decode) {
-    put_weights((population){0, 1, 6e5F, WEIGHTS});
+    put_weights((population){0, 1, 6e5F, WEIGHTS, 0});
     QLOOM(0, "quantize", "w.npy", "-s", "ggml.q4_0", "-o", "q", "--allow-ruined");
     QLOOM(0, "dequantize", "q", "--type=f16", "-o", "back");
     assert_converted(open_model("q")->weights, open_model("back")->weights);

@@ -88,7 +88,7 @@ def test_same_bytes_and_values(qloom, tmp_path, kind, make):
     x = make(np.random.default_rng(1618)).astype(np.float32).reshape(SHAPE)
     source, quantized, restored = (tmp_path / name for name in ("x.npy", "q.safetensors", "y.npy"))
     np.save(source, x)
-    qloom("quantize", source, "-s", f"ggml.{kind}", "-o", quantized)
+    qloom("quantize", source, "-s", f"ggml.{kind}", "-o", quantized, "--allow-ruined")
     qloom("dequantize", quantized, "-o", restored)
 
     data = tensor_bytes(quantized, "x.data")

@@ -67,7 +67,9 @@ def test_int4(shape, axis, dtype):
     scheme = f"keras.int4,axis={axis},signed={str(dtype == 'int8').lower()}"
     codes = torch.randint(-128, 128, shape).to(getattr(torch, dtype))
     packed, _, length = keras.pack_int4(codes, axis, dtype)
-    data = qloom.pack(array(codes), scheme)
+    with pytest.raises(ValueError, match="does not fit"):  # where Keras drops the high bits
+        qloom.pack(array(codes), scheme)
+    data = qloom.pack(array(codes << 4 >> 4), scheme)
     same_numbers(data, packed.view(torch.uint8))
     same_numbers(qloom.unpack(data, scheme, shape), keras.unpack_int4(packed, length, axis, dtype))
 
