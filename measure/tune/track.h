@@ -25,7 +25,7 @@ typedef struct ql_track {
 qloom_status ql_track_open(ql_track *track, qloom_error *error);
 
 /* Leaves the knob at `value`. Has the signature of ql_time_value. */
-double ql_track_seconds(void *track, int value);
+double ql_track_seconds(void *context, int value);
 
 /* Whether a run with the knob at `value` writes exactly the default's bytes. */
 bool ql_track_agrees(ql_track *track, int value);

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 #define PLAIN(name, elements, bytes, type, npy_kind, ggml_id)                                      \
-    { name, elements, bytes, type, npy_kind, ggml_id, NULL, NULL, QL_NO_ID }
+    { name, elements, bytes, type, npy_kind, ggml_id, NULL, QL_NO_ID }
 
 static const ql_dtype plain[] = {
     PLAIN("F32", 1, 4, QLOOM_F32, 'f', 0),
@@ -34,7 +34,7 @@ static const ql_dtype plain[] = {
 
 static const ql_dtype quantized[] = {
 #define GGML_TYPE(name, id, elements, bytes, preset, fallback, file_type)                          \
-    {name, elements, bytes, QL_NO_ID, 0, id, preset, fallback, file_type},
+    {name, elements, bytes, QL_NO_ID, 0, id, preset, file_type},
 #include "models/containers/ggml_types.def"
 #undef GGML_TYPE
     {0},
@@ -81,10 +81,6 @@ const ql_dtype *ql_float_dtype(const char *name) {
 
 const ql_dtype *ql_ggml_quantized(size_t index) {
     return index + 1 < sizeof quantized / sizeof *quantized ? &quantized[index] : NULL;
-}
-
-const ql_dtype *ql_ggml_fallback(const ql_dtype *dtype) {
-    return dtype->fallback ? find_named(quantized, dtype->fallback) : NULL;
 }
 
 bool ql_is_float(const ql_dtype *dtype) {

@@ -18,7 +18,6 @@ typedef struct ql_dtype {
 
     /* ggml's quantized types alone: see ggml_types.def. */
     const char *preset;
-    const char *fallback;
     int file_type;
 } ql_dtype;
 
@@ -29,7 +28,6 @@ const ql_dtype *ql_dtype_of_npy(char kind, int64_t bytes);
 const ql_dtype *ql_dtype_of_ggml(int64_t id);
 const ql_dtype *ql_float_dtype(const char *name); /* "f32", "f16", "bf16" or "f64" */
 const ql_dtype *ql_ggml_quantized(size_t index);
-const ql_dtype *ql_ggml_fallback(const ql_dtype *dtype);
 
 /* Whether tensors of this type can be quantized. */
 bool ql_is_float(const ql_dtype *dtype);

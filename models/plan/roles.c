@@ -36,20 +36,20 @@ static int compare_names(const void *left, const void *right) {
 }
 
 ql_planned **ql_sort_by_name(const ql_model_plan *plan, qloom_error *error) {
-    ql_planned **sorted = (ql_planned **)calloc(plan->count + 1, sizeof *sorted);
+    ql_planned **sorted = (ql_planned **)calloc(plan->count + 1, sizeof(ql_planned *));
     if (!sorted) {
         ql_fail(error, QLOOM_BAD_ARGUMENT, "out of memory");
         return NULL;
     }
     for (size_t i = 0; i < plan->count; i++) sorted[i] = &plan->tensors[i];
-    qsort((void *)sorted, plan->count, sizeof *sorted, compare_names);
+    qsort((void *)sorted, plan->count, sizeof(ql_planned *), compare_names);
     return sorted;
 }
 
 ql_planned *ql_find_planned(ql_planned *const *sorted, size_t count, const char *name) {
     const ql_planned *key = &(ql_planned){.name = name};
     ql_planned **found = (ql_planned **)bsearch((const void *)&key, (const void *)sorted, count,
-                                                sizeof *sorted, compare_names);
+                                                sizeof(ql_planned *), compare_names);
     return found ? *found : NULL;
 }
 

@@ -25,6 +25,7 @@ void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, in
 
 /* ---- For kernels with a parsed scheme, or without codelets: lookup.c makes neither ---- */
 
+// NOLINTBEGIN(misc-unused-parameters)
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format) {
@@ -53,3 +54,4 @@ void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,
                          const ql_stored *stored, int64_t begin, int64_t end, void *panels) {
 }
 #pragma GCC diagnostic pop
+// NOLINTEND(misc-unused-parameters)

@@ -294,11 +294,16 @@ START_TEST(another_search_gives_the_same_type) {
 }
 
 START_TEST(the_table_of_types_agrees_with_the_presets) {
+    static const char *const fallbacks[] = {
+#define GGML_TYPE(name, id, elements, bytes, preset, fallback, file_type) fallback,
+#include "models/containers/ggml_types.def"
+    };
     const ql_dtype *dtype;
     int compared = 0;
     for (size_t i = 0; (dtype = ql_ggml_quantized(i)); i++) {
-        if (dtype->fallback)
-            ck_assert_int_lt(ql_ggml_fallback(dtype)->item_elements, dtype->item_elements);
+        for (size_t j = 0; fallbacks[i] && ql_ggml_quantized(j); j++)
+            if (strcmp(ql_ggml_quantized(j)->name, fallbacks[i]) == 0)
+                ck_assert_int_lt(ql_ggml_quantized(j)->item_elements, dtype->item_elements);
         qloom_scheme scheme;
         if (!dtype->preset || qloom_scheme_parse(&scheme, dtype->preset, NULL) != QLOOM_OK)
             continue;

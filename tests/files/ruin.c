@@ -40,7 +40,7 @@ static double error_with(const char *scheme, const char *option) {
     for (int i = 0; i < WEIGHTS; i++) {
         signal += pow(weights[i], 2);
         noise += pow(weights[i] - decoded[i], 2);
-        largest = fmax(largest, fabs(weights[i] - decoded[i]));
+        largest = fmax(largest, fabsf(weights[i] - decoded[i]));
     }
     const json_t *tensor = json_array_get(json_object_get(report, "tensors"), 0);
     const double stated = json_real_value(json_object_get(tensor, "relative_error"));
@@ -116,7 +116,7 @@ START_TEST(no_preset_for_weights_is_said_to_ruin_ordinary_ones) {
 }
 
 START_TEST(f16_must_hold_what_is_decoded) {
-    put_weights(_i ? (population){0, 1e-8F, 0, 0, 0} : (population){0, 1, 7e4F, WEIGHTS - 1});
+    put_weights(_i ? (population){0, 1e-8F, 0, 0, 0} : (population){0, 1, 7e4F, WEIGHTS - 1, 0});
     QLOOM(0, "quantize", "w.npy", "-s", "bits=8,block=32", "-o", "q");
     ql_expect(QL_QLOOM("dequantize", "q", "--type=f16", "-o", "back"), 1,
               _i ? "too small for f16; use --type f32"

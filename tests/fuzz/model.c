@@ -18,10 +18,15 @@ static void *read_tensor(const ql_tensor *tensor) {
 
 static void require_same(const ql_tensor *original, const ql_tensor *planned,
                          const ql_tensor *copy) {
-    REQUIRE(copy && copy->dtype == planned->dtype && copy->bytes == original->bytes);
+    REQUIRE(copy);
+    /* A type that qloom does not know is each tensor's own, and takes in the padding after it. */
+    if (original->own_dtype)
+        REQUIRE(copy->dtype->ggml_id == planned->dtype->ggml_id && copy->bytes >= original->bytes);
+    else
+        REQUIRE(copy->dtype == planned->dtype && copy->bytes == original->bytes);
     REQUIRE(strcmp(ql_shape_label(&copy->shape).text, ql_shape_label(&planned->shape).text) == 0);
     void *ours = read_tensor(original), *theirs = read_tensor(copy);
-    REQUIRE(memcmp(ours, theirs, (size_t)copy->bytes) == 0);
+    REQUIRE(memcmp(ours, theirs, (size_t)original->bytes) == 0);
     free(ours);
     free(theirs);
 }

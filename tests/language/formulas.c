@@ -134,7 +134,8 @@ static void check_program(void) {
                  (node->op >= QL_OP_LEAST || program.node[operands[j]].scope <= node->scope);
             if (ok) used[operands[j]] = true;
         }
-        for (int j = 0; j < i; j++) ok &= memcmp(node, &program.node[j], sizeof *node) != 0;
+        for (int j = 0; j < i; j++)
+            ok &= memcmp((const char *)node, (const char *)&program.node[j], sizeof *node) != 0;
         ck_assert_msg(ok, "node %d, a %s, breaks a rule", i, operators[node->op].name);
     }
     ck_assert_int_le(program.node[program.field[QLOOM_SCALE]].scope, QL_SCOPE_BLOCK);

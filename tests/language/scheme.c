@@ -157,7 +157,7 @@ static const example refusals[] = {
     {"bits=4\uFF0Cblock=32", "'\uFF0C' (U+FF0C)"},
     {"recipe=(q = x \u00D7 2)", "'\u00D7' (U+00D7)"},
     {"bits=4\U0001F600", "'\U0001F600' (U+1F600)"},
-    {"bits=\u202E4", "'bits=<U+202E>4'"},
+    {"bits=\u202E4", "'bits=<U+202E>4'"}, // NOLINT(misc-misleading-bidirectional)
     {"bits=\0334", "bits=<U+001B>4"},
     {"\x93ggml.q4_0\x94", "'\\x93ggml.q4_0\\x94': byte \\x93 is not UTF-8"},
     {"bits=4\xE2\x80", "byte \\xE2 is not UTF-8"},

@@ -14,9 +14,9 @@ static const char *const schemes[] = {
     "element=table,bits=8,block=map,zero=bias,scale=f64",
     "bits=16,block=1,scale=f64,zero=int(i64),axis=0",
     "element=apot(12:2),signed=false",
-    "bits=8,block=2,scale=f64,zero=float,recipe=(a = total(x) + total(x * x) + total(abs(x)); "
-    "scale = a + max - min + amax; zero = a - ext; q = x / scale + a * zero + (a + 1) * x + "
-    "(a + 2) * x * x; dmin = g; dmax = g * x)",
+    ("bits=8,block=2,scale=f64,zero=float,recipe=(a = total(x) + total(x * x) + total(abs(x)); "
+     "scale = a + max - min + amax; zero = a - ext; q = x / scale + a * zero + (a + 1) * x + "
+     "(a + 2) * x * x; dmin = g; dmax = g * x)"),
 };
 
 static qloom_scheme scheme;
