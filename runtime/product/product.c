@@ -107,7 +107,7 @@ static ql_strip repacked_strip(const ql_tile_product *m, int64_t panel, int64_t 
                                  base + m->map.codes_size, first, units);
     strip.panel_size = (ptrdiff_t)m->map.size;
     strip.ahead = m->in_parts ? strip.panel_size : m->fetching.ahead_alone;
-    strip.into_l1 = m->fetching.into_l1 && !m->expands;
+    strip.into_l1 = m->fetching.into_l1 && !m->in_parts;
     strip.book = m->book;
     return strip;
 }
@@ -160,6 +160,14 @@ static void prefetch(const char *base, int64_t offset) {
         (const void *)((uintptr_t)base + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
 }
 
+/* A codelet's prefetches run on into the fields, and miss that much of each next panel. */
+static void prefetch_missed(const ql_tile_product *m, const ql_strip *strip) {
+    const int64_t missed = ql_min(strip->ahead, (int64_t)(m->map.size - m->map.codes_size));
+    for (int64_t i = 0; i < (int64_t)strip->panels; i++)
+        for (int64_t at = strip->ahead - missed; at < strip->ahead; at += QL_CACHE_LINE)
+            prefetch(strip->codes, i * strip->panel_stride + strip->panel_size + at);
+}
+
 /* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
 static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t apart,
                              int64_t count) {
@@ -169,12 +177,10 @@ static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t ap
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
     strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
-    /* The codelet's prefetches run on into the fields, and miss that much of the next panel. */
-    const int64_t missed = ql_min(strip.ahead, (int64_t)(m->map.size - m->map.codes_size));
-    for (int64_t i = 0; i < count; i++)
-        for (int64_t at = strip.ahead - missed; at < strip.ahead; at += QL_CACHE_LINE)
-            prefetch(strip.codes, i * strip.panel_stride + strip.panel_size + at);
+    /* One stream is fastest read in order, and looks far enough ahead to wait its turn. */
+    if (count > 1) prefetch_missed(m, &strip);
     multiply_strip(m, strip);
+    if (count == 1) prefetch_missed(m, &strip);
     for (int64_t i = 0; i < count; i++, strip.totals += totals) {
         if (m->rests) {
             ql_strip own = repacked_strip(m, first + i * apart, 0, m->map.units);
