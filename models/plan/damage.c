@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/counts.h"
+#include "base/cpu.h"
 #include "scheme/scheme.h"
 
 /* ---- Measuring ---- */
@@ -12,13 +13,17 @@
 /* A chunk stays in the first cache, and sums in f32 lanes that a compiler can make vectors of. */
 enum { LANES = 16, CHUNK = 1024, PIECES = 64 };
 
-static float from_bits(uint32_t bits) {
+/* So that each instruction set's version of the measuring has its own copy. */
+#define INLINED static inline __attribute__((always_inline))
+
+INLINED float from_bits(uint32_t bits) {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-void ql_widen(float *values, const void *stored, qloom_type type, int64_t first, int64_t count) {
+INLINED void widen(float *values, const void *stored, qloom_type type, int64_t first,
+                   int64_t count) {
     const uint16_t *halves = (const uint16_t *)stored + first;
     if (type == QLOOM_F32)
         memcpy(values, (const float *)stored + first, (size_t)count * sizeof *values);
@@ -30,8 +35,12 @@ void ql_widen(float *values, const void *stored, qloom_type type, int64_t first,
                 from_bits((halves[i] & 0x8000U) << 16 | (halves[i] & 0x7FFFU) << 13) * 0x1p112F;
 }
 
+void ql_widen(float *values, const void *stored, qloom_type type, int64_t first, int64_t count) {
+    widen(values, stored, type, first, count);
+}
+
 /* Magnitudes are in the order of their bits, with NaN on top. */
-static float largest_of(const float *values) {
+INLINED float largest_of(const float *values) {
     int32_t largest = 0;
     for (int i = 0; i < CHUNK; i++) {
         int32_t bits;
@@ -43,7 +52,7 @@ static float largest_of(const float *values) {
 }
 
 /* Adds to `sums` the values and their squares, in units that keep those within f32. */
-static void add_moments(const float *values, float largest, double sums[2]) {
+INLINED void add_moments(const float *values, float largest, double sums[2]) {
     const double unit = ldexp(1, ilogbf(fminf(fmaxf(largest, FLT_MIN), 0x1p126F)));
     const float inverse = (float)(1 / unit);
     float first[LANES] = {0}, second[LANES] = {0};
@@ -62,7 +71,7 @@ static void add_moments(const float *values, float largest, double sums[2]) {
 
 /* How many weights lie in runs that decode to nothing. Runs of very small ones do not count: they
  * are dead units, which trained models have. */
-static int64_t count_wiped(const float *weights, const float *decoded) {
+INLINED int64_t count_wiped(const float *weights, const float *decoded) {
     enum { RUN = 64 };
     int64_t wiped = 0;
     for (int run = 0; run < CHUNK; run += RUN) {
@@ -76,7 +85,7 @@ static int64_t count_wiped(const float *weights, const float *decoded) {
     return wiped;
 }
 
-static ql_damage measure_chunk(const float *weights, const float *decoded) {
+INLINED ql_damage measure_chunk(const float *weights, const float *decoded) {
     float errors[CHUNK];
     int32_t nonzero = 0, lost = 0;
     for (int i = 0; i < CHUNK; i++) {
@@ -120,21 +129,37 @@ typedef struct comparison {
     ql_damage pieces[PIECES];
 } comparison;
 
-static void measure_piece(void *argument, size_t index, size_t worker) {
-    (void)worker;
-    comparison *job = argument;
+INLINED void measure_range(comparison *job, size_t index) {
     const int64_t begin = (int64_t)index * job->piece, end = ql_min(begin + job->piece, job->count);
     ql_damage total = {0};
     for (int64_t first = begin; first < end; first += CHUNK) {
         const int count = (int)ql_min(CHUNK, end - first);
         float weights[CHUNK], decoded[CHUNK];
-        ql_widen(weights, job->weights, job->type, first, count);
-        ql_widen(decoded, job->decoded, QLOOM_F32, first, count);
+        widen(weights, job->weights, job->type, first, count);
+        widen(decoded, job->decoded, QLOOM_F32, first, count);
         for (int i = count; i < CHUNK; i++) weights[i] = decoded[i] = 0;
         const ql_damage chunk = measure_chunk(weights, decoded);
         join(&total, &chunk);
     }
     job->pieces[index] = total;
+}
+
+/* In the baseline's vectors, measuring takes longer than quantizing. The sums are the same. */
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static void measure_range_avx2(comparison *job, size_t index) {
+    measure_range(job, index);
+}
+#endif
+
+static void measure_piece(void *argument, size_t index, size_t worker) {
+    (void)worker;
+#ifdef __x86_64__
+    if (ql_isa_runs(ql_find_isa("avx2"))) {
+        measure_range_avx2(argument, index);
+        return;
+    }
+#endif
+    measure_range(argument, index);
 }
 
 void ql_add_damage(ql_damage *damage, const void *weights, qloom_type type, const float *decoded,
