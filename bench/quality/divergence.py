@@ -10,7 +10,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from judge import FAMILIES, Result, imatrix, judge, original, peer, statistics
+from judge import FAMILIES, Exam, Result, imatrix, judge, original, peer, statistics
 from models import ROOT
 
 MIXES = ("Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K")
@@ -25,6 +25,7 @@ def parse() -> argparse.Namespace:
     add("--mixes", nargs="+", type=str.upper, default=MIXES, help="any of llama-quantize's")
     add("--methods", nargs="+", choices=METHODS, default=METHODS)
     add("--chunks", type=int, default=8, help="of 512 tokens, whose second halves are scored")
+    add("--text", type=Path, help="judge on this, in place of the held-out text")
     add("--qloom", type=Path, default=ROOT / "build/qloom", help="the command to measure")
     return parser.parse_args()
 
@@ -37,11 +38,12 @@ def options_for(family: str, mix: str, method: str, size: int) -> list[str | Pat
 
 
 def compare(arguments: argparse.Namespace, family: str, mix: str, method: str) -> bool:
-    theirs = peer(family, mix, method != "none", arguments.chunks)
+    exam = Exam(arguments.chunks, arguments.text)
+    theirs = peer(family, mix, method != "none", exam)
     command = [arguments.qloom, "quantize", original(family), "-t1"]
     command += options_for(family, mix, method, theirs.size)
     is_quick = method in ("none", "imatrix")
-    ours = judge(family, arguments.chunks, lambda path: [*command, "-o", path], is_quick)
+    ours = judge(family, exam, lambda path: [*command, "-o", path], is_quick)
     print_row(family, mix, method, *cells_of(theirs, ours))
     return ours.size <= theirs.size and ours.divergence <= theirs.divergence
 

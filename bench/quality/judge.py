@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
+from zlib import crc32
 
 from models import PEERS, ROOT, TOOLS, model, run_quietly
 
@@ -26,6 +27,19 @@ class Result:
     divergence: float
     uncertainty: float  # the standard error of that mean
     seconds: float  # of CPU, to quantize
+
+
+@dataclass(frozen=True)
+class Exam:
+    """The text that files are judged on: the held-out one, unless another is named."""
+
+    chunks: int
+    other: Path | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{self.chunks}-{crc32(self.other.read_bytes()):x}" if self.other else str(self.chunks)
+        )
 
 
 def once(name: str, make: Callable[[Path], object]) -> Path:
@@ -65,15 +79,15 @@ def original(family: str) -> Path:
     return once("GPT-2-F16.gguf", convert_gpt2) if family == "GPT-2" else model(family, "F16")
 
 
-def read(tool: str, path: Path, part: str, chunks: int, *options: str | Path) -> str:
+def read(tool: str, path: Path, words: Path, chunks: int, *options: str | Path) -> str:
     """Runs a tool on a text. One thread wastes no time on a machine that is in use."""
     sizes = f"-c {CONTEXT} -b {CONTEXT} --chunks {chunks} -t 1".split()
-    return run_quietly(TOOLS / tool, "-m", path, "-f", text(part), *sizes, *options)
+    return run_quietly(TOOLS / tool, "-m", path, "-f", words, *sizes, *options)
 
 
 def imatrix(family: str) -> Path:
     def collect(path: Path) -> None:
-        read("llama-imatrix", original(family), "calibration", CALIBRATION_CHUNKS, "-o", path)
+        read("llama-imatrix", original(family), text("calibration"), CALIBRATION_CHUNKS, "-o", path)
 
     return once(f"{family}-imatrix.gguf", collect)
 
@@ -97,15 +111,17 @@ def cpu_seconds(*command: str | Path) -> float:
 
 
 def judge(
-    family: str, chunks: int, command: Callable[[Path], list[str | Path]], warms_up: bool = False
+    family: str, exam: Exam, command: Callable[[Path], list[str | Path]], warms_up: bool = False
 ) -> Result:
     """Measures the file that a command writes. Warming up leaves compiling out of its time."""
 
     def perplexity(path: Path, logits: Path, *options: str) -> str:
         base = ("--kl-divergence-base", logits)
-        return read("llama-perplexity", path, "held-out", chunks, *base, *options)
+        return read(
+            "llama-perplexity", path, exam.other or text("held-out"), exam.chunks, *base, *options
+        )
 
-    logits = once(f"{family}-{chunks}.logits", lambda path: perplexity(original(family), path))
+    logits = once(f"{family}-{exam}.logits", lambda path: perplexity(original(family), path))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.gguf")
         seconds = min(cpu_seconds(*command(path)) for _ in range(1 + warms_up))
@@ -114,13 +130,13 @@ def judge(
         return Result(path.stat().st_size, float(mean), float(error), seconds)
 
 
-def peer(family: str, mix: str, calibrated: bool, chunks: int) -> Result:
+def peer(family: str, mix: str, calibrated: bool, exam: Exam) -> Result:
     def command(path: Path) -> list[str | Path]:
         options: list[str | Path] = ["--imatrix", imatrix(family)] if calibrated else []
         return [TOOLS / "llama-quantize", *options, original(family), path, mix, "1"]
 
     def measure(path: Path) -> None:
-        path.write_text(json.dumps(asdict(judge(family, chunks, command))))
+        path.write_text(json.dumps(asdict(judge(family, exam, command))))
 
-    name = f"{family}-{mix}-{'imatrix' if calibrated else 'plain'}-{chunks}.json"
+    name = f"{family}-{mix}-{'imatrix' if calibrated else 'plain'}-{exam}.json"
     return Result(**json.loads(once(name, measure).read_text()))
