@@ -13,35 +13,31 @@ static code_range range_of_codes(qloom_type type, int bits) {
     return (code_range){type, lowest, lowest + (1 << bits) - 1};
 }
 
-/* These have no branch, so that they become vectors. A code below the range wraps above it. */
-static bool bytes_fit(code_range range, const unsigned char *codes, int64_t count) {
-    uint8_t most = 0;
-    for (int64_t i = 0; i < count; i++) {
-        const uint8_t rank = (uint8_t)(codes[i] - range.lowest);
-        most = rank > most ? rank : most;
+/* Looks at a word of codes at once. Above its bits a code has zeros, or copies of its sign. */
+static bool codes_fit(code_range range, const unsigned char *codes, int64_t count) {
+    const size_t size = ql_type_size(range.type), bytes = (size_t)count * size;
+    const uint64_t each = size == 1 ? 0x0101010101010101 : 0x0001000100010001;
+    const int span = range.highest - range.lowest;
+    const uint64_t above = ~(each * (uint64_t)(span | 1)), signs = range.lowest < 0 ? above : 0;
+    const uint64_t threes = span == 2 ? each << 1 : 0; /* which ternary codes lack */
+    uint64_t word = 0, last = 0, all = 0, pairs = 0;
+    for (size_t at = 0; at + sizeof word <= bytes; at += sizeof word) {
+        memcpy(&word, codes + at, sizeof word);
+        all |= word ^ (word << 1 & signs);
+        pairs |= word & word << 1;
     }
-    return most <= range.highest - range.lowest;
-}
-
-static bool words_fit(code_range range, const unsigned char *codes, int64_t count) {
-    uint16_t all = 0;
-    for (int64_t i = 0; i < count; i++) {
-        uint16_t code;
-        memcpy(&code, codes + 2 * i, sizeof code);
-        all |= (uint16_t)(code - range.lowest);
-    }
-    return all <= range.highest - range.lowest;
+    memcpy(&last, codes + bytes - bytes % sizeof word, bytes % sizeof word);
+    return !((all | (last ^ (last << 1 & signs))) & above) &&
+           !((pairs | (last & last << 1)) & threes);
 }
 
 /* `first` is the run's place in its array, in row-major order. */
 static qloom_status check_run(const char *name, code_range range, const unsigned char *codes,
                               int64_t first, int64_t count, qloom_error *error) {
     const size_t size = ql_type_size(range.type);
-    bool (*const fit)(code_range, const unsigned char *, int64_t) =
-        size == 1 ? bytes_fit : words_fit;
-    if (range.highest - range.lowest + 1 == 1 << 8 * size || fit(range, codes, count))
+    if (range.highest - range.lowest + 1 == 1 << 8 * size || codes_fit(range, codes, count))
         return QLOOM_OK;
-    for (; fit(range, codes, 1); codes += size) first++;
+    for (; codes_fit(range, codes, 1); codes += size) first++;
     const int top = size == 1 ? codes[0] : codes[1], bits = size == 1 ? top : top << 8 | codes[0];
     return ql_fail(error, QLOOM_BAD_ARGUMENT,
                    "the %s at index %lld is %d, which does not fit: the scheme stores %d to %d",
