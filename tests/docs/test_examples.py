@@ -21,6 +21,7 @@ NOT_RUN = {
     r"sh: (CC=clang )?(meson|ninja) ": "a whole build, as ./dev examples and ./dev emulate make",
     r"sh: (sudo apt|CC=clang pip) ": "it installs; tests/python/check-package builds the package",
     r"sh: python3 bench/": "it needs the results of ./dev bench",
+    r"sh: LD_PRELOAD=": "it needs llama.cpp's tools, which ./dev llama test-tools runs",
     r"sh: zcat ": "it reads a file of Debian's",
     r"sh: (aarch64-linux-gnu-gcc|\./tune) ": "it is for another machine",
     r"sh: qloom tune --catalog generated/": "it takes minutes",
