@@ -43,6 +43,9 @@ endif
 unoptimized = ['answers', 'matmul_answers', 'matmul_refusals',
                'apot', 'burn', 'formats', 'keras', 'keras_gptq', 'paddle', 'torch']
 
+# These start first, so that no core waits for them at the end.
+longest = ['matrix', 'quality', 'standalone', 'sharing']
+
 foreach name, sources : suites
   env = environment({'QLOOM_CACHE': meson.current_build_dir() / 'cache'})
   if name in unoptimized
@@ -51,7 +54,7 @@ foreach name, sources : suites
   test(name, executable('test_' + name, sources, dependencies: support_dep),
     depends: qloom_command,
     env: env,
-    priority: name == 'matrix' ? 1 : 0,
+    priority: name in longest ? 1 : 0,
     protocol: 'tap',
     timeout: 0,
   )

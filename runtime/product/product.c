@@ -50,8 +50,7 @@ static void multiply_strip(const ql_tile_product *m, ql_strip strip) {
     const size_t first = (size_t)expanded->tokens;
     strip.expanded = m->space.expanded;
     multiply_some(m, expanded->expand, first, &strip, m->token, m->tokens);
-    /* Memory is slower than expanding, so the other tokens fetch what the next strip will ask for.
-     */
+    /* Memory is slower than expanding, so the other tokens fetch ahead for the next strip. */
     const int64_t columns = (int64_t)strip.units * m->panels->unit;
     const int64_t next =
         m->in_parts ? strip.panel_size : (int64_t)strip.units * m->panels->unit_bytes;
