@@ -1,5 +1,6 @@
 /* Attaches qloom to ggml's CPU device, by wrapping four of its methods. A device of its own would
  * need its own threads, and ggml would split the graph around every product. */
+#include "generator/on_demand.h"
 #include "operations.h"
 #include "weights.h"
 
@@ -88,6 +89,11 @@ static void *get_proc_address(ggml_backend_reg_t registry, const char *name) {
 __attribute__((constructor)) static void attach(void) {
     ggml_backend_dev_t cpu = qg_find_cpu();
     if (!cpu) return;
+    const char *isa = ql_usable_isa(0);
+    if (!isa || strcmp(isa, "portable") == 0) {
+        qg_say("off: it has only portable kernels for this CPU, and ggml's are faster");
+        return;
+    }
     stock = *cpu;
     stock_registry = cpu->reg->iface;
 

@@ -30,11 +30,12 @@ static const char *preset_of(enum ggml_type type) {
     return NULL;
 }
 
+/* Both ask for the CPU's best ISA by name: a lower one that is built in may be slower than ggml. */
 static bool find_matmul(struct kernels *self, qloom_error *error) {
     const qloom_matmul_options options = {sizeof options, .no_interpreter = 1, .repacked = 1};
     qg_matmul *matmul = &self->matmul;
     matmul->info.size = sizeof matmul->info;
-    return ql_ensure_matmul(&self->scheme, NULL, NULL, error) == QL_ENSURED &&
+    return ql_ensure_matmul(&self->scheme, NULL, ql_usable_isa(0), error) == QL_ENSURED &&
            !qloom_matmul_lookup(&matmul->kernel, &self->scheme, &options, error) &&
            !qloom_get_matmul_info(&matmul->kernel, &matmul->info, error) &&
            QG_GRANULE % matmul->info.n_granule == 0;
@@ -42,8 +43,8 @@ static bool find_matmul(struct kernels *self, qloom_error *error) {
 
 static bool find_dequantizer(struct kernels *self, qloom_error *error) {
     const qloom_lookup_options options = {sizeof options, .no_interpreter = 1};
-    return ql_ensure_kernels(&self->scheme, 1, 1 << QLOOM_DEQUANTIZE, 1 << QLOOM_F32, NULL,
-                             error) == QL_ENSURED &&
+    return ql_ensure_kernels(&self->scheme, 1, 1 << QLOOM_DEQUANTIZE, 1 << QLOOM_F32,
+                             ql_usable_isa(0), error) == QL_ENSURED &&
            !qloom_lookup(&self->dequantizer, &self->scheme, QLOOM_DEQUANTIZE, QLOOM_F32, &options,
                          error);
 }

@@ -80,6 +80,12 @@ def test_bench(tools, variable):
     assert said.count("qloom: ") == 1 and TOOK.search(said) and "tg2" in said
 
 
+def test_never_runs_on_portable_kernels():
+    assert "qloom: off" in run(bench(TOOLS), {**ON, "QLOOM_ISA": "portable"})
+    if "avx512" in Path("/proc/cpuinfo").read_text():
+        assert "MiB) on avx2" in run(bench(TOOLS), {**ON, "QLOOM_ISA": "avx2"})
+
+
 def test_cli(tools):
     options = ["-p", QUESTION, "-n", 12, "--temp", 0, "--single-turn", "-t", 1, "-c", 256]
     said = run([tools / "llama-cli", "-m", smol(), *options], ON)
