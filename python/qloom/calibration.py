@@ -17,7 +17,7 @@ try:
     from safetensors import safe_open
 
     from ._statistics import Layers, record
-    from .eval import _at_least, _fetch, _read_text
+    from .eval import _at_least, _counts_of, _fetch, _read_text
     from .transformers import find_keys
 except ModuleNotFoundError as missing:
     sys.exit(f"qloom.calibration: {missing}; it needs `pip install torch transformers`")
@@ -36,10 +36,7 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
         "-o", "--output", metavar="FILE", type=Path, required=True, help="the .safetensors to write"
     )
 
-    def add_count(flag: str, least: int, default: int, meaning: str) -> None:
-        meaning += f" (default: {default})"
-        add(flag, metavar="N", type=_at_least(least), default=default, help=meaning)
-
+    add_count = _counts_of(parser)
     add_count("--tokens", 2, 16384, "read this many tokens of the text")
     add_count("--context", 2, 512, "in windows of this many")
     add_count("--probe", 0, 2048, "measure sensitivities on this many, or with 0 none")

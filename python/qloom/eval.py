@@ -42,6 +42,16 @@ def _at_least(least: int) -> Callable[[str], int]:
     return count
 
 
+def _counts_of(parser: argparse.ArgumentParser) -> Callable[[str, int, int, str], None]:
+    """A function that adds an option which takes a count."""
+
+    def add_count(flag: str, least: int, default: int, meaning: str) -> None:
+        meaning += f" (default: {default})"
+        parser.add_argument(flag, metavar="N", type=_at_least(least), default=default, help=meaning)
+
+    return add_count
+
+
 def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="python -m qloom.eval", description=__doc__, allow_abbrev=False
@@ -56,10 +66,7 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     add("--exclude", metavar="GLOB", action="append", default=[], help="layers to leave in f32")
     add("--activations", default="int8", help="int8 (the default), float, or a scheme")
 
-    def add_count(flag: str, least: int, default: int, meaning: str) -> None:
-        meaning += f" (default: {default})"
-        add(flag, metavar="N", type=_at_least(least), default=default, help=meaning)
-
+    add_count = _counts_of(parser)
     add_count("--tokens", 2, 4096, "read this many tokens of the text")
     add_count("--context", 2, 512, "in windows of this many")
     add_count("--prompt", 1, 128, "time a prompt of this many tokens")
