@@ -68,8 +68,20 @@ int ql_ggml_type(const ql_ggml *ggml, const char *name) {
     }
 }
 
+/* 16-bit floats have conversions instead, and the CPU back end may have faster ones. */
+static ql_function *find_conversion(void *library, const char *from, const char *to,
+                                    bool is_plain) {
+    ql_function *function =
+        is_plain ? NULL : ql_find_function(library, "ggml_cpu_%s_to_%s", from, to);
+    return function ? function : ql_find_function(library, "ggml_%s_to_%s_row", from, to);
+}
+
 ql_ggml_row *ql_ggml_row_function(void *library, const char *prefix, const char *type,
                                   const char *suffix) {
+    const char *half = strcmp(type, "f16") == 0 ? "fp16" : strcmp(type, "bf16") == 0 ? type : NULL;
+    if (half && strcmp(prefix, "dequantize_row_") == 0)
+        return (ql_ggml_row *)find_conversion(library, half, "fp32", false);
+    if (half) return (ql_ggml_row *)find_conversion(library, "fp32", half, *suffix);
     ql_function *function = ql_find_function(library, "%s%s%s", prefix, type, suffix);
     const int stem = (int)strlen(type) - 1;
     if (!function && type[stem] == 'k') /* spelled q4_K */

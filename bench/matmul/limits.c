@@ -97,7 +97,7 @@ void ql_enter_limits(ql_heat *heat) {
     const bool is_wide = __builtin_cpu_supports("avx512vnni");
     if (problem->cold_bytes) {
         enter_readings(heat, problem->cold_bytes);
-    } else if (problem->path == QL_PATH_FLOAT) {
+    } else if (problem->path == QL_PATH_FLOAT || problem->format->is_floats) {
         enter_peak(heat, peak_f32, 8, "fma");
         if (is_wide) enter_peak(heat, peak_wide_f32, 16, "fma, 512 bits");
     } else {

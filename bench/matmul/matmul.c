@@ -35,11 +35,11 @@ typedef struct subject {
 
 /* Where ggml lacks the format, its Q4_0 stands in. */
 #define GGML(type, onnx_bits)                                                                      \
-    { #type, "ggml." #type, #type, onnx_bits, 32 }
+    { #type, "ggml." #type, #type, onnx_bits, 32, false }
 #define PLAIN(bits, block, onnx_bits)                                                              \
     {                                                                                              \
         "int" #bits "_b" #block, "bits=" #bits ",block=" #block ",scale=f16", "q4_0", onnx_bits,   \
-            block                                                                                  \
+            block, false                                                                           \
     }
 
 static const ql_matmul_format Q8_0 = GGML(q8_0, 8);
@@ -49,6 +49,9 @@ static const ql_matmul_format Q8_0 = GGML(q8_0, 8);
     { GGML(type, 0), {.dram = 0.7, .ggml = 1.4, .library = 1}, 0 }
 #define NARROW(type)                                                                               \
     { GGML(type, 0), {.cold_ggml = 1.25, .ggml = 1.4, .library = 1}, 0 }
+
+#define FLOATS(type)                                                                               \
+    { {#type, "ggml." #type, #type, .is_floats = true}, {.dram = 0.9, .ggml = 1}, 0 }
 
 static const subject SUBJECTS[] = {
     {GGML(q4_0, 4), {0.9, 2.3, 2, 1.3, 0.9, 0, 0}, OTHER_PATHS | TWO_THREADS | HEAD_ROWS},
@@ -79,6 +82,9 @@ static const subject SUBJECTS[] = {
     NARROW(q2_0),
     NARROW(tq1_0),
     NARROW(tq2_0),
+    FLOATS(f16),
+    FLOATS(bf16),
+    FLOATS(f8_e4m3),
 };
 
 typedef struct rivals {
@@ -166,6 +172,14 @@ static void report_headline(const ql_heat *heat, const targets *least) {
         report_error(race, "onnxruntime");
 }
 
+/* Nothing is rounded, so errors are those of f32 sums, which entering has checked. */
+static void report_plain_floats(const ql_heat *heat, const targets *least) {
+    const int64_t m = heat->problem.shape.m;
+    if (m == 1) report_bandwidth(&heat->race, least->dram);
+    if (m > 1) ql_report_lead(&heat->race, "ggml", least->ggml);
+    if (m == LARGE_M) ql_report_lead(&heat->race, "limit fma", SHARE_OF_FMA);
+}
+
 static void report_targets(const ql_heat *heat, const targets *least) {
     const ql_race *race = &heat->race;
     const ql_problem *p = &heat->problem;
@@ -199,7 +213,7 @@ static void run_case(const rivals *s, const subject *subject, ql_problem problem
     if (is_headline(&problem) && subject->least.program)
         enter_programs(&heat, &s->options->programs);
     ql_report_race(&heat.race, true);
-    report_targets(&heat, &subject->least);
+    (problem.format->is_floats ? report_plain_floats : report_targets)(&heat, &subject->least);
     ql_heat_close(&heat);
 }
 
@@ -228,10 +242,9 @@ static void run_repack(const rivals *s, const subject *subject) {
 
 static void run_subject(const rivals *s, const subject *subject) {
     run_heights(s, subject, QL_PATH_REPACKED, SIDE);
-    if (subject->extras & OTHER_PATHS) {
+    if (subject->extras & OTHER_PATHS || subject->format.is_floats)
         run_heights(s, subject, QL_PATH_STORED, SIDE);
-        run_heights(s, subject, QL_PATH_FLOAT, SIDE);
-    }
+    if (subject->extras & OTHER_PATHS) run_heights(s, subject, QL_PATH_FLOAT, SIDE);
     if (subject->extras & TWO_THREADS)
         run_case(s, subject,
                  (ql_problem){&subject->format, QL_PATH_REPACKED, {LARGE_M, SIDE, SIDE}, 2, 0});

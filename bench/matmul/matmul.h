@@ -12,6 +12,7 @@ typedef struct ql_matmul_format {
     const char *name, *scheme;
     const char *ggml_type;
     int onnx_bits, onnx_block; /* 0 if ONNX Runtime does not take part */
+    bool is_floats;            /* plain ones, which always take the float path */
 } ql_matmul_format;
 
 typedef struct ql_problem {

@@ -326,9 +326,10 @@ static void run_attention(qg_worker *worker) {
 
 static bool open_cache(cached *side, const struct ggml_tensor *tensor) {
     const int64_t blocks = tensor->ne[0] / ggml_blck_size(tensor->type);
-    *side = (cached){tensor, qg_dequantizer_of(tensor->type), tensor->ne[0],
+    const bool is_f16 = tensor->type == GGML_TYPE_F16;
+    *side = (cached){tensor, is_f16 ? NULL : qg_dequantizer_of(tensor->type), tensor->ne[0],
                      blocks * (int64_t)tensor->nb[0]};
-    return side->channels % LANES == 0 && (side->decoder || tensor->type == GGML_TYPE_F16);
+    return side->channels % LANES == 0 && (side->decoder || is_f16);
 }
 
 int FOR_THIS_ISA(qg_plan_attention)(qg_schedule *schedule, struct ggml_tensor *const *nodes,

@@ -93,6 +93,12 @@ static void draw_fields(weight_draft *work) {
     }
 }
 
+/* Products of bf16's outer levels would overflow or underflow, which the error bound rules out. */
+static void strike_outer_levels(weight_draft *work) {
+    for (float *level = work->levels; level < work->levels + work->level_count; level++)
+        if (*level != 0 && (fabsf(*level) < 0x1p-32F || fabsf(*level) > 0x1p32F)) *level = NAN;
+}
+
 static void list_levels(weight_draft *work) {
     work->levels = work->call.field[QLOOM_TABLE];
     work->level_count = (size_t)ql_scheme_of(work->scheme)->format.table_size;
@@ -101,6 +107,7 @@ static void list_levels(weight_draft *work) {
         work->levels = take_floats(work->draw, (int64_t)work->level_count);
         qloom_scheme_levels(work->scheme, work->levels, work->level_count);
     }
+    if (ql_scheme_of(work->scheme)->element == QL_ELEMENT_MINIFLOAT) strike_outer_levels(work);
     if (ql_scheme_of(work->scheme)->format.is_ternary) work->level_count = 3;
     for (size_t code = 0; code < work->level_count; code++) {
         if (!isfinite(work->levels[code])) continue;

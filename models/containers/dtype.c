@@ -69,8 +69,9 @@ const ql_dtype *ql_dtype_of_npy(char kind, int64_t bytes) {
 }
 
 const ql_dtype *ql_dtype_of_ggml(int64_t id) {
-    const ql_dtype *dtype = find_id(quantized, id);
-    return dtype || id == QL_NO_ID ? dtype : find_id(plain, id);
+    if (id == QL_NO_ID) return NULL;
+    const ql_dtype *dtype = find_id(plain, id);
+    return dtype ? dtype : find_id(quantized, id);
 }
 
 const ql_dtype *ql_float_dtype(const char *name) {

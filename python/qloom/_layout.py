@@ -83,7 +83,7 @@ class Layout:
         self.fields = {name: Stored(DTYPES[size[0]], *size[1:]) for name, size in sizes.items()}
         self.data = self.fields.pop("data")
         self.codes = self.fields.pop("codes")
-        self.grid = self.fields["scale"].grid
+        self.grid = self.fields["scale"].grid if "scale" in self.fields else (1,) * len(shape)
         self.blocks = math.prod(self.grid)
         self.derived = {name: self.fields[name] for name in self.fields if name not in SUPPLIED}
         self.inline = {name: field for name, field in self.derived.items() if field.is_inline}

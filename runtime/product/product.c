@@ -247,7 +247,7 @@ static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
     const ql_multiplication *job = m->job;
     m->tokens = (size_t)count;
     m->expands = m->decodes || is_worth_expanding(m);
-    m->in_parts = m->decodes || (m->expands && count > m->fitting);
+    m->in_parts = m->expands && count > m->fitting;
     const int64_t columns = m->expands ? m->space.expanded_columns : m->space.spread_columns;
     m->chunk = job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
     for (int64_t t = 0; t < count; t++) {

@@ -14,6 +14,8 @@ static void start(ql_compiler *compiler, const ql_scheme *scheme, const ql_setti
     for (int i = 0; i < QL_OUTPUT_COUNT; i++) compiler->output[i] = QL_NO_NODE;
     const int zero = ql_literal(&compiler->graph, 0);
     if (scheme->zero == QL_ZERO_NONE) compiler->output[QL_OUT_ZERO] = zero;
+    if (!ql_has_scale(scheme))
+        compiler->output[QL_OUT_SCALE] = ql_constant(&compiler->graph, QL_VALUE_F32, 1);
 }
 
 static int read_field(ql_compiler *compiler, ql_finishing output) {

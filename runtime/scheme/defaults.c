@@ -213,6 +213,7 @@ void ql_visit_defaults(const ql_scheme *scheme, const ql_format *format,
 
 const char *ql_default_decode(const ql_scheme *scheme) {
     const ql_defaults r = defaults_of(scheme, &scheme->format);
+    if (!ql_has_scale(scheme)) return "level";
     if (r.subtracted) return "level * (scale * scale_scale) - bias * bias_scale";
     if (r.nested_bias) return "level * (scale * scale_scale) + bias * bias_scale";
     if (r.bias) return r.nested ? "level * (scale * scale_scale) + bias" : "level * scale + bias";

@@ -8,7 +8,8 @@ enum { DEFAULT_BITS = 8, MAX_BITS = 16, MAX_TABLE_BITS = 8, MAX_APOT_EXPONENT = 
 static const struct {
     const char *name;
     int exponent_bits, mantissa_bits;
-} minifloats[] = {{"e4m3", 4, 3}, {"e5m2", 5, 2}, {"e2m1", 2, 1}, {"e2m3", 2, 3}, {"e3m2", 3, 2}};
+} minifloats[] = {{"e4m3", 4, 3}, {"e5m2", 5, 2}, {"e2m1", 2, 1}, {"e2m3", 2, 3},
+                  {"e3m2", 3, 2}, {"f16", 5, 10}, {"bf16", 8, 7}};
 
 /* NormalFloat: quantiles of the normal distribution, scaled to [-1, 1], with an exact zero. */
 static const char nf4_levels[] =
@@ -118,6 +119,10 @@ static bool read_minifloat(const ql_settings *settings, ql_scheme *scheme, int i
     if (!scheme->is_signed)
         return ql_bad_value(settings, QL_KEY_SIGNED, "element=%s has a sign bit; use signed=true",
                             minifloats[index].name);
+    if (minifloats[index].exponent_bits + minifloats[index].mantissa_bits == MAX_BITS - 1 &&
+        ql_has_scale(scheme))
+        return ql_bad_value(settings, QL_KEY_ELEMENT,
+                            "16-bit floats take no scale; add scale=none");
     scheme->element = QL_ELEMENT_MINIFLOAT;
     scheme->exponent_bits = minifloats[index].exponent_bits;
     scheme->mantissa_bits = minifloats[index].mantissa_bits;
@@ -178,8 +183,9 @@ static bool read_apot(const ql_settings *settings, ql_scheme *scheme, ql_span ar
 }
 
 static bool read_kind(const ql_settings *settings, ql_scheme *scheme) {
-    static const char *const forms[] = {"int",  "e4m3", "e5m2",      "e2m1",  "e2m3",
-                                        "e3m2", "nf4",  "apot(B:K)", "table", "table(V0:V1:...)",
+    static const char *const forms[] = {"int",  "e4m3",      "e5m2",  "e2m1",
+                                        "e2m3", "e3m2",      "f16",   "bf16",
+                                        "nf4",  "apot(B:K)", "table", "table(V0:V1:...)",
                                         NULL};
     const ql_span element = settings->value[QL_KEY_ELEMENT];
     ql_span inside;
@@ -244,7 +250,10 @@ void ql_print_element(ql_writer *out, const ql_scheme *scheme) {
     case QL_ELEMENT_INT:
     case QL_ELEMENT_SIGN: print_integer(out, scheme); break;
     case QL_ELEMENT_MINIFLOAT:
-        ql_print(out, "element=e%dm%d", scheme->exponent_bits, scheme->mantissa_bits);
+        for (int i = 0; i < QL_COUNT(minifloats); i++)
+            if (minifloats[i].exponent_bits == scheme->exponent_bits &&
+                minifloats[i].mantissa_bits == scheme->mantissa_bits)
+                ql_print(out, "element=%s", minifloats[i].name);
         break;
     case QL_ELEMENT_TABLE: print_table(out, scheme); break;
     case QL_ELEMENT_APOT:

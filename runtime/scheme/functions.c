@@ -81,7 +81,7 @@ static int decode(ql_compiler *compiler, int level) {
                           QL_MAX_DECODE_CALLS);
     ql_decoding decoding = {.level = level};
     for (ql_finishing output = 0; output < QL_OUT_SUM; output++)
-        decoding.parameter[output] = output == QL_OUT_ZERO || ql_has_parameter(compiler, output)
+        decoding.parameter[output] = output <= QL_OUT_ZERO || ql_has_parameter(compiler, output)
                                          ? ql_stored_value(compiler, output)
                                          : QL_NO_NODE;
     return ql_decode(compiler, decoding);

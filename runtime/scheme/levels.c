@@ -4,11 +4,11 @@
 #include "base/float_mode.h"
 #include "scheme/settings.h"
 
-/* Codes past this one, sign aside, are not finite. Only the 8-bit types have any. */
+/* Codes past this one, sign aside, are not finite. Types below 8 bits have none. */
 static int last_finite_code(const ql_scheme *scheme) {
     const int last = (1 << (scheme->format.bits - 1)) - 1;
     if (scheme->format.bits < 8) return last;
-    return scheme->exponent_bits == 5 ? last - (1 << scheme->mantissa_bits) : last - 1;
+    return scheme->exponent_bits >= 5 ? last - (1 << scheme->mantissa_bits) : last - 1;
 }
 
 static float minifloat_level(const ql_scheme *scheme, int code) {

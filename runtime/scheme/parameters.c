@@ -3,11 +3,11 @@
 
 /* In the order of qloom_type, and of ql_zero. */
 static const char *const input_words[] = {"f32", "f16", "bf16", NULL};
-static const char *const scale_words[] = {"f32",  "f16",  "bf16",  "f64",
-                                          "e4m3", "e8m0", "input", NULL};
+static const char *const scale_words[] = {"f32",  "f16",   "bf16", "f64", "e4m3",
+                                          "e8m0", "input", "none", NULL};
 static const char *const integer_words[] = {"i8", "u8", "i16", "u16", "i32", "i64", NULL};
 static const char *const zero_words[] = {"none", "int", "float", "bias", NULL};
-enum { SCALE_INPUT = QLOOM_E8M0 + 1 };
+enum { SCALE_INPUT = QLOOM_E8M0 + 1, SCALE_NONE };
 
 static bool zero_has_scale_type(const ql_scheme *scheme) {
     return scheme->zero >= QL_ZERO_FLOAT && !ql_is_nested(scheme, QLOOM_ZERO);
@@ -45,6 +45,17 @@ static bool read_zero(const ql_settings *settings, ql_scheme *scheme) {
     return true;
 }
 
+/* With nothing stored for a block, there is nothing for blocks to share. */
+static bool check_unscaled(const ql_settings *settings, const ql_scheme *scheme) {
+    if (scheme->zero != QL_ZERO_NONE)
+        return ql_bad_value(settings, QL_KEY_ZERO,
+                            "it needs a scale; with scale=none leave it out");
+    if (ql_has(settings, QL_KEY_BLOCK) && !ql_is(settings->value[QL_KEY_BLOCK], "tensor"))
+        return ql_bad_value(settings, QL_KEY_BLOCK,
+                            "a block is what shares a scale; with scale=none use block=tensor");
+    return true;
+}
+
 static bool read_scale(const ql_settings *settings, ql_scheme *scheme) {
     ql_span nested;
     if (ql_unwrap(settings->value[QL_KEY_SCALE], "", &nested)) {
@@ -56,6 +67,7 @@ static bool read_scale(const ql_settings *settings, ql_scheme *scheme) {
     }
     int type = QLOOM_F32;
     if (!ql_read_word(settings, QL_KEY_SCALE, scale_words, &type)) return false;
+    if (type == SCALE_NONE) return check_unscaled(settings, scheme);
     if (zero_has_scale_type(scheme) && (type == QLOOM_E4M3 || type == QLOOM_E8M0))
         return ql_bad_value(settings, QL_KEY_ZERO,
                             "it is stored in the scale's type, and %s is too coarse for that; "
@@ -84,7 +96,9 @@ bool ql_read_parameters(const ql_settings *settings, ql_scheme *scheme) {
 
 void ql_print_parameters(ql_writer *out, const ql_scheme *scheme) {
     const ql_field_format *field = scheme->format.field;
-    const int scale = scheme->scale_is_input ? SCALE_INPUT : (int)field[QLOOM_SCALE].type;
+    const int scale = !ql_has_scale(scheme)    ? SCALE_NONE
+                      : scheme->scale_is_input ? SCALE_INPUT
+                                               : (int)field[QLOOM_SCALE].type;
     if (ql_is_nested(scheme, QLOOM_SCALE)) {
         ql_print(out, ",scale=");
         ql_print_nested(out, scheme, QLOOM_SCALE);

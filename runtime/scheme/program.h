@@ -62,7 +62,8 @@ typedef enum ql_scope {
      * `a` may be f64. Never -0. */                                                                \
     X(SATURATE, saturate, 2)                                                                       \
     /* Minifloats: the code of a, to nearest even, saturating (Inf too), with a's sign; NaN gives  \
-     * 0x7F for e4m3, 0x7E for e5m2, else 0. Tables and APoT: with the levels in a stable          \
+     * 0x7F for e4m3, 0x7E for e5m2, else 0. Those of 16 bits overflow to Inf instead, and NaN     \
+     * gives the positive quiet one. Tables and APoT: with the levels in a stable                  \
      * ascending sort, the code of the one whose position is the number of midpoints below a; a    \
      * midpoint is (left + right) / 2 in f32, and NaN counts as 0. */                              \
     X(ENCODE, encode, 1)                                                                           \

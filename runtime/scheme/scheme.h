@@ -92,6 +92,11 @@ static inline bool ql_has_slices(const ql_scheme *scheme) {
     return scheme->slice_count > 0;
 }
 
+/* Without one, formulas see a scale of 1. */
+static inline bool ql_has_scale(const ql_scheme *scheme) {
+    return scheme->format.field[QLOOM_SCALE].placement != QL_ABSENT;
+}
+
 static inline bool ql_is_nested(const ql_scheme *scheme, qloom_field field) {
     return field <= QLOOM_ZERO && scheme->nested[field].highest > 0;
 }

@@ -161,6 +161,7 @@ static const char *obstacle_to_inline(const ql_scheme *scheme, qloom_field field
     if (format->field[field].placement == QL_ABSENT)
         return field == QLOOM_ZERO
                    ? "the scheme has no zero point or bias to place; set zero=, or leave this out"
+               : field == QLOOM_SCALE ? "with scale=none there is no scale to place; leave this out"
                : field == QLOOM_SUM ? "the scheme has no sum to place; set sum=, or leave this out"
                                     : "only a nested scale or bias has an outer scale to place";
     if (format->field[field].per_tensor) return "a scale for the whole tensor cannot be inline";

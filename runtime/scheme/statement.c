@@ -76,6 +76,7 @@ static void assign_variable(ql_compiler *compiler, ql_span name, int value) {
 static int no_such(ql_compiler *compiler, ql_finishing output) {
     return ql_mistake(compiler, "the scheme has no %s; that comes with %s", ql_output_names[output],
                       output == QL_OUT_SUM           ? "sum=TYPE"
+                      : output == QL_OUT_SCALE       ? "scale=TYPE"
                       : output == QL_OUT_SCALE_SCALE ? "scale=(...)"
                                                      : "zero=bias(...)");
 }

@@ -1,4 +1,4 @@
--- Floats of 8 bits and fewer, in integer and f32 arithmetic that meets no subnormal.
+-- Floats of 16 bits and fewer, in arithmetic that meets no subnormal f32.
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
@@ -12,16 +12,40 @@ local minifloat = {}
 ---@field largest number
 ---@field nan? integer the code of NaN
 ---@field special? integer the first magnitude that is not finite
+---@field f16_factor? number from an f16 of the same bits to the level, if the codes convert so
+---@field wide? {encode: function, decode: function} for 16 bits, which overflow instead of saturating
+
+--- An f32's bits, with the nearest bf16 in their upper half.
+---@param v Value
+---@return Value
+function minifloat.rounded_to_bf16(v)
+    v = v:let("full")
+    local bits = v:as("u32")
+    return simd.select(v:eq(v), bits + 0x7FFF + (bits >> 16 & 1), value.splat(bits.type, 0x7FC00000))
+end
+
+local f16 = {
+    encode = function(v) return simd.widen(simd.to_f16(simd.select(v:eq(v), v, value.splat(v.type, 0 / 0))), "i32") end,
+    decode = function(codes) return simd.from_f16(codes:convert("u16")) end,
+}
+
+local bf16 = {
+    encode = function(v) return (minifloat.rounded_to_bf16(v) >> 16):as("i32") end,
+    decode = function(codes) return (codes:as("u32") << 16):as("f32") end,
+}
 
 ---@param exponent integer
 ---@param mantissa integer
 ---@return Minifloat
 function minifloat.format(exponent, mantissa)
     local format = { mantissa = mantissa, sign = exponent + mantissa, bias = (1 << exponent - 1) - 1 }
-    if format.sign == 7 then
+    if format.sign == 15 then
+        format.special, format.wide = (1 << exponent) - 1 << mantissa, exponent == 5 and f16 or bf16
+    elseif format.sign == 7 then
         -- e5m2 gives up its top binade as IEEE does, e4m3 only its top code.
         format.special, format.nan = exponent == 5 and 0x7C or 0x7F, exponent == 5 and 0x7E or 0x7F
     end
+    if format.special and exponent <= 5 then format.f16_factor = 2.0 ^ (15 - format.bias) end
     local top = (format.special or 1 << format.sign) - 1
     format.largest = (1 + (top & (1 << mantissa) - 1) / 2 ^ mantissa) * 2.0 ^ ((top >> mantissa) - format.bias)
     return format
@@ -55,6 +79,7 @@ end
 ---@return Value
 function minifloat.encode(format, v)
     v = v:let("v")
+    if format.wide then return format.wide.encode(v) end
     local aligned, magic = align(format, v)
     local shift = 23 - format.mantissa
     local magnitude = aligned:as("u32") - magic + (magic >> shift) - (128 - format.bias + shift << format.mantissa)
@@ -68,6 +93,7 @@ end
 ---@return Value
 function minifloat.round(format, v)
     v = v:let("v")
+    if format.wide then return format.wide.decode(format.wide.encode(v)) end
     local aligned, magic = align(format, v)
     local level = simd.add_sign(simd.abs(aligned - magic:as("f32")), v)
     return format.nan and level or (level:as("i32") & v:eq(v)):as("f32")
@@ -77,6 +103,7 @@ end
 ---@param codes Value
 ---@return Value
 function minifloat.decode(format, codes)
+    if format.wide then return format.wide.decode(codes) end
     codes = codes:as("u32"):let("code")
     local magnitude = (codes & (1 << format.sign) - 1):let("magnitude")
     -- Read as normal, a subnormal is half the least normal plus half its own value.
@@ -84,6 +111,17 @@ function minifloat.decode(format, codes)
     local level = simd.min(as_normal, as_normal + as_normal - 2.0 ^ (1 - format.bias)):as("u32")
     if format.special then level = level | magnitude:as("i32"):gt(format.special - 1):as("u32") & 0x7F800000 end
     return (level | codes >> format.sign << 31):as("f32")
+end
+
+--- For a format of 8 bits: the codes in the upper bytes of u16 lanes, as f16.
+---@param format Minifloat
+---@param words Value
+---@return Value
+function minifloat.as_f16(format, words)
+    if format.bias == 15 then return words & 0xFF00 end
+    -- Only NaN's magnitude carries into the exponent's top bit.
+    local half = ((words:as("i16") >> 1):as("u16") & 0xBF80):let("half")
+    return half | half + 0x80 & 0x4000
 end
 
 return minifloat

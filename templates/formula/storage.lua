@@ -10,17 +10,12 @@ local value = require "dsl.value"
 
 local storage = {}
 
-local function rounded_to_bf16(v)
-    v = v:let("full")
-    local bits = v:as("u32")
-    return simd.select(v:eq(v), bits + 0x7FFF + (bits >> 16 & 1), value.splat(bits.type, 0x7FC00000))
-end
+local rounded_to_bf16 = minifloat.rounded_to_bf16
 
 local function read_e4m3(raw)
     if not simd.converts_f16 then return minifloat.decode(minifloat.e4m3, simd.widen(raw, "u32")) end
-    -- These bits are 2^-8 of it as an f16. Only NaN's magnitude carries into the exponent's top bit.
-    local half = (simd.widen(raw:as("i8"), "i16"):as("u16") << 7 & 0xBF80):let("half")
-    return (simd.from_f16(half | half + 0x80 & 0x4000) * 256):unfused("e4m3")
+    local half = minifloat.as_f16(minifloat.e4m3, simd.widen(raw, "u16") << 8)
+    return (simd.from_f16(half) * minifloat.e4m3.f16_factor):unfused("e4m3")
 end
 
 --- For each narrow float type: the lanes that hold it, and how f32 becomes those and comes back.

@@ -10,13 +10,39 @@ local transposed = {}
 
 local WINDOW, WORD = 16, 4
 
---- The four words at `start` of every row, as a register for each word.
-local function load_window(row_address, start)
-    local rows = list.of(WORD, function(first)
+--- Four registers that hold the 16 bytes at `start` of every row: register i has rows i, i + 4...
+local function load_pieces(row_address, start)
+    return list.of(WORD, function(first)
         return value.join(list.of(simd.bytes // WINDOW, function(group)
             return value.load(types.vector("u32", WORD), code.plus(row_address(first + WORD * group), start))
         end)):let("rows")
     end)
+end
+
+--- The same for each 16 bytes of a whole register's length. Each row is then read once, which counts
+--- where the rows are whole pages apart, and so evict each other from the cache.
+local function load_all_pieces(row_address, start)
+    local groups = simd.bytes // WINDOW
+    local by_first = list.of(WORD, function(first)
+        local rows = list.of(groups, function(group)
+            return value.load(simd.register("u32"), code.plus(row_address(first + WORD * group), start)):unfused("row")
+        end)
+        for _ = 1, math.log(groups, 2) do
+            local before = rows
+            rows = list.of(groups, function(i)
+                local pair, parity = i % (groups // 2), i // (groups // 2)
+                return value.shuffle(before[2 * pair + 1], before[2 * pair + 2], simd.lanes, function(lane)
+                    return WORD * (lane // WORD * 2 + parity) + lane % WORD
+                end):let("rows")
+            end)
+        end
+        return rows
+    end)
+    return list.of(groups, function(piece) return list.map(by_first, function(rows) return rows[piece + 1] end) end)
+end
+
+--- The four words at `start` of every row, as a register for each word.
+local function window_of(rows, start)
     local function interleave(a, b, pattern)
         return value.shuffle(a, b, simd.lanes, function(lane)
             local pick = pattern[lane % WORD + 1]
@@ -48,10 +74,18 @@ function transposed.source(r, row_address)
                 return window.words[within // WORD + 1], offset - within % WORD
             end
         end
+        if #r.targets == 1 and r.bytes % simd.bytes == 0 and (not aligned or offset % WORD == 0) then
+            local first = offset - offset % simd.bytes
+            for i, rows in ipairs(load_all_pieces(row_address, first)) do
+                windows[#windows + 1] = window_of(rows, first + (i - 1) * WINDOW)
+            end
+            return word_with(offset, aligned)
+        end
         local start = offset
         while start + WINDOW > r.bytes and start >= WORD do start = start - WORD end
         local fits = start + WINDOW <= r.bytes and offset < start + WINDOW
-        windows[#windows + 1] = load_window(row_address, fits and start or r.bytes - WINDOW)
+        if not fits then start = r.bytes - WINDOW end
+        windows[#windows + 1] = window_of(load_pieces(row_address, start), start)
         return word_with(offset, aligned and fits)
     end
 

@@ -2,7 +2,8 @@
 --
 -- A vector holds four columns, a "step", of each of its rows. Codes are unsigned, and cut into
 -- planes of 1, 2, 4 or 8 bits; the bytes of a narrow plane hold several steps, far apart. Long records
--- of base-3 digits stay in base 3: a byte then holds five steps in a row.
+-- of base-3 digits stay in base 3: a byte then holds five steps in a row. Floats of 16 bits
+-- stay whole, in one plane whose vectors hold two columns.
 local bytes = require "layout.bytes"
 local code = require "dsl.code"
 local driver = require "driver"
@@ -80,7 +81,7 @@ end
 ---@return Panel
 function panel.new(scheme, variant, read)
     local bits = variant.format.bits
-    local own = widths[bits] or { 8, 8 }
+    local own = widths[bits] or scheme.element == "minifloat" and { 16 } or { 8, 8 }
     local p = {
         rows = panel.HALVES * simd.lanes, group = scheme.grouping.group,
         unit = list.lcm(scheme.grouping.group, panel.STEP * 8 // own[#own]),
@@ -92,8 +93,8 @@ function panel.new(scheme, variant, read)
     if p.is_ternary then p.unit = TERNARY_UNIT end
     local from, first = 0, 0
     p.planes = list.map(own, function(width)
-        local per_byte = p.is_ternary and ternary.DIGITS or 8 // width
-        local plane = { from = from, width = width, first = first, vectors = -(-p.unit // panel.STEP // per_byte) }
+        local per_vector = p.is_ternary and panel.STEP * ternary.DIGITS or 32 // width
+        local plane = { from = from, width = width, first = first, vectors = -(-p.unit // per_vector) }
         from, first = from + width, first + plane.vectors
         return plane
     end)
@@ -187,18 +188,24 @@ function panel.enter_unit(p, token_unit)
     code.define("const char *const", "codes", unit_address(p, "unit"))
 end
 
+local function prefetch_lines(first, size, level)
+    for line = 0, size - 1, 64 do code.prefetch(code.plus(first, line), "ahead", level) end
+end
+
+--- Fetches what lies as far ahead of some codes as the strip asks, into the cache that it asks for.
+---@param first string
+---@param size integer
+function panel.prefetch_codes(first, size)
+    if simd.prefetch_level == 1 then return prefetch_lines(first, size) end
+    code.block("if (into_l1)", function() prefetch_lines(first, size, 1) end)
+    code.block("else", function() prefetch_lines(first, size) end)
+end
+
 --- An expanded panel is in the cache already, so its products fetch a little of what is expanded next.
 local function prefetch_unit(p)
-    local function lines(first, size, level)
-        for line = 0, size - 1, 64 do code.prefetch(code.plus(first, line), "ahead", level) end
-    end
-    if p.is_expanded then
-        local size = p.unit * p.rows // driver.CODES_A_BYTE_FETCHED
-        return lines(code.item("first_codes", size, "unit"), size)
-    end
-    if simd.prefetch_level == 1 then return lines("codes", p.unit_bytes) end
-    code.block("if (into_l1)", function() lines("codes", p.unit_bytes, 1) end)
-    code.block("else", function() lines("codes", p.unit_bytes) end)
+    if not p.is_expanded then return panel.prefetch_codes("codes", p.unit_bytes) end
+    local size = p.unit * p.rows // driver.CODES_A_BYTE_FETCHED
+    prefetch_lines(code.item("first_codes", size, "unit"), size)
 end
 
 --- Enters each unit of each panel of the strip, or those in a range, and runs `write`.

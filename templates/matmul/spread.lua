@@ -85,6 +85,11 @@ local function parts_of_byte(codes, plane, first_step, column)
     return parts
 end
 
+--- The same for a byte of the 16-bit codes that follow `first`.
+local function byte_of_wide(codes, first, byte)
+    return parts_of_byte(codes, { from = byte % 2 * 8, width = 8, vectors = 1 }, 0, first + byte // 2)
+end
+
 local function in_every_row(columns)
     return list.of(simd.bytes, function(lane) return columns[lane % panel.STEP + 1] end)
 end
@@ -117,6 +122,7 @@ local function spread_codes(p, r)
             for at = 0, 7, plane.width do flip = flip | (p.flip >> plane.from & (1 << plane.width) - 1) << at end
             for vector = 0, plane.vectors - 1 do
                 local columns = list.of(panel.STEP, function(column)
+                    if plane.width == 16 then return byte_of_wide(codes, unit * p.unit + 2 * vector, column) end
                     return parts_of_byte(codes, plane, unit * p.unit // panel.STEP + vector, column)
                 end)
                 local bytes = read.bytes(source, in_every_row(columns))

@@ -240,6 +240,19 @@ START_TEST(a_later_part_follows_the_rules_of_the_first) {
     ck_assert(!weight_named(out, "blk.0.attn_gate.weight")->scheme);
 }
 
+START_TEST(a_preset_of_plain_floats_writes_plain_floats) {
+    put_samples("in.gguf", (sample[]){{"up.weight", "F32", SHAPE(4, 70)}, {0}});
+    QLOOM(0, "quantize", "in.gguf", "-s", _i ? "ggml.bf16" : "ggml.f16", "-o", "q.gguf");
+    const ql_model *out = open_model("q.gguf");
+    ck_assert_ptr_eq(out->file.tensors[0]->dtype, ql_dtype_of(_i ? QLOOM_BF16 : QLOOM_F16));
+    ck_assert(!out->weights->scheme);
+    QLOOM(0, "quantize", "in.gguf", "-s", _i ? "ggml.bf16" : "ggml.f16", "-o", "q");
+    assert_converted(open_model("in.gguf")->weights, open_model("q")->weights);
+    void *bytes = get_tensor(open_model("q")->weights->part[QL_DATA]);
+    assert_same_bytes(out->file.tensors[0], bytes, (size_t)4 * 70 * 2);
+    free(bytes);
+}
+
 static const struct {
     const char *scheme, *type, *fallback, *warning;
 } fallbacks[] = {
@@ -331,6 +344,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, quantizing_leaves_what_llama_cpp_needs);
     tcase_add_loop_test(tests, a_row_that_is_not_whole_blocks_falls_back, 0, COUNT(fallbacks));
     tcase_add_loop_test(tests, the_output_projection_keeps_six_bits, 0, COUNT(projections));
+    tcase_add_loop_test(tests, a_preset_of_plain_floats_writes_plain_floats, 0, 2);
     tcase_add_test(tests, another_search_gives_the_same_type);
     tcase_add_test(tests, the_table_of_types_agrees_with_the_presets);
     return suite;

@@ -49,6 +49,15 @@ static const ql_answer awq[] = {
 };
 
 static const ql_answer ggml[] = {
+    {"F16 rounds ties to even, and overflows", "ggml.f16",
+     .x = "2049 2051 -0 0x1p-25 0x1.8p-24 65519 -65520 nan",
+     .data = "00 68 02 68 00 80 00 00 02 00 FF 7B 00 FC 00 7E",
+     .decoded = "2048 2052 -0 0 0x1p-23 65504 -inf nan"},
+    {"so does BF16", "ggml.bf16", .x = "257 259 0x1p-133 0x1.FFp127 nan",
+     .data = "80 43 82 43 01 00 80 7F C0 7F", .decoded = "256 260 0x1p-133 inf nan"},
+    {"F8_E4M3 saturates", "ggml.f8_e4m3", .x = "17 19 0x1p-9 1000 -inf nan",
+     .data = "58 5A 01 7E FE 7F", .decoded = "16 20 0x1p-9 448 -448 nan",
+     .fake_quant = "16 20 0x1p-9 448 -inf nan"},
     {"Q1_0 counts -0 as positive", "ggml.q1_0", .x = "-64 -0 64 0*125", .data = "00 3C FE FF*15",
      .decoded = "-1 1*127"},
     {"Q1_0 adds in order, so that small values are lost", "ggml.q1_0",

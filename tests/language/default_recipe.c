@@ -155,7 +155,7 @@ START_TEST(fake_quant_keeps_what_is_not_finite) {
     char text[128];
     (void)snprintf(text, sizeof text, "%s,axis=0,pack_axis=0,min_rank=0,tail=short%s", name,
                    strstr(name, "fp8.block") ? ",block=8" : "");
-    for (int is_given = 0; is_given < 2; is_given++) {
+    for (int is_given = 0; is_given <= ql_has_scale(parsed(text)); is_given++) {
         float y[LENGTH];
         qloom_call call = {.in = x, .out = y};
         if (is_given) call.given[QLOOM_SCALE] = (qloom_given){&one, QLOOM_F32, 1};

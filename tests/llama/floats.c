@@ -18,6 +18,7 @@ static const struct attention_case {
     {1, 70, 40, 96, 64, 1, GGML_TYPE_F16, GGML_TYPE_F16, .masking = BIASED, .has_sinks = true},
     {3, 4, 256, 64, 64, 2, GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, .masking = SCATTERED, .cap = 2},
     {2, 2, 90, 32, 32, 2, GGML_TYPE_F16, GGML_TYPE_Q5_1, .masking = CAUSAL, .has_cells = true},
+    {3, 2, 90, 64, 32, 1, GGML_TYPE_BF16, GGML_TYPE_BF16, .masking = CAUSAL},
     {100, 3, 131, 64, 64, 1, GGML_TYPE_F16, GGML_TYPE_F16, .masking = CAUSAL},
     {70, 1, 33, 80, 48, 2, GGML_TYPE_F16, GGML_TYPE_F16, .masking = UNMASKED, .cap = 2},
     {45, 8, 99, 128, 128, 1, GGML_TYPE_Q8_0, GGML_TYPE_Q8_0, .masking = BIASED, .has_sinks = true},

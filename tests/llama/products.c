@@ -61,9 +61,8 @@ START_TEST(serves_every_type_that_has_a_preset) {
     check_graph(embedding, type, 0, "serves GET_ROWS:1; leaves,");
 }
 
-START_TEST(leaves_floats) {
-    ck_assert(!is_offered(GGML_TYPE_F16) && !is_offered(GGML_TYPE_BF16) &&
-              !is_offered(GGML_TYPE_F32));
+START_TEST(leaves_f32) {
+    ck_assert(!is_offered(GGML_TYPE_F32));
 }
 
 static void views_of_activations(int tokens) {
@@ -142,7 +141,7 @@ void add_product_tests(Suite *suite) {
     TCase *tests = ql_test_case(suite, "products");
     tcase_add_loop_test(tests, serves_every_type_that_has_a_preset, 0,
                         sizeof types / sizeof *types);
-    tcase_add_test(tests, leaves_floats);
+    tcase_add_test(tests, leaves_f32);
     tcase_add_loop_test(tests, takes_views_and_broadcasts, 0, 2);
     tcase_add_test(tests, shares_one_preparation);
     tcase_add_test(tests, prepares_again_what_changed_in_place);

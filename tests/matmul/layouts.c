@@ -67,10 +67,12 @@ START_TEST(ggml_types_share_activations_and_stay_small) {
         if (!types[i]) continue;
         ql_rig_open(&rig, _i, types[i], 1, 32, 2048);
         const qloom_matmul_info info = info_of_rig();
-        ck_assert_msg(!info.float_path, "%s takes the float path", types[i]);
+        const bool is_plain = !ql_has_scale(ql_scheme_of(&rig.scheme));
+        ck_assert_msg(info.float_path == is_plain, "%s takes the wrong path", types[i]);
         ck_assert_msg((double)qloom_repacked_size(&rig.kernel, 4096, 2048) <
                           1.05 * 128 * (double)rig.w.data_size,
                       "%s grows when it is repacked", types[i]);
+        if (is_plain) continue;
         int at = 0;
         while (at < count && layouts[at] != info.activation_layout) at++;
         ck_assert_msg(at < COUNT(layouts), "%s needs a fourth layout", types[i]);
@@ -108,8 +110,9 @@ static void expect_the_way_back(int engine, const char *scheme, bool transposed)
 }
 
 START_TEST(repacking_can_be_undone) {
-    static const char *const schemes[] = {"ggml.q4_0", "ggml.q2_k", "ggml.tq1_0", "nvfp4",
-                                          "bits=3,signed=false,zero=int,block=50"};
+    static const char *const schemes[] = {"ggml.q4_0",  "ggml.q2_k",
+                                          "ggml.tq1_0", "nvfp4",
+                                          "ggml.bf16",  "bits=3,signed=false,zero=int,block=50"};
     for (int i = 0; i < COUNT(schemes); i++) expect_the_way_back(_i, schemes[i], false);
     expect_the_way_back(_i, "gptq,block=16", true);
 

@@ -86,6 +86,10 @@ void ql_add_stores(ql_cells *list) {
         ("bits=4,block=4,axis=0,scale=(bits=3,block=2,scale=f16),"
          "store=(bytes=14;codes=4@6(16:4);scale=2@0(4:2)+1@1.3(4:1);scale_scale=16@2(2:16))"),
         "bits=4,block=32,axis=0,search=3,scale=(bits=6,signed=false),zero=bias(bits=4)",
+        /* No scale. */
+        "bits=5,signed=false,scale=none,pack_axis=0",
+        "element=e5m2,scale=none",
+        "element=f16,scale=none,store=u32,pack_axis=0",
         /* Sums: in an array, and in records that run down the columns. */
         "bits=5,block=token,sum=bf16",
         ("signed=false,block=6,axis=0,sum=f16,"

@@ -100,3 +100,28 @@ def test_same_bytes_and_values(qloom, tmp_path, kind, make):
 
     values = ggml.dequantize(kind, expected, SHAPE)
     np.testing.assert_array_equal(np.load(restored).view(np.uint32), values.view(np.uint32))
+
+
+@pytest.mark.parametrize(
+    "kind, size, encode, decode",
+    [
+        ("f16", 2, "ggml_fp32_to_fp16_row", "ggml_fp16_to_fp32_row"),
+        ("bf16", 2, "ggml_fp32_to_bf16_row_ref", "ggml_bf16_to_fp32_row"),
+        ("f8_e4m3", 1, "quantize_row_f8_e4m3_ref", "dequantize_row_f8_e4m3"),
+    ],
+)
+def test_plain_floats(qloom, tmp_path, kind, size, encode, decode):
+    """Numbers of 12 bits are every level and tie of the three types; their neighbours come too."""
+    rng = np.random.default_rng(1618)
+    ties = np.arange(2**11, 2**12) * 2.0 ** np.r_[-146:-134, -38:4][:, None]
+    x = nudge(rng, np.concatenate([ties, -ties]).astype(np.float32))
+    source, quantized, restored = (tmp_path / name for name in ("x.npy", "q.safetensors", "y.npy"))
+    np.save(source, x)
+    qloom("quantize", source, "-s", f"ggml.{kind}", "-o", quantized, "--allow-ruined")
+    qloom("dequantize", quantized, "-o", restored)
+
+    expected, values = np.empty(x.size * size, np.uint8), np.empty_like(x)
+    ggml.call(encode, x, expected, x.size)
+    ggml.call(decode, expected, values, x.size)
+    np.testing.assert_array_equal(tensor_bytes(quantized, "x.data"), expected)
+    np.testing.assert_array_equal(np.load(restored).view(np.uint32), values.view(np.uint32))

@@ -23,6 +23,22 @@ STORED_FORMS = [
 ]
 
 
+@pytest.mark.parametrize(
+    "scheme, dtype",
+    [
+        ("ggml.f16", np.float16),
+        ("ggml.bf16", ml_dtypes.bfloat16),
+        ("ggml.f8_e4m3", ml_dtypes.float8_e4m3fn),
+    ],
+)
+def test_no_scale_is_a_cast(weights, scheme, dtype):
+    q = qloom.quantize(weights, scheme)
+    assert (q.to_bytes(), q.params, q.scale.item()) == (weights.astype(dtype).tobytes(), {}, 1)
+    expected = weights.astype(dtype).astype(np.float32)
+    assert_array_equal(qloom.from_bytes(scheme, q.shape, q.to_bytes()).dequantize(), expected)
+    np.testing.assert_allclose(qloom.matmul(weights, q.repack()), weights @ expected.T, atol=1e-4)
+
+
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_the_default_recipe(weights, dtype):
     x = weights.astype(dtype)

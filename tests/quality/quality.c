@@ -221,10 +221,30 @@ static void check_search(const char *text) {
     ck_assert_msg(out.length == 0, "%s loses to search=0:%s", text, faults);
 }
 
+/* With no scale there are no steps, and each element within range goes to its nearest float. */
+static void check_floats(const char *text) {
+    static float x[QL_SAMPLE], y[QL_SAMPLE];
+    const ql_scheme *scheme = ql_scheme_of(scheme_of(text));
+    const int least_binade = 2 - (1 << (scheme->exponent_bits - 1));
+    double lowest = 0, highest = 0;
+    ql_level_range(scheme, &lowest, &highest);
+    const char *family;
+    for (int f = 0; (family = ql_draw_family(f, x)); f++) {
+        round_trip(scheme_of(text), x, y);
+        int far = 0;
+        for (int i = 0; i < QL_SAMPLE; i++) {
+            const int binade = x[i] == 0 ? least_binade : (int)fmax(ilogbf(x[i]), least_binade);
+            far += fabsf(x[i]) <= highest &&
+                   !(fabs((double)x[i] - y[i]) <= ldexp(0.5, binade - scheme->mantissa_bits));
+        }
+        ck_assert_msg(far == 0, "%s: %d of %s are not the nearest", text, far, family);
+    }
+}
+
 START_TEST(presets) {
     const char *name = qloom_preset_name((size_t)_i);
     if (strcmp(name, "observer.range") == 0) return; /* it measures, and has no codes to speak of */
-    check_steps(name);
+    (ql_has_scale(ql_scheme_of(scheme_of(name))) ? check_steps : check_floats)(name);
     if (ql_scheme_of(scheme_of(name))->search) check_search(name);
 }
 END_TEST

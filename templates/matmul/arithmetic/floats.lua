@@ -2,15 +2,26 @@
 -- factor once, after its sum. Many meet the weights that dequantize gives, in a buffer.
 local affine = require "matmul.affine"
 local code = require "dsl.code"
+local driver = require "driver"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
+local minifloat = require "formula.minifloat"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
 local tokens = require "matmul.tokens"
 local value = require "dsl.value"
 
 local float = {}
+
+local PREFETCHED_AT_ONCE = 2 * driver.CACHE_LINE
+
+--- The address of the plane's vector that has a column, and the column's first bit in each lane.
+local function column_place(plane, column)
+    if plane.width == 16 then return code.plus("own", panel.offset(plane, column // 2)), 16 * (column % 2) end
+    local vector, at = panel.place(plane, column // panel.STEP)
+    return code.plus("own", panel.offset(plane, vector)), 8 * (column % panel.STEP) + at
+end
 
 --- One column's codes, a row to a lane.
 local function column_codes(p, column, loaded)
@@ -20,14 +31,35 @@ local function column_codes(p, column, loaded)
         return (digits:as("u32") >> 8 * (column % panel.STEP) & 0xFF):as("i32")
     end
     local parts = list.map(p.planes, function(plane)
-        local vector, at = panel.place(plane, column // panel.STEP)
-        local held = value.load(type, code.plus("own", panel.offset(plane, vector)))
-        local shift = 8 * (column % panel.STEP) + at - plane.from
+        local address, at = column_place(plane, column)
+        local held, shift = value.load(type, address), at - plane.from
         local moved = shift >= 0 and held >> shift or held << -shift
         return plane.from == 0 and shift + plane.width == 32 and moved or moved & (1 << plane.width) - 1 << plane.from
     end)
     local codes = list.fold(parts, function(a, b) return a | b end):as("i32")
     return p.flip == 0 and codes or codes - p.flip
+end
+
+--- The scheme's floats, if the ISA can convert them as f16, which takes a fraction of decoding's work.
+local function convertible(scheme)
+    if scheme.element ~= "minifloat" or not simd.converts_f16 then return nil end
+    local format = minifloat.format(scheme.exponent_bits, scheme.mantissa_bits)
+    return format.f16_factor and format
+end
+
+--- One column's levels, over the format's `f16_factor`.
+local function column_from_f16(p, format, column, loaded)
+    local address, at = column_place(p.planes[1], column)
+    if not loaded[address] then
+        local held = value.load(simd.register("u16"), address)
+        local sorted = value.shuffle(held, held, 2 * simd.lanes, function(lane)
+            return lane % simd.lanes * 2 + lane // simd.lanes
+        end):unfused("sorted")
+        loaded[address] = format.wide and { sorted } or list.of(2, function(byte)
+            return minifloat.as_f16(format, sorted << 8 - 8 * byte):let("halves")
+        end)
+    end
+    return simd.from_f16(loaded[address][at % 16 // 8 + 1]:slice(at // 16 * simd.lanes, simd.lanes))
 end
 
 --- Runs `write` with `own` at the codes of each half of the rows.
@@ -42,20 +74,22 @@ local function block_values(scheme, p, group)
     return lower.new(scheme, function(node) return node.op == "field" and panel.load_field(p, node, group, "half") end)
 end
 
-local function element_value(scheme, node, codes, block)
+local function element_value(scheme, node, codes, block, levels)
     return lower.new(scheme, function(operand)
         if operand.op == "code" then return codes end
+        if operand.op == "level" then return levels end
         return operand.scope == "block" and block:value(operand)
     end):value(node)
 end
 
 --- Calls use(column, weights) for each column of the unit, for the rows of `half`.
 local function decode_unit(scheme, variant, p, use)
-    local loaded = {}
+    local loaded, format = {}, convertible(scheme)
     for group = 0, p.unit // p.group - 1 do
         local block = block_values(scheme, p, group)
         for column = group * p.group, (group + 1) * p.group - 1 do
-            use(column, element_value(scheme, variant.program.decode, column_codes(p, column, loaded), block))
+            local levels = format and column_from_f16(p, format, column, loaded) * format.f16_factor
+            use(column, element_value(scheme, variant.program.decode, column_codes(p, column, loaded), block, levels))
         end
     end
 end
@@ -85,42 +119,68 @@ end
 
 --- The bits above a code are left in, since picking lanes ignores them.
 local function column_from_table(p, levels, column)
-    local vector, at = panel.place(p.planes[1], column // panel.STEP)
-    local held = value.load(simd.register("u32"), code.plus("own", panel.offset(p.planes[1], vector)))
-    return simd.pick_lanes(levels, held >> 8 * (column % panel.STEP) + at)
+    local address, at = column_place(p.planes[1], column)
+    return simd.pick_lanes(levels, value.load(simd.register("u32"), address) >> at)
+end
+
+--- Asks for the lines ahead that fall to one column of a half. All at once, they would leave memory
+--- idle for the rest of the unit.
+local function prefetch_share(p, column)
+    local share = p.unit_bytes // panel.HALVES
+    local function asked_before(own)
+        return -(-share * own // p.unit // PREFETCHED_AT_ONCE) * PREFETCHED_AT_ONCE
+    end
+    local first, limit = asked_before(column), math.min(share, asked_before(column + 1))
+    if first < limit then panel.prefetch_codes(code.plus(code.item("codes", share, "half"), first), limit - first) end
+end
+
+--- Adds one token's products with the unit to `total`, for the rows of `half`.
+local function add_unit(scheme, variant, p, total, levels)
+    local level, factor = affine.factors(variant.program.decode)
+    local format, loaded = level.op == "level" and convertible(scheme), {}
+    for group = 0, p.unit // p.group - 1 do
+        local block, sums = block_values(scheme, p, group), {}
+        for column = group * p.group, (group + 1) * p.group - 1 do
+            prefetch_share(p, column)
+            local w = levels and column_from_table(p, levels, column)
+                or format and column_from_f16(p, format, column, loaded)
+                or element_value(scheme, level, column_codes(p, column, loaded), block)
+            local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
+            sums[chain] = (sums[chain] and simd.multiply_add(w, x, sums[chain]) or w * x):let("sum")
+        end
+        local sum = list.fold(sums, function(a, b) return a + b end)
+        if format then sum = sum * format.f16_factor end
+        total = (factor and simd.multiply_add(sum, block:value(factor), total) or total + sum):let("total")
+    end
+    return total
 end
 
 local function write_fused(scheme, variant, p)
-    local level, factor = affine.factors(variant.program.decode)
-    local levels = tabulate(scheme, p, level, block_values(scheme, p, 0))
-    panel.each_unit(p, 4 * p.unit, true, function()
-        panel.prefetch_fields(p)
-        each_half(function()
-            local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half")
-            local total, loaded = value.load(simd.register("f32"), address), {}
-            for group = 0, p.unit // p.group - 1 do
-                local block, sums = block_values(scheme, p, group), {}
-                for column = group * p.group, (group + 1) * p.group - 1 do
-                    local w = levels and column_from_table(p, levels, column)
-                        or element_value(scheme, level, column_codes(p, column, loaded), block)
-                    local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
-                    sums[chain] = (sums[chain] and simd.multiply_add(w, x, sums[chain]) or w * x):let("sum")
-                end
-                local sum = list.fold(sums, function(a, b) return a + b end)
-                total = (factor and simd.multiply_add(sum, block:value(factor), total) or total + sum):let("total")
-            end
-            total:store(address)
+    local levels = tabulate(scheme, p, (affine.factors(variant.program.decode)), block_values(scheme, p, 0))
+    code.loop("unit", "units", 1, function()
+        panel.each_panel(true, function()
+            panel.enter_unit(p, 4 * p.unit)
+            panel.prefetch_fields(p)
+            each_half(function()
+                local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half")
+                add_unit(scheme, variant, p, value.load(simd.register("f32"), address), levels):store(address)
+            end)
         end)
     end)
 end
 
-local function write_decoded(p, count)
+--- Decoding waits for memory and multiplying does not, so this fetches the codes that are decoded next:
+--- `fetched` bytes for each step.
+local function write_decoded(p, count, fetched)
     local type = simd.register("f32")
     local function total_at(t, h) return code.plus("first_totals", 4 * (t * p.rows + h * simd.lanes)) end
     local sums = list.of(count, function()
         return list.of(panel.HALVES, function() return value.splat(type, 0):var("sum") end)
     end)
     code.loop("column", "units", panel.STEP, function()
+        for line = 0, fetched - 1, driver.CACHE_LINE do
+            code.prefetch(code.plus(code.item("first_codes", fetched // panel.STEP, "column"), line), "ahead")
+        end
         for column = 0, panel.STEP - 1 do
             local weights = list.of(panel.HALVES, function(h)
                 local address = code.item("first_codes", 4 * p.rows, "column")
@@ -154,10 +214,10 @@ function float.codelets(unit, scheme, variant, p)
     local function codelet(name, own_key, about, write)
         return unit:codelet { shape = "ql_multiplier", name = name, key = own_key, about = about, write = write }
     end
-    local decoded = {}
+    local decoded, fetched = {}, p.unit_bytes * panel.STEP // p.unit // 16 * 16
     for _, count in ipairs(simd.float_tokens) do
-        decoded[("[%d]"):format(count)] = codelet(("multiply_decoded_%dx%d"):format(count, p.rows), "",
-            ("%d x %d rows of floats."):format(count, p.rows), function() write_decoded(p, count) end)
+        decoded[("[%d]"):format(count)] = codelet(("multiply_decoded_%dx%d"):format(count, p.rows), fetched,
+            ("%d x %d rows of floats."):format(count, p.rows), function() write_decoded(p, count, fetched) end)
     end
     local fused = codelet("multiply_floats_1x" .. p.rows, key, ("1 x %s, as floats."):format(panel.signature(p)),
         function() write_fused(scheme, variant, p) end)
