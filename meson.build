@@ -6,6 +6,7 @@ project('qloom', 'c',
 )
 
 cc = meson.get_compiler('c')
+links_dynamically = host_machine.system() != 'wasi'
 libm = cc.find_library('m', required: false)
 libdl = get_option('packs') ? cc.find_library('dl', required: false) : declare_dependency()
 
@@ -38,10 +39,10 @@ runtime_static = static_library('qloom', core_sources, runtime_sources, table_li
   gnu_symbol_visibility: 'hidden',
   include_directories: runtime_include,
   link_whole: kernel_libraries,
-  pic: true,
+  pic: links_dynamically,
   install: true,
 )
-runtime_shared = shared_library('qloom',
+runtime_shared = not links_dynamically ? runtime_static : shared_library('qloom',
   dependencies: [libm, libdl],
   link_whole: runtime_static,
   version: meson.project_version(),
@@ -138,6 +139,6 @@ if get_option('generator') and get_option('command')
   endif
 endif
 
-if get_option('tests') and not meson.is_subproject() and host_machine.system() == 'linux'
+if get_option('tests') and not meson.is_subproject() and host_machine.system() in ['linux', 'wasi']
   subdir('tests/emulated')
 endif

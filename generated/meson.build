@@ -12,16 +12,36 @@ bootstrap = executable('bootstrap', bootstrap_sources, core_sources, emitter_sou
 
 catalog = get_option('catalog') == '' ? 'generated/default.catalog' : get_option('catalog')
 
-families = {
-  'x86_64': ['avx2', 'avxvnni', 'avx512'],
-  'aarch64': ['neon', 'neon-dotprod', 'neon-i8mm'],
-}
-family = families.get(host_machine.cpu_family(), []) + ['portable']
+# Every ISA, best first; and what its table, or else its parent's, says of `family` and `flags`.
+list_isas = files('../tools/list_isas.c')
+known = meson.get_compiler('c', native: true).run(list_isas,
+  args: '-DEVERY_ISA',
+  include_directories: runtime_include,
+  name: 'the ISAs that qloom knows',
+).stdout().split()
+facts = {}
+foreach place : range(known.length())
+  isa = known[-1 - place]
+  table = import('fs').read('../templates/isa' / isa + '.lua')
+  own = {}
+  foreach key : ['parent', 'family', 'flags']
+    parts = table.split('\n    ' + key + ' = "')
+    own += parts.length() > 1 ? {key: parts[1].split('"')[0]} : {}
+  endforeach
+  facts += {isa: facts.get(own.get('parent', ''), {}) + own}
+endforeach
+
+family = []
+foreach isa : known
+  if facts[isa].get('family', host_machine.cpu_family()) == host_machine.cpu_family()
+    family += isa
+  endif
+endforeach
 
 # Best first. Where this CPU cannot be asked, the whole family stands for it.
 runnable = []
 if not meson.is_cross_build()
-  probe = cc.run(files('../tools/list_isas.c'),
+  probe = cc.run(list_isas,
     include_directories: runtime_include,
     name: 'the ISAs of this CPU',
   )
@@ -64,10 +84,11 @@ foreach isa : isas
   )
 
   kernel_libraries += static_library('kernels-' + isa, sources,
+    c_args: facts.get(isa, {}).get('flags', '').split(),
     gnu_symbol_visibility: 'hidden',
     include_directories: runtime_include,
     override_options: ['optimization=2'],
-    pic: true,
+    pic: links_dynamically,
   )
   declarations += 'extern const ql_table ql_table_@0@;'.format(stem)
   addresses += '&ql_table_@0@'.format(stem)

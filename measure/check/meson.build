@@ -1,7 +1,6 @@
 check_sources = files(
   'check.c',
   'compare.c',
-  'guard.c',
   'operands.c',
   'product_trial.c',
   'products.c',
@@ -10,4 +9,5 @@ check_sources = files(
   'trial.c',
   'values.c',
 )
-generator_sources += check_sources
+guard_source = files('guard.c')
+generator_sources += check_sources + guard_source

@@ -94,7 +94,7 @@ static qloom_status find_cap(const char *asked, const ql_isa **cap, qloom_error 
     *cap = ql_find_isa(name);
     if (*cap || strcmp(name, QL_INTERPRETER) == 0) return QLOOM_OK;
 
-    char known[128] = "";
+    char known[256] = "";
     size_t length = 0;
     for (const ql_isa *isa = ql_isas; isa->name && length < sizeof known; isa++)
         length += (size_t)snprintf(known + length, sizeof known - length, "%s, ", isa->name);

@@ -32,7 +32,9 @@ enum {
     NEON = 1 << 13,
     DOTPROD = 1 << 14,
     I8MM = 1 << 15,
-    ZEN_5 = 1 << 16 /* or later */
+    ZEN_5 = 1 << 16, /* or later */
+    SIMD128 = 1 << 27,
+    RELAXED_SIMD = 1 << 28
 };
 
 const ql_isa ql_isas[] = {
@@ -43,6 +45,8 @@ const ql_isa ql_isas[] = {
     {"neon-i8mm", "neon-dotprod", I8MM},
     {"neon-dotprod", "neon", DOTPROD},
     {"neon", "portable", NEON},
+    {"wasm-relaxed", "wasm-simd128", RELAXED_SIMD},
+    {"wasm-simd128", "portable", SIMD128},
     {"portable", NULL, 0},
     {NULL, NULL, 0},
 };
@@ -144,6 +148,13 @@ static unsigned detect(void) {
 
 static unsigned detect(void) {
     return NEON;
+}
+
+#elif defined(__wasm__)
+
+/* An engine refuses a whole module for one instruction that it lacks, so all that is here runs. */
+static unsigned detect(void) {
+    return SIMD128 | RELAXED_SIMD;
 }
 
 #else

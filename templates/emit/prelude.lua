@@ -1,4 +1,5 @@
 -- What comes before the codelets in a file: the few macros that they are written in.
+local list = require "dsl.list"
 local simd = require "dsl.simd"
 local types = require "dsl.types"
 
@@ -20,7 +21,21 @@ prelude.macros = [[
 #define VECTOR(T, lane, lanes) typedef lane T __attribute__((vector_size(sizeof(lane) * (lanes))))
 #define SPLAT(T, x) ((__typeof__(((T){0})[0]))(x) - (T){0})
 #define CONVERT __builtin_convertvector
+#if defined(__clang__) || __GNUC__ >= 12
 #define SHUFFLE __builtin_shufflevector
+#else /* This builtin keeps the number of lanes, so it works at the wider of the two widths. */
+#define SHUFFLE(a, b, ...) __extension__({ \
+    const __auto_type a_ = (a); \
+    enum { OUT_ = sizeof((char[]){__VA_ARGS__}), IN_ = sizeof a_ / sizeof a_[0] }; \
+    enum { WIDE_ = OUT_ > IN_ ? OUT_ : IN_ }; \
+    VECTOR(in_, __typeof__(a_[0]), IN_); \
+    VECTOR(out_, __typeof__(a_[0]), OUT_); \
+    VECTOR(wide_, __typeof__(a_[0]), WIDE_); \
+    VECTOR(picks_, __typeof__(((wide_){0} < 0)[0]), WIDE_); \
+    const union { in_ in[2]; wide_ w[2]; } from_ = {{a_, (b)}}; \
+    (union { wide_ w; out_ out; }){__builtin_shuffle(from_.w[0], from_.w[OUT_ <= IN_], (picks_){__VA_ARGS__})}.out; \
+})
+#endif
 
 /* Memory is bytes at any alignment. */
 #define ANYWHERE(T) struct __attribute__((packed, may_alias)) { T item; }
@@ -32,23 +47,8 @@ prelude.macros = [[
 #define PREFETCH(level, at, ahead) __builtin_prefetch((const void *)((uintptr_t)(at) + (ahead)), 0, 4 - (level))
 #define ROW(rows, stride, row) ((rows) + (ptrdiff_t)(row) * (stride))
 
-/* A product that feeds an addition is rounded first, whatever -ffp-contract says. */
-#define UNFUSED(v) __asm__("" : IN_REGISTER(v))
-
-/* Left to itself, a compiler reorders a product's sums and loads until it runs out of registers. */
-#define PIN(v) __asm__ volatile("" : IN_REGISTER(v))
-#define PIN_BOTH(a, b) __asm__ volatile("" : IN_REGISTER(a), IN_REGISTER(b))
 #define KEEP_ORDER() __asm__ volatile("" ::: "memory")
 #define ESCAPE(array) __asm__ volatile("" : : "r"(array) : "memory")
-
-#if defined(IN_REGISTER) /* where vectors may be wider than the registers */
-#elif defined(__x86_64__)
-#define IN_REGISTER "+v"
-#elif defined(__aarch64__)
-#define IN_REGISTER "+w"
-#else
-#define IN_REGISTER "+m"
-#endif
 #define UNUSED __attribute__((unused))
 #define ROLLED _Pragma("GCC unroll 1")
 #define RARELY(condition) __builtin_expect((condition) != 0, 0)
@@ -63,13 +63,29 @@ local function define_codelet(linkage, features)
     return ("#define CODELET %s%s\n"):format(linkage, target)
 end
 
---- The target's header, and what marks a function as one of its codelets.
+--- Where the compiler cannot be told of an ISA one function at a time.
+local function demand_flags()
+    if not simd.flags then return "" end
+    return ('#if !(%s)\n#error "compile the kernels for %s with %s"\n#endif\n')
+        :format(simd.condition, simd.name, simd.flags)
+end
+
+--- The target's header, its own macros, and what marks a function as one of its codelets.
 ---@param linkage string
 ---@return string
 function prelude.target(linkage)
     local header = simd.header and ("#include <%s>\n\n"):format(simd.header) or ""
-    if simd.stands_in then header = '#define IN_REGISTER "+m"\n' end
-    return header .. define_codelet(linkage, simd.features)
+    if simd.stands_in then header = '#define IN_REGISTER "+m" /* vectors may be wider than registers */\n' end
+    return demand_flags() .. header .. simd.definitions .. define_codelet(linkage, simd.features)
+end
+
+--- Makes way for another target in the same file.
+---@param target string from prelude.target
+---@return string
+function prelude.undefine(target)
+    local macros = {}
+    for name in target:gmatch("#define ([%w_]+)") do macros[("#undef %s\n"):format(name)] = true end
+    return table.concat(list.keys(macros))
 end
 
 --- The codelets' text, with everything that it needs before it.

@@ -10,9 +10,6 @@ local sources = require "emit.sources"
 local switches = require "emit.switches"
 local types = require "dsl.types"
 
---- An ISA's code is compiled only where its header exists.
-local ARCHITECTURES = { ["immintrin.h"] = "defined(__x86_64__)", ["arm_neon.h"] = "defined(__aarch64__)" }
-
 --- The public functions that an operation brings with it.
 local CALLED_THROUGH = {
     dequantize = "qloom_gather_rows qloom_mix_rows",
@@ -43,7 +40,7 @@ local function target_of(request, plan, isa)
     return {
         name = isa, kernels = kernels, formats = formats, prelude = prelude.target("static"),
         codelets = unit.codelets, constants = table.concat(unit.constants, "\n"),
-        condition = #request.fallbacks > 0 and ARCHITECTURES[simd.header],
+        condition = #request.fallbacks > 0 and simd.condition,
     }
 end
 
@@ -56,8 +53,8 @@ local function where_it_builds(target, text)
 end
 
 local function write_target(target)
-    return where_it_builds(target, ("/* ---- Codelets for %s ---- */\n\n%s\n%s\n#undef CODELET\n\n%s")
-        :format(target.name, target.prelude, codelets_of(target), target.constants))
+    return where_it_builds(target, ("/* ---- Codelets for %s ---- */\n\n%s\n%s\n%s\n%s")
+        :format(target.name, target.prelude, codelets_of(target), prelude.undefine(target.prelude), target.constants))
 end
 
 --- The preprocessor's condition for detecting the CPU. Only an operating system can tell what an Arm

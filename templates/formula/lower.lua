@@ -117,7 +117,7 @@ end
 
 for _, op in ipairs { "add", "sub" } do
     compute[op] = function(self, node)
-        local fused = exact.product_in(self.scheme, node)
+        local fused = not simd.fma_varies and exact.product_in(self.scheme, node)
         if not fused then return each(lanewise[op], self:value(node[1]), self:value(node[2])) end
         local a, b, c = self:value(node[fused][1]), self:value(node[fused][2]), self:value(node[3 - fused])
         if op == "sub" and fused == 1 then c = -c end

@@ -15,6 +15,8 @@ local isa = {
     -- Pairs of products saturate at 16 bits, which weights of 7 bits never reach.
     byte_dot = { lane_bits = 16, lowest = 0, highest = 127 },
     converts_f16 = true,
+    family = "x86_64",
+    condition = "defined(__x86_64__)",
     header = "immintrin.h",
     features = "avx2,fma,f16c",
 }

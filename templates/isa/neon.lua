@@ -15,6 +15,8 @@ local isa = {
     byte_dot = { lane_bits = 32, lowest = -128, highest = 127 },
     shifts_bytes = true,
     converts_f16 = true,
+    family = "aarch64",
+    condition = "defined(__aarch64__)",
     header = "arm_neon.h",
 }
 

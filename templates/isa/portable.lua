@@ -21,10 +21,36 @@ local isa = {
     byte_dot = nil,
     shifts_bytes = false,
     converts_f16 = false, -- in one instruction
+    fma_varies = false, -- from host to host, which keeps multiply_add out of formulas
     -- The header of the intrinsics, and the codelets' target attribute: text, or { clang, gcc }.
     header = nil,
     features = nil,
+    -- The compiler's flags, where no attribute can do their work.
+    flags = nil,
+    -- Meson's name for its CPUs, and the preprocessor's condition for a bundle to hold it.
+    -- generated/meson.build reads `parent`, `family` and `flags` as text, so keep each on one line.
+    family = nil,
+    condition = nil,
 }
+
+--- C that comes before the codelets. It defines at least the last three of these macros.
+isa.definitions = [[
+#if defined(IN_REGISTER)
+#elif defined(__x86_64__)
+#define IN_REGISTER "+v"
+#elif defined(__aarch64__)
+#define IN_REGISTER "+w"
+#else
+#define IN_REGISTER "+m"
+#endif
+
+/* A product that feeds an addition is rounded first, whatever -ffp-contract says. */
+#define UNFUSED(v) __asm__("" : IN_REGISTER(v))
+
+/* Left to itself, a compiler reorders a product's sums and loads until it runs out of registers. */
+#define PIN(v) __asm__ volatile("" : IN_REGISTER(v))
+#define PIN_BOTH(a, b) __asm__ volatile("" : IN_REGISTER(a), IN_REGISTER(b))
+]]
 
 local function bits_of(v)
     return v:as("u" .. v.type.bits)
