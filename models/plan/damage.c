@@ -10,7 +10,7 @@
 
 /* ---- Measuring ---- */
 
-/* A chunk stays in the first cache, and sums in f32 lanes that a compiler can make vectors of. */
+/* A chunk stays in the first cache, and sums in f32 lanes. */
 enum { LANES = 16, CHUNK = 1024, PIECES = 64 };
 
 /* So that each instruction set's version of the measuring has its own copy. */
@@ -55,13 +55,12 @@ INLINED float largest_of(const float *values) {
 INLINED void add_moments(const float *values, float largest, double sums[2]) {
     const double unit = ldexp(1, ilogbf(fminf(fmaxf(largest, FLT_MIN), 0x1p126F)));
     const float inverse = (float)(1 / unit);
-    float first[LANES] = {0}, second[LANES] = {0};
-    for (const float *run = values; run < values + CHUNK; run += LANES) {
-        for (int lane = 0; lane < LANES; lane++) {
-            const float value = run[lane] * inverse;
-            first[lane] += value;
-            second[lane] += value * value;
-        }
+    float __attribute__((vector_size(LANES * sizeof(float)))) first = {0}, second = {0}, run;
+    for (int i = 0; i < CHUNK; i += LANES) {
+        memcpy(&run, values + i, sizeof run);
+        run *= inverse;
+        first += run;
+        second += run * run;
     }
     for (int lane = 0; lane < LANES; lane++) {
         sums[0] += first[lane] * unit;
@@ -86,7 +85,7 @@ INLINED int64_t count_wiped(const float *weights, const float *decoded) {
 }
 
 INLINED ql_damage measure_chunk(const float *weights, const float *decoded) {
-    float errors[CHUNK];
+    _Alignas(64) float errors[CHUNK];
     int32_t nonzero = 0, lost = 0;
     for (int i = 0; i < CHUNK; i++) {
         errors[i] = decoded[i] - weights[i];
@@ -134,11 +133,12 @@ INLINED void measure_range(comparison *job, size_t index) {
     ql_damage total = {0};
     for (int64_t first = begin; first < end; first += CHUNK) {
         const int count = (int)ql_min(CHUNK, end - first);
-        float weights[CHUNK], decoded[CHUNK];
+        _Alignas(64) float weights[CHUNK], padded[CHUNK];
         widen(weights, job->weights, job->type, first, count);
-        widen(decoded, job->decoded, QLOOM_F32, first, count);
-        for (int i = count; i < CHUNK; i++) weights[i] = decoded[i] = 0;
-        const ql_damage chunk = measure_chunk(weights, decoded);
+        if (count < CHUNK) widen(padded, job->decoded, QLOOM_F32, first, count);
+        for (int i = count; i < CHUNK; i++) weights[i] = padded[i] = 0;
+        const ql_damage chunk =
+            measure_chunk(weights, count < CHUNK ? padded : job->decoded + first);
         join(&total, &chunk);
     }
     job->pieces[index] = total;
@@ -149,13 +149,19 @@ INLINED void measure_range(comparison *job, size_t index) {
 __attribute__((target("avx2"))) static void measure_range_avx2(comparison *job, size_t index) {
     measure_range(job, index);
 }
+
+__attribute__((target("avx512bw"))) static void measure_range_avx512(comparison *job,
+                                                                     size_t index) {
+    measure_range(job, index);
+}
 #endif
 
 static void measure_piece(void *argument, size_t index, size_t worker) {
     (void)worker;
 #ifdef __x86_64__
     if (ql_isa_runs(ql_find_isa("avx2"))) {
-        measure_range_avx2(argument, index);
+        (ql_isa_runs(ql_find_isa("avx512")) ? measure_range_avx512 : measure_range_avx2)(argument,
+                                                                                         index);
         return;
     }
 #endif

@@ -52,33 +52,56 @@ static const char *start_of(const ql_job *job, const slot_cursor *cursor) {
     return start;
 }
 
-/* Whether the next blocks are whole, and neighbours on the last axis. */
+/* Whether the next blocks are whole, and neighbours on the last axis. Where its lines are whole
+ * blocks with no gap between them, they may run on into the next lines. */
 static bool are_in_line(const ql_worker *worker, const slot_cursor *cursor, int lanes) {
-    const ql_geometry *geometry = &worker->job->geometry;
+    const ql_job *job = worker->job;
+    const ql_geometry *geometry = &job->geometry;
     const int last = geometry->rank - 1, axis = geometry->block_axis;
+    int64_t room = geometry->extent[last];
+    if (axis == last && last > 0 && geometry->grid[last] * geometry->span[last] == room &&
+        job->in_stride[last - 1] == room * job->in_stride[last])
+        room *= geometry->grid[last - 1] - cursor->cell[last - 1];
     return cursor->col + (size_t)lanes <= worker->slab.block_cols &&
-           (cursor->cell[last] + lanes) * geometry->span[last] <= geometry->extent[last] &&
+           (cursor->cell[last] + lanes) * geometry->span[last] <= room &&
            (cursor->cell[axis] + 1) * geometry->span[axis] <= geometry->extent[axis];
 }
 
-static void gather_line(const ql_worker *worker, const slot_cursor *cursor, search_batch *next) {
+/* Of the next `count` elements along the last axis, in `spare` if they run past a line's end. */
+static const char *importance_ahead(const ql_job *job, int64_t first, int64_t count, float *spare) {
+    const char *importance = job->call.field[QLOOM_IMPORTANCE];
+    const int64_t length = job->geometry.extent[job->geometry.block_axis];
+    if (first + count <= length) return importance + 4 * first;
+    for (int64_t done = 0; done < count; done += length - first, first = 0)
+        memcpy(spare + done, importance + 4 * first,
+               4 * (size_t)ql_min(length - first, count - done));
+    return (const char *)spare;
+}
+
+static void gather_line(const ql_worker *worker, slot_cursor *cursor, search_batch *next) {
     const ql_job *job = worker->job;
     const ql_gatherers *gather = &worker->codelets->gather;
+    const int last = job->geometry.rank - 1;
     const ptrdiff_t step = job->in_stride[job->geometry.block_axis], block = job->format->block;
-    const bool along = job->geometry.block_axis == job->geometry.rank - 1;
+    const bool along = job->geometry.block_axis == last;
+    const bool is_weighed = job->call.field[QLOOM_IMPORTANCE] != NULL;
+    if (is_weighed)
+        gather->weights(importance_ahead(job, position_of(job, cursor),
+                                         along ? block * gather->lanes : block, next->elements),
+                        along ? 4 * block : 0, next->weights);
+    else if (!next->weights_are_ones)
+        for (ptrdiff_t i = 0; i < block * gather->lanes; i++) next->weights[i] = 1;
+    next->weights_are_ones = !is_weighed;
+
     if (along)
         gather->along(start_of(job, cursor), block * (ptrdiff_t)ql_type_size(job->type),
                       next->elements);
     else
         gather->across(start_of(job, cursor), step, next->elements);
-
-    const char *importance = job->call.field[QLOOM_IMPORTANCE];
-    if (importance)
-        gather->weights(importance + 4 * position_of(job, cursor), along ? 4 * block : 0,
-                        next->weights);
-    else if (!next->weights_are_ones)
-        for (ptrdiff_t i = 0; i < block * gather->lanes; i++) next->weights[i] = 1;
-    next->weights_are_ones = !importance;
+    for (int64_t left = gather->lanes, run; left > 0; left -= run) {
+        run = ql_min(left, job->geometry.grid[last] - cursor->cell[last]);
+        advance_slots(worker, cursor, (int)run);
+    }
 }
 
 /* Any other blocks are lined up first, and padded with zeros. Returns the elements of this one. */
@@ -127,12 +150,8 @@ QL_INTERNAL void ql_search_slab(ql_worker *worker, ql_search *search) {
     slot_cursor cursor = {0};
     seek_row(worker, &cursor, 0);
     for (size_t block = 0; block < ql_slab_slots(&worker->slab); block += (size_t)lanes) {
-        if (are_in_line(worker, &cursor, lanes)) {
-            gather_line(worker, &cursor, &next);
-            advance_slots(worker, &cursor, lanes);
-        } else {
-            gather_scattered(worker, &cursor, &next);
-        }
+        (are_in_line(worker, &cursor, lanes) ? gather_line : gather_scattered)(worker, &cursor,
+                                                                               &next);
         search(&worker->blocks, block, next.elements, next.weights);
     }
 }
