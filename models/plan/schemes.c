@@ -107,8 +107,8 @@ static const ql_plan_scheme *add_search(ql_model_plan *plan, const ql_plan_schem
     const bool is_bare_preset = *keys && strcmp(scheme->text, ggml_types[type].preset) == 0;
     if (searches && !is_bare_preset) return scheme;
     char text[QLOOM_MAX_SCHEME_TEXT + 64];
-    snprintf(text, sizeof text, "%s%s%s", scheme->text, searches ? "" : ",recipe=(),search=8",
-             keys);
+    snprintf(text, sizeof text, "%s%s%s%s", scheme->text, searches ? "" : ",recipe=()",
+             searches || strstr(keys, ",search=") ? "" : ",search=8", keys);
     qloom_error refusal;
     const ql_plan_scheme *searching = ql_plan_parse(plan, text, &refusal);
     return searching && ql_same_format(&searching->scheme, &scheme->scheme) ? searching : scheme;

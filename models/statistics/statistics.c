@@ -1,5 +1,6 @@
 #include "models/statistics/statistics.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -51,13 +52,28 @@ static bool check_values(const ql_tensor *stored, const float *values, int64_t c
     return true;
 }
 
-/* Only ratios count, so a power of two keeps a search's sums in range and changes nothing else.
- * An expert that no token reached has all zeros, and its inputs then count alike. */
+/* The power of two that a tenth of the values above 0 reach. There is such a value. */
+static int upper_exponent(const float *values, int64_t count) {
+    enum { LEAST = FLT_MIN_EXP - FLT_MANT_DIG, EXPONENTS = FLT_MAX_EXP - LEAST };
+    int64_t with[EXPONENTS] = {0}, positive = 0;
+    for (int64_t i = 0; i < count; i++)
+        if (values[i] > 0) with[ilogbf(fminf(values[i], FLT_MAX)) - LEAST]++, positive++;
+    int exponent = EXPONENTS;
+    for (int64_t reached = 0; 10 * reached < positive;) reached += with[--exponent];
+    return exponent + LEAST;
+}
+
+/* Only ratios count, so a power of two keeps a search's sums in range. A few inputs of a language
+ * model can outweigh the rest a million times, and in f32 those sums would lose the rest of their
+ * blocks. An expert that no token reached has all zeros, and its inputs then count alike. */
 void ql_normalize_importance(float *values, int64_t count) {
+    enum { MOST_DOUBLINGS = 12 };
     float largest = 0;
     for (int64_t i = 0; i < count; i++) largest = fmaxf(largest, values[i]);
+    if (largest > 0)
+        largest = fminf(largest, ldexpf(1, upper_exponent(values, count) + MOST_DOUBLINGS));
     for (int64_t i = 0; i < count; i++)
-        values[i] = largest > 0 ? ldexpf(values[i], -ilogbf(largest)) : 1;
+        values[i] = largest > 0 ? ldexpf(fminf(values[i], largest), -ilogbf(largest)) : 1;
 }
 
 float *ql_read_importance(const ql_tensor *stored, const ql_layer *layer, int64_t expert,

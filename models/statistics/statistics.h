@@ -38,7 +38,7 @@ const ql_tensor *ql_find_importance(const ql_tensor_file *file, const char *name
 float *ql_read_importance(const ql_tensor *stored, const ql_layer *layer, int64_t expert,
                           qloom_error *error);
 
-/* Scales it to about 1. */
+/* Scales it to about 1, and caps what dwarfs the rest. */
 void ql_normalize_importance(float *values, int64_t count);
 
 /* ---- legacy.c ---- */

@@ -57,8 +57,7 @@ START_TEST(each_expert_has_its_own) {
     float *found = decoded("q"), expected[MATRIX];
     qloom_scheme scheme;
     qloom_kernel kernel;
-    ck_assert(
-        !qloom_scheme_parse(&scheme, "ggml.q4_0,recipe=(),search=8,search_fit=unbiased", NULL));
+    ck_assert(!qloom_scheme_parse(&scheme, "ggml.q4_0,recipe=(),search=16", NULL));
     ck_assert(!qloom_lookup(&kernel, &scheme, QLOOM_FAKE_QUANT, QLOOM_F32, NULL, NULL));
     for (ptrdiff_t expert = 0; expert < EXPERTS; expert++) {
         qloom_call call = {sizeof call, SHAPE(ROWS, INPUTS), weights + expert * MATRIX,
@@ -86,6 +85,17 @@ START_TEST(a_format_with_no_search_gets_one) {
     QUANTIZE(0, unsearched[_i], "-o", "plain");
     QUANTIZE(0, unsearched[_i], "--importance", "imatrix.gguf", "-o", "q");
     ck_assert_double_lt(weighed_error("q"), weighed_error("plain"));
+}
+
+/* Were it not capped, a search with a bias would lose the rest of its block in rounding. */
+START_TEST(one_input_may_dwarf_the_rest) {
+    for (int i = 0; i < COUNT(squares); i++) squares[i] = i % INPUTS == 5 ? 1e7F : 1;
+    put_floats("imatrix.gguf", STACK ".in_sum2", SHAPE(EXPERTS, INPUTS), squares);
+    QUANTIZE(0, "ggml.q4_1", "-o", "plain");
+    QUANTIZE(0, "ggml.q4_1", "--importance", "imatrix.gguf", "-o", "q");
+    ck_assert_double_lt(weighed_error("q"), weighed_error("plain") / 100);
+    for (int i = 0; i < COUNT(squares); i++) squares[i] = squares[i] == 1;
+    ck_assert_double_lt(weighed_error("q"), 1.1 * weighed_error("plain"));
 }
 
 START_TEST(ternary_weights_stay_exact) {
@@ -162,6 +172,7 @@ Suite *ql_test_suite(void) {
     tcase_add_checked_fixture(tests, put_experts, NULL);
     tcase_add_loop_test(tests, each_expert_has_its_own, 0, 2);
     tcase_add_loop_test(tests, a_format_with_no_search_gets_one, 0, COUNT(unsearched));
+    tcase_add_test(tests, one_input_may_dwarf_the_rest);
     tcase_add_test(tests, ternary_weights_stay_exact);
     tcase_add_test(tests, clipping_what_does_not_matter_is_no_ruin);
     tcase_add_test(tests, what_is_known_of_inputs_does_not_weigh_outputs);
