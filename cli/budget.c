@@ -1,4 +1,4 @@
-/* --bits, --size and --curve: a plan that is chosen by measuring. */
+/* --bits, --size and --speed: a plan that is chosen by measuring. */
 #include "cli/budget.h"
 
 #include <math.h>
@@ -9,9 +9,11 @@
 
 #include "cli/rewrite.h"
 #include "generator/disk.h"
-#include "measure/budget/budget.h"
-#include "models/feedback.h"
+#include "measure/timing/product.h"
 #include "models/memory.h"
+#include "scheme/scheme.h"
+
+enum { MOST_BATCH = 4096 };
 
 /* ---- Options ---- */
 
@@ -20,7 +22,7 @@ static int count_budgets(const ql_arguments *arguments) {
 }
 
 bool ql_has_budget(const ql_arguments *arguments) {
-    return count_budgets(arguments) > 0;
+    return count_budgets(arguments) > 0 || ql_flag(arguments, "speed");
 }
 
 /* As in 2.1G, 700MB or 4GiB; NaN if it is no such thing. */
@@ -40,21 +42,29 @@ static double bytes_in(const char *text) {
     return NAN;
 }
 
-static double bits_in(const char *text) {
+/* NaN if the option's value is no number. */
+static double number_of(const ql_arguments *arguments, const char *name, const char *fallback) {
     char *end;
-    const double bits = strtod(text, &end);
-    return *end ? NAN : bits;
+    const double number = strtod(ql_value(arguments, name, fallback), &end);
+    return *end ? NAN : number;
 }
 
 int ql_check_budget_options(const ql_arguments *arguments) {
     const double bytes = bytes_in(ql_value(arguments, "size", "1"));
-    const double bits = bits_in(ql_value(arguments, "bits", "1"));
+    const double bits = number_of(arguments, "bits", "1"),
+                 speed = number_of(arguments, "speed", "1");
+    if (ql_flag(arguments, "batch") && !ql_flag(arguments, "speed"))
+        return ql_bad_usage(arguments, "--batch goes with --speed");
+    if (!ql_has_budget(arguments)) return QL_EXIT_OK;
     if (count_budgets(arguments) > 1)
         return ql_bad_usage(arguments, "give only one of --bits, --size and --curve");
     if (!(bytes >= 1 && bytes < 1e18))
         return ql_bad_usage(arguments, "--size takes bytes, as in 700M, 2.1G or 4GiB");
     if (!(bits > 0 && bits <= 64))
         return ql_bad_usage(arguments, "--bits takes a number up to 64, as in 3.5");
+    if (!(speed > 0 && speed < INFINITY))
+        return ql_bad_usage(arguments, "--speed takes tokens a second, as in 40");
+    if (!ql_integer(arguments, "batch", 1, MOST_BATCH, &(int64_t){0})) return QL_EXIT_USAGE;
     if (!ql_flag(arguments, "importance"))
         return ql_bad_usage(arguments, "a budget needs --importance, from qloom-calibrate or "
                                        "python -m qloom.calibration");
@@ -63,125 +73,201 @@ int ql_check_budget_options(const ql_arguments *arguments) {
 
 /* ---- Measuring ---- */
 
+static void announce(const ql_budgeting *job, const char *stage, size_t done, size_t total) {
+    if (!ql_flag(job->arguments, "quiet") && isatty(STDERR_FILENO))
+        fprintf(stderr, "\r\033[K%s %zu of %zu", stage, done + 1, total);
+}
+
 /* Each -s, with its braces expanded; or ggml's types. */
 static bool list_candidates(const ql_arguments *arguments, ql_catalog *listed, qloom_error *error) {
     const char *text;
     for (int i = 0; (text = ql_nth_value(arguments, "catalog", i)); i++)
         if (ql_catalog_read(listed, text, error)) return false;
-    for (int i = 0; (text = ql_nth_value(arguments, "scheme", i)); i++)
+    for (int i = 0; (text = ql_nth_value(arguments, "scheme", i)); i++) {
+        const ql_mix *mix;
+        if (ql_check_model_scheme(listed, text, &mix, error) && mix)
+            return QL_FAILED(error,
+                             "a budget makes its own mix; drop -s %s, or list types, as in "
+                             "-s 'ggml.q{4,5,6}_k'",
+                             text);
         if (ql_catalog_add(listed, text, error)) return false;
+    }
     return listed->count > 0 || ql_catalog_add(listed, QL_BUDGET_TYPES, error) == QLOOM_OK;
 }
 
-static bool make_menus(const ql_arguments *arguments, const ql_model *model, ql_model_plan *plan,
-                       ql_budget *budget, qloom_error *error) {
-    ql_catalog listed = {0};
-    bool ok = list_candidates(arguments, &listed, error);
-    const ql_plan_scheme **schemes = ql_allocate(listed.count * sizeof(ql_plan_scheme *));
-    for (size_t i = 0; ok && i < listed.count; i++) {
-        const ql_catalog_entry *entry = &listed.entries[i];
-        schemes[i] = ql_plan_parse(plan, entry->name, error);
-        ok = schemes[i] && (!plan->to_gguf || schemes[i]->ggml_type >= 0 ||
-                            QL_FAILED(error, "GGUF holds only ggml's own types, and %s is none",
-                                      ql_printable(entry->name).text));
-    }
-    if (ok) ql_list_offers(budget, model, plan, schemes, listed.count);
-    free((void *)schemes);
-    ql_catalog_free(&listed);
-    return ok && (budget->count || QL_FILE_FAULT(error, arguments->operands[0],
-                                                 "no tensor is left for a budget to decide"));
+static const ql_plan_scheme *enlist(const ql_budgeting *job, const ql_trials *trials,
+                                    const char *text, qloom_error *error) {
+    const ql_plan_scheme *scheme = ql_plan_parse(job->plan, text, error);
+    if (!scheme) return NULL;
+    const ql_format *format = &ql_scheme_of(&scheme->scheme)->format;
+    if (job->plan->to_gguf && scheme->ggml_type < 0)
+        ql_fail(error, QLOOM_BAD_SCHEME, "GGUF holds only ggml's own types, and %s is none",
+                ql_printable(text).text);
+    else if (format->blocking == QL_BLOCK_MAP)
+        ql_fail(error, QLOOM_BAD_SCHEME, "%s needs a group index; give it block=N",
+                ql_printable(text).text);
+    else if (format->table_size)
+        return ql_fit_codebook(trials, job->model, job->plan, scheme, error);
+    else
+        return scheme;
+    return NULL;
 }
 
-static bool check_coverage(const ql_tensor_file *statistics, const ql_budget *budget,
-                           qloom_error *error) {
+static bool make_menus(const ql_budgeting *job, const ql_trials *trials, ql_budget *budget,
+                       qloom_error *error) {
+    ql_catalog listed = {0};
+    bool ok = list_candidates(job->arguments, &listed, error);
+    const ql_plan_scheme **schemes = ql_allocate(listed.count * sizeof(ql_plan_scheme *));
+    for (size_t i = 0; ok && i < listed.count; i++) {
+        announce(job, "preparing scheme", i, listed.count);
+        ok = (schemes[i] = enlist(job, trials, listed.entries[i].name, error)) != NULL;
+    }
+    if (ok) ql_list_offers(budget, job->model, job->plan, schemes, listed.count);
+    free((void *)schemes);
+    ql_catalog_free(&listed);
+    return ok;
+}
+
+static bool check_coverage(const ql_budgeting *job, qloom_error *error) {
+    const ql_tensor_file *statistics = job->statistics;
+    const ql_model_plan *plan = job->plan;
     const char *first = NULL;
-    size_t missing = 0;
-    for (const ql_menu *menu = budget->menus; menu < budget->menus + budget->count; menu++) {
-        const ql_planned *tensor = &menu->offers->planned;
+    size_t open = 0, missing = 0;
+    for (const ql_planned *tensor = plan->tensors; tensor < plan->tensors + plan->count; tensor++) {
+        if (!tensor->is_open) continue;
+        open++;
         const bool is_multiplied = ql_find_statistic(statistics, tensor->name, QL_SQUARES) != NULL;
         const char *suffix = is_multiplied ? QL_SENSITIVITY : QL_LOOKUP_SENSITIVITY;
         if ((tensor->axis == QL_NO_AXIS || !ql_find_statistic(statistics, tensor->name, suffix)) &&
             missing++ == 0)
             first = tensor->name;
     }
+    if (!open)
+        return QL_FILE_FAULT(error, job->arguments->operands[0],
+                             "no tensor is left for a budget to decide; it takes those in float");
     return !first ||
            QL_FILE_FAULT(
                error, statistics->path, "has no sensitivity for %s; %s",
                ql_name_tensors(first, missing).text,
-               missing == budget->count
+               missing == open
                    ? "a budget needs a file from qloom-calibrate or python -m qloom.calibration"
                    : "decide those with --tensor or --exclude");
 }
 
-static void compile_offers(const ql_model_plan *plan, const ql_budget *budget, const char *isa) {
+static bool is_in_play(const ql_model_plan *plan, const ql_budget *budget,
+                       const ql_plan_scheme *scheme) {
+    for (const ql_planned *tensor = plan->tensors; tensor < plan->tensors + plan->count; tensor++)
+        if (!tensor->is_open && tensor->scheme == scheme) return true;
+    for (const ql_menu *menu = budget->menus; menu < budget->menus + budget->count; menu++)
+        for (size_t i = 0; i < menu->count; i++)
+            if (menu->offers[i].planned.scheme == scheme) return true;
+    return false;
+}
+
+/* Only a speed cannot do without compiled kernels. */
+static bool compile_offers(const ql_budgeting *job, const ql_budget *budget, qloom_error *error) {
     qloom_scheme *schemes = NULL;
     size_t count = 0;
-    for (const ql_plan_scheme *scheme = plan->schemes; scheme; scheme = scheme->next) {
-        bool is_offered = false;
-        for (const ql_menu *menu = budget->menus; menu < budget->menus + budget->count; menu++)
-            for (size_t i = 0; i < menu->count; i++)
-                is_offered |= menu->offers[i].planned.scheme == scheme;
-        if (!is_offered) continue;
+    for (const ql_plan_scheme *scheme = job->plan->schemes; scheme; scheme = scheme->next) {
+        if (!is_in_play(job->plan, budget, scheme)) continue;
         schemes = ql_grow(schemes, count, sizeof *schemes);
         schemes[count++] = scheme->scheme;
     }
+    const bool is_timed = ql_flag(job->arguments, "speed");
+    const unsigned ops = 1U << QLOOM_QUANTIZE | QL_FEEDBACK_OPS | (is_timed ? QL_PRODUCT_OPS : 0);
     qloom_error cause;
-    if (count && ql_ensure_kernels(schemes, count, 1U << QLOOM_QUANTIZE | QL_FEEDBACK_OPS,
-                                   1U << QLOOM_F32, isa, &cause) != QL_ENSURED)
-        ql_warn_of_interpreter(&cause);
+    const bool compiled = !count || ql_ensure_kernels(schemes, count, ops, 1U << QLOOM_F32,
+                                                      job->isa, &cause) == QL_ENSURED;
     free(schemes);
+    if (!compiled && !is_timed) ql_warn_of_interpreter(&cause);
+    return compiled || !is_timed || QL_FAILED(error, "--speed needs kernels: %s", cause.message);
 }
 
-static bool measure_offers(const ql_budgeting *job, ql_budget *budget, qloom_error *error) {
-    const ql_arguments *arguments = job->arguments;
-    if (!make_menus(arguments, job->model, job->plan, budget, error) ||
-        !check_coverage(job->statistics, budget, error))
-        return false;
+static bool has_useful_offer(const ql_menu *menu) {
+    for (size_t i = 0; i < menu->count; i++)
+        if (menu->offers[i].bill.divergence < INFINITY) return true;
+    return false;
+}
+
+static bool time_offers(const ql_budgeting *job, const ql_trials *trials, ql_budget *budget,
+                        qloom_error *error) {
+    const char *first = NULL;
+    const int64_t batch = (int64_t)number_of(job->arguments, "batch", "1");
+    const size_t untimed = ql_time_offers(trials, job->plan, batch, budget, &first);
+    for (const ql_menu *menu = budget->menus; menu < budget->menus + budget->count; menu++)
+        if (!has_useful_offer(menu))
+            return QL_TENSOR_FAULT(error, job->arguments->operands[0], menu->offers->planned.name,
+                                   "none of the schemes both fits it and has a generated product, "
+                                   "which --speed needs; list another, or use --exclude");
+    if (untimed)
+        ql_warn("--speed leaves out %s, for want of a generated product",
+                ql_name_tensors(first, untimed).text);
+    return true;
+}
+
+bool ql_measure_offers(const ql_budgeting *job, ql_budget *budget, qloom_error *error) {
     const qloom_parallel parallel = ql_openmp(0);
     const ql_trials trials = {job->statistics, &parallel, job->isa,
-                              !ql_flag(arguments, "no-feedback"), job->plan->to_gguf};
-    compile_offers(job->plan, budget, job->isa);
-    const bool shows = !ql_flag(arguments, "quiet") && isatty(STDERR_FILENO);
-    bool ok = true;
+                              !ql_flag(job->arguments, "no-feedback"), job->plan->to_gguf};
+    bool ok = check_coverage(job, error) && make_menus(job, &trials, budget, error) &&
+              compile_offers(job, budget, error);
     for (size_t i = 0; ok && i < budget->count; i++) {
-        if (shows) fprintf(stderr, "\rtrying schemes: tensor %zu of %zu", i + 1, budget->count);
+        announce(job, "trying schemes on tensor", i, budget->count);
         ok = ql_try_offers(&trials, &job->model->weights[budget->menus[i].tensor],
                            &budget->menus[i], error);
     }
-    if (shows) ql_clear_progress();
-    return ok;
+    if (!ql_flag(job->arguments, "quiet")) ql_clear_progress();
+    return ok && (!ql_flag(job->arguments, "speed") || time_offers(job, &trials, budget, error));
 }
 
 /* ---- Spending ---- */
 
-static double bits_of(const ql_budget *budget) {
+double ql_bits_chosen(const ql_budget *budget) {
     int64_t bytes = 0;
     for (const ql_menu *menu = budget->menus; menu < budget->menus + budget->count; menu++)
         bytes += menu->offers[menu->chosen].planned.bytes;
     return 8 * (double)bytes / (double)budget->weights;
 }
 
+double ql_seconds_allowed(const ql_arguments *arguments) {
+    return 1 / number_of(arguments, "speed", "0");
+}
+
+/* With only a speed, any size will do. */
+static double bytes_allowed(const ql_arguments *arguments, const ql_budget *budget) {
+    return budget->counts_file ? bytes_in(ql_value(arguments, "size", ""))
+                               : number_of(arguments, "bits", "1e3") * (double)budget->weights / 8;
+}
+
+static ql_label describe(const ql_budget *budget, ql_bill bill) {
+    char speed[48] = "";
+    if (bill.seconds > 0)
+        snprintf(speed, sizeof speed, " and %.1f tokens a second", 1 / bill.seconds);
+    ql_label label;
+    snprintf(label.text, sizeof label.text, "%.32s%s%.2f bits a weight%s",
+             budget->counts_file ? ql_size_label(bill.bytes).text : "",
+             budget->counts_file ? ", at " : "", ql_bits_chosen(budget), speed);
+    return label;
+}
+
 static bool spend(const ql_budgeting *job, ql_budget *budget, qloom_error *error) {
     const ql_arguments *arguments = job->arguments;
-    const double limit = budget->counts_file ? bytes_in(ql_value(arguments, "size", ""))
-                                             : bits_in(ql_value(arguments, "bits", "")) *
-                                                   (double)budget->weights / 8;
-    const ql_bill bill =
-        ql_choose_offers(budget->menus, budget->count, (int64_t)limit - budget->other_bytes);
-    const int64_t spent = bill.bytes + budget->other_bytes;
-    char amount[sizeof(ql_label)];
-    snprintf(amount, sizeof amount, "%.32s%s%.2f bits a weight",
-             budget->counts_file ? ql_size_label(spent).text : "",
-             budget->counts_file ? ", at " : "", bits_of(budget));
-    if (spent > (int64_t)limit)
+    const double bytes = bytes_allowed(arguments, budget), seconds = ql_seconds_allowed(arguments);
+    const ql_bill bill = ql_spend(budget, (int64_t)bytes, seconds);
+    const ql_label amount = describe(budget, bill);
+    if (bill.bytes > (int64_t)bytes)
         return QL_FILE_FAULT(error, arguments->operands[0],
                              "the budget is too small: with these schemes, the least is %s",
-                             amount);
-    if ((double)spent < 0.99 * limit)
-        ql_warn("%.0f%% of the budget is left, and no better choice fits it",
-                100 * (1 - (double)spent / limit));
+                             amount.text);
+    if (bill.seconds > seconds)
+        return QL_FILE_FAULT(error, arguments->operands[0],
+                             "the speed is too high: with these schemes, the fastest is %s",
+                             amount.text);
+    if (count_budgets(arguments) && (double)bill.bytes < 0.99 * bytes)
+        ql_warn("%.0f%% of the budget is left, and no better choice fits it%s",
+                100 * (1 - (double)bill.bytes / bytes), bill.seconds > 0 ? " at that speed" : "");
     if (!ql_flag(arguments, "quiet"))
-        fprintf(stderr, "planned %s; expect a KL divergence of about %.2g\n", amount,
+        fprintf(stderr, "planned %s; expect a KL divergence of about %.2g\n", amount.text,
                 bill.divergence);
     for (const ql_menu *menu = budget->menus; menu < budget->menus + budget->count; menu++)
         job->plan->tensors[menu->tensor] = menu->offers[menu->chosen].planned;
@@ -190,55 +276,7 @@ static bool spend(const ql_budgeting *job, ql_budget *budget, qloom_error *error
 
 bool ql_spend_budget(const ql_budgeting *job, qloom_error *error) {
     ql_budget budget = {.counts_file = ql_flag(job->arguments, "size")};
-    const bool ok = measure_offers(job, &budget, error) && spend(job, &budget, error);
+    const bool ok = ql_measure_offers(job, &budget, error) && spend(job, &budget, error);
     ql_free_budget(&budget);
     return ok;
-}
-
-/* ---- The curve ---- */
-
-/* From the smallest choice, in steps of a quarter of a bit, to where little is left to gain. */
-static json_t *trace(ql_budget *budget) {
-    enum { MOST_BITS = 9 };
-    json_t *points = json_array();
-    int64_t bytes = ql_choose_offers(budget->menus, budget->count, 0).bytes, last = 0;
-    for (; !last || bytes < MOST_BITS * budget->weights / 8; bytes += budget->weights / 32 + 1) {
-        const ql_bill bill = ql_choose_offers(budget->menus, budget->count, bytes);
-        if (bill.bytes == last) continue;
-        last = bill.bytes;
-        json_array_append_new(points, json_pack("{s:I, s:f, s:f}", "bytes",
-                                                (json_int_t)last + budget->other_bytes, "bits",
-                                                bits_of(budget), "divergence", bill.divergence));
-    }
-    return points;
-}
-
-static double number_in(const json_t *point, const char *key) {
-    return json_number_value(json_object_get(point, key));
-}
-
-/* A bar grows by one # for each 2^(1/4) of divergence. */
-static void draw(const json_t *points) {
-    static const char bar[] = "############################################################";
-    const double top = number_in(json_array_get(points, 0), "divergence");
-    printf("%9s %6s %11s\n", "size", "bits", "expected KL");
-    for (size_t i = 0; i < json_array_size(points); i++) {
-        const json_t *point = json_array_get(points, i);
-        const double divergence = number_in(point, "divergence");
-        const double length = fmax((double)strlen(bar) + 4 * log2(divergence / top), 0);
-        printf("%9s %6.2f %11.3g  %.*s\n", ql_size_label((int64_t)number_in(point, "bytes")).text,
-               number_in(point, "bits"), divergence, (int)length, bar);
-    }
-}
-
-int ql_print_curve(const ql_budgeting *job) {
-    ql_budget budget = {.counts_file = true};
-    qloom_error error;
-    json_t *points = measure_offers(job, &budget, &error) ? trace(&budget) : NULL;
-    ql_free_budget(&budget);
-    if (!points) return ql_complain("%s", error.message);
-    if (ql_flag(job->arguments, "json")) return ql_print_json(json_pack("{s:o}", "curve", points));
-    draw(points);
-    json_decref(points);
-    return QL_EXIT_OK;
 }

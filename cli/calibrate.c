@@ -20,6 +20,12 @@ static void show_errors(enum ggml_log_level level, const char *text, void *data)
     if (level == GGML_LOG_LEVEL_ERROR) fputs(text, stderr);
 }
 
+/* Experts all read the residual stream, and so pool their tokens. Their hidden units are their own.
+ */
+static bool shares_inputs(const char *name) {
+    return ql_glob_matches("*ffn_gate*", name) || ql_glob_matches("*ffn_up*", name);
+}
+
 static void choose_layers(ql_calibration *run, const ql_model *model) {
     ql_model_plan plan = ql_survey(model, true);
     if (!ql_find_roles(&plan, NULL)) ql_out_of_memory();
@@ -28,8 +34,9 @@ static void choose_layers(ql_calibration *run, const ql_model *model) {
         if (tensor->role > QL_ROLE_HEAD || shape->rank > 3) continue;
         json_object_set_new(run->positions, tensor->name, json_integer((json_int_t)run->count));
         run->layers = ql_grow(run->layers, run->count, sizeof *run->layers);
-        run->layers[run->count++] = (ql_watched){
-            .layer = {tensor->name, shape->extent[shape->rank - 1], ql_experts_in(shape)}};
+        const ql_layer layer = {tensor->name, shape->extent[shape->rank - 1], ql_experts_in(shape)};
+        run->layers[run->count++] =
+            (ql_watched){layer, .covariances = shares_inputs(layer.name) ? 1 : layer.experts};
     }
     ql_end_survey(&plan);
 }

@@ -3,6 +3,7 @@ command_sources = explore_sources + budget_sources + files(
   'bench_matmul.c',
   'budget.c',
   'check.c',
+  'curve.c',
   'dequantize.c',
   'explore.c',
   'gen.c',

@@ -51,15 +51,15 @@ bool ql_open_importance(const ql_arguments *arguments, ql_tensor_file *file, qlo
 }
 
 int ql_read_plan_options(const ql_arguments *arguments, ql_catalog *catalog) {
-    static const char *const replaced[] = {"scheme", "tensor", "include", "exclude",
-                                           "size",   "bits",   "curve",   NULL};
+    static const char *const replaced[] = {"scheme", "tensor", "include", "exclude", "size",
+                                           "bits",   "curve",  "speed",   NULL};
     const bool has_plan = ql_flag(arguments, "plan");
     for (const char *const *option = replaced; has_plan && *option; option++)
         if (ql_flag(arguments, *option))
             return ql_bad_usage(arguments, "--plan decides every tensor; edit it, and drop --%s",
                                 *option);
     const bool has_budget = ql_has_budget(arguments);
-    if (has_budget && ql_check_budget_options(arguments) != QL_EXIT_OK) return QL_EXIT_USAGE;
+    if (ql_check_budget_options(arguments) != QL_EXIT_OK) return QL_EXIT_USAGE;
     if (!has_plan && !has_budget && !ql_flag(arguments, "scheme"))
         return ql_bad_usage(arguments, "name a scheme with -s, as in -s bits=4,block=32");
     const char *rule;

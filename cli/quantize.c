@@ -27,7 +27,7 @@ static bool weigh_step(ql_rewrite *rewrite, const ql_tensor *stored) {
     const ql_layer layer = ql_layer_of(weight);
     ql_step *step = &rewrite->steps[last];
     step->is_weighed = step->is_fed_back =
-        stored && weight->shape.rank == 2 && !ql_flag(rewrite->arguments, "no-feedback") &&
+        stored && weight->shape.rank <= 3 && !ql_flag(rewrite->arguments, "no-feedback") &&
         ql_find_statistic(&rewrite->importance, weight->name, QL_PRODUCTS) &&
         ql_takes_feedback(&weight->scheme->scheme);
     if (step->is_fed_back && !layer.inputs) return true;

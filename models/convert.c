@@ -68,7 +68,7 @@ typedef struct slab {
     ql_layer layer;
     const ql_tensor *stored_importance; /* or NULL */
     float *importance;                  /* for this slab */
-    ql_metric metric;                   /* it has a factor if errors are fed back */
+    ql_metric metric;                   /* if errors are fed back */
 } slab;
 
 static int64_t least_common_multiple(int64_t a, int64_t b) {
@@ -104,19 +104,22 @@ static int64_t independent_rows(const ql_weight *weight, bool has_importance) {
 
 /* Whether each expert has an importance of its own, and can be quantized by itself. */
 static bool goes_by_expert(const slab *job) {
-    return job->stored_importance && job->stored_importance->elements > job->layer.inputs &&
+    const ql_tensor *stored = job->stored_importance;
+    return (job->metric.is_by_expert || (stored && stored->elements > job->layer.inputs)) &&
            independent_rows(job->quantized, true) == 1;
 }
 
 /* Out of `total`. */
 static int64_t rows_in_a_slab(const slab *job, int64_t total) {
     const int64_t unit = independent_rows(job->quantized, job->outcome->damage.is_weighed);
-    if (unit == 0 || (job->metric.factor && ql_lies_k_by_n(&job->quantized->scheme->scheme)))
-        return total;
+    const bool feeds_back = job->converter->feeds_back;
+    const bool would_cut_rows =
+        job->shape.rank == 2 && ql_lies_k_by_n(&job->quantized->scheme->scheme);
+    if (unit == 0 || (feeds_back && would_cut_rows)) return total;
     if (goes_by_expert(job)) return 1;
     const int64_t unit_bytes = job->plain->bytes / total * unit;
     const int64_t fitting =
-        job->converter->slab_bytes * (job->metric.factor ? FEEDBACK_SLABS : 1) / unit_bytes;
+        job->converter->slab_bytes * (feeds_back ? FEEDBACK_SLABS : 1) / unit_bytes;
     const int64_t fewest = ql_ceil_div(ql_least_span(job->plain), unit_bytes);
     return ql_max(fitting, fewest) * unit;
 }
@@ -159,7 +162,7 @@ static bool run_kernel(const slab *job, const qloom_kernel *kernel, const void *
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++) call.field[field] = job->part[field];
     if (job->layer.inputs)
         call.field[QLOOM_IMPORTANCE] =
-            job->metric.factor ? job->metric.importance : job->importance;
+            job->converter->feeds_back ? job->metric.importance : job->importance;
     qloom_plan plan = {.size = sizeof plan};
     qloom_error cause;
     if (qloom_get_plan(kernel, &call, &plan, &cause) != QLOOM_OK) return blame(job, &cause, error);
@@ -205,25 +208,30 @@ static bool guess_importance(slab *job, const ql_tensor *gains, qloom_error *err
     return true;
 }
 
+static int64_t first_expert(const slab *job) {
+    return job->plain_span.first / (job->plain->bytes / ql_experts_in(&job->quantized->shape));
+}
+
 static bool read_importance(slab *job, qloom_error *error) {
+    const int64_t expert = goes_by_expert(job) ? first_expert(job) : QL_ALL_EXPERTS;
     if (job->converter->gains) return guess_importance(job, job->converter->gains, error);
-    if (!job->stored_importance) return true;
-    const ql_tensor_span *span = &job->plain_span;
-    const int64_t expert = goes_by_expert(job) ? span->first / span->bytes : QL_ALL_EXPERTS;
+    if (!job->stored_importance)
+        return expert == QL_ALL_EXPERTS || ql_choose_expert(&job->metric, expert, error);
     free(job->importance);
     job->importance = ql_read_importance(job->stored_importance, &job->layer, expert, error);
     return job->importance != NULL;
 }
 
 static bool feed_back(slab *job, qloom_error *error) {
-    if (!job->metric.factor || job->outcome->read_nonfinite) return true;
+    if (!job->converter->feeds_back || job->outcome->read_nonfinite) return true;
     ql_held held = {&job->quantized->scheme->scheme, job->shape,
                     .parallel = job->converter->parallel, .isa = job->converter->isa};
     for (int part = 0; part < QL_PARTS; part++) held.part[part] = job->part[part];
     if (!job->exact) job->exact = ql_allocate((size_t)job->count * sizeof *job->exact);
     ql_widen(job->exact, job->floats, job->type, 0, job->count);
     qloom_error cause;
-    return ql_feed_back(&held, job->exact, &job->metric, &cause) || blame(job, &cause, error);
+    return ql_feed_back(&held, job->exact, &job->metric, first_expert(job), &cause) ||
+           blame(job, &cause, error);
 }
 
 static bool quantize_slab(slab *job, qloom_error *error) {
@@ -319,8 +327,9 @@ static bool quantize_weight(slab *job, qloom_error *error) {
     bool ok = true;
     job->layer = ql_layer_of(weight);
     if (converter->feeds_back) {
-        const int axis = ql_lies_k_by_n(&weight->scheme->scheme) ? 0 : 1;
-        const ql_layer layer = {weight->name, weight->shape.extent[axis], 1};
+        const int axis = weight->shape.rank - (ql_lies_k_by_n(&weight->scheme->scheme) ? 2 : 1);
+        const ql_layer layer = {weight->name, weight->shape.extent[axis],
+                                ql_experts_in(&weight->shape)};
         ok = ql_read_metric(converter->importance, &layer, &job->metric, error);
     } else if (converter->importance && job->layer.inputs) {
         job->stored_importance = ql_find_importance(converter->importance, weight->name);

@@ -12,7 +12,7 @@ typedef struct ql_converter {
     bool check_finite; /* refuse to quantize NaN and infinity, and notice them when copying */
     const ql_tensor_file *importance; /* from ql_open_statistics; or NULL */
     const ql_tensor *gains; /* F32, of the norm that feeds the weight, for want of those; or NULL */
-    bool feeds_back;        /* the weight is a matrix, and that file has its covariance */
+    bool feeds_back;        /* it is a matrix or a stack, and that file has its covariance */
     int64_t slab_bytes;     /* floats to hold at once, where the scheme lets a tensor be cut */
     void (*progress)(void *context, double fraction); /* before each slab; may be NULL */
     void *context;

@@ -178,17 +178,35 @@ static void feed_tiles(feedback *job, const qloom_parallel *parallel) {
     free(job->place);
 }
 
+/* One matrix after another, each with its expert's metric. */
+static bool feed_matrices(const feedback *job, const ql_held *held, ql_metric *metric,
+                          int64_t expert, qloom_error *error) {
+    const int64_t step = job->rows * metric->inputs;
+    feedback part = *job;
+    for (int64_t i = 0; i < ql_experts_in(&held->shape); i++) {
+        if (!ql_choose_expert(metric, expert + i, error)) return false;
+        feed_tiles(&part, held->parallel);
+        part.weights += step, part.foot += step, part.top += step, part.codes += step;
+    }
+    return true;
+}
+
 /* ---- Through the scheme's kernels ---- */
+
+static int64_t elements_of(const ql_held *held) {
+    const int64_t *last_two = held->shape.extent + held->shape.rank - 2;
+    return ql_experts_in(&held->shape) * last_two[0] * last_two[1];
+}
 
 /* Decodes the matrix as if all its codes were one. */
 static bool decode_as(const ql_held *held, uint8_t code, uint8_t *codes, float *values,
                       qloom_error *error) {
-    memset(codes, code, (size_t)(held->shape.extent[0] * held->shape.extent[1]));
+    memset(codes, code, (size_t)elements_of(held));
     return ql_run_held(held, QLOOM_PACK, codes, held->part[QL_DATA], error) &&
            ql_run_held(held, QLOOM_DEQUANTIZE, held->part[QL_DATA], values, error);
 }
 
-bool ql_feed_back(const ql_held *held, const float *weights, const ql_metric *metric,
+bool ql_feed_back(const ql_held *held, const float *weights, ql_metric *metric, int64_t expert,
                   qloom_error *error) {
     qloom_sizes sizes = {.size = sizeof sizes};
     if (qloom_get_sizes(held->scheme, QLOOM_F32, &held->shape, 0, &sizes, error)) return false;
@@ -197,8 +215,8 @@ bool ql_feed_back(const ql_held *held, const float *weights, const ql_metric *me
         if (sizes.field[field].is_inline)
             opened.part[field] = ql_allocate(sizes.field[field].bytes);
 
-    const int64_t count = held->shape.extent[0] * held->shape.extent[1];
-    const int64_t rows = count / metric->inputs;
+    const int64_t count = elements_of(held);
+    const int64_t rows = count / ql_experts_in(&held->shape) / metric->inputs;
     const bool runs_down = ql_lies_k_by_n(held->scheme);
     float *ends = ql_allocate(2 * (size_t)count * sizeof *ends);
     feedback job = {metric,
@@ -213,9 +231,9 @@ bool ql_feed_back(const ql_held *held, const float *weights, const ql_metric *me
     const ladder_rung *foot = job.levels.rung, *top = foot + job.levels.count - 1;
     bool ok = ql_run_held(&opened, QLOOM_UNPACK, held->part[QL_DATA], job.codes, error) &&
               decode_as(&opened, foot->code, job.codes, ends, error) &&
-              decode_as(&opened, top->code, job.codes, ends + count, error);
-    if (ok) feed_tiles(&job, held->parallel);
-    ok = ok && ql_run_held(&opened, QLOOM_PACK, job.codes, held->part[QL_DATA], error);
+              decode_as(&opened, top->code, job.codes, ends + count, error) &&
+              feed_matrices(&job, held, metric, expert, error) &&
+              ql_run_held(&opened, QLOOM_PACK, job.codes, held->part[QL_DATA], error);
 
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
         if (sizes.field[field].is_inline) free(opened.part[field]);

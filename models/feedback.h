@@ -5,7 +5,7 @@
 #include "models/model.h"
 #include "models/statistics/metric.h"
 
-/* A quantized matrix in memory. */
+/* A quantized matrix in memory, or a stack of them. */
 typedef struct ql_held {
     const qloom_scheme *scheme;
     qloom_shape shape;
@@ -27,8 +27,9 @@ enum { QL_FEEDBACK_OPS = 1 << QLOOM_DEQUANTIZE | 1 << QLOOM_PACK | 1 << QLOOM_UN
 /* Codes above 8 bits have nothing to gain, and a stored sum would no longer be theirs. */
 bool ql_takes_feedback(const qloom_scheme *scheme);
 
-/* Chooses the codes of finite weights again, and keeps their scales. The metric has a factor. */
-bool ql_feed_back(const ql_held *held, const float *weights, const ql_metric *metric,
+/* Chooses the codes of finite weights again, and keeps their scales. The metric's layer has a
+ * covariance, and `expert` is that of the first matrix. */
+bool ql_feed_back(const ql_held *held, const float *weights, ql_metric *metric, int64_t expert,
                   qloom_error *error);
 
 #endif

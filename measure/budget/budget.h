@@ -1,16 +1,21 @@
-/* A budget: what each scheme would cost each tensor, in bytes and in the model's predictions, and
- * the best choice among those that fits. */
+/* A budget: what each scheme would cost each tensor, in bytes, in time and in the model's
+ * predictions, and the best choice among those that fits. */
 #ifndef QL_BUDGET_H
 #define QL_BUDGET_H
 
-#include "models/model.h"
+#include "models/feedback.h"
 #include "models/plan/plan.h"
+
+typedef struct ql_bill {
+    int64_t bytes;     /* that count against the budget */
+    double seconds;    /* of products, for each token; 0 unless they are timed */
+    double divergence; /* KL, in nats, that is expected; infinite for what is of no use */
+} ql_bill;
 
 /* One way to store a tensor. */
 typedef struct ql_menu_offer {
     ql_planned planned;
-    int64_t bytes;     /* that count against the budget */
-    double divergence; /* KL, in nats, that it is expected to add; infinite if it is of no use */
+    ql_bill bill;
 } ql_menu_offer;
 
 typedef struct ql_menu {
@@ -19,10 +24,11 @@ typedef struct ql_menu {
     size_t count, chosen;
 } ql_menu;
 
-typedef struct ql_bill {
-    int64_t bytes;
-    double divergence;
-} ql_bill;
+/* The tensor has an axis. */
+static inline ql_layer ql_planned_layer(const ql_planned *tensor) {
+    return (ql_layer){tensor->name, tensor->shape.extent[tensor->axis],
+                      ql_experts_in(&tensor->shape)};
+}
 
 /* ---- menus.c ---- */
 
@@ -31,8 +37,8 @@ typedef struct ql_budget {
     bool counts_file; /* all of it; otherwise only the tensors that have menus */
     ql_menu *menus;
     size_t count;
-    int64_t weights;     /* in those tensors */
-    int64_t other_bytes; /* that count, and that no choice changes */
+    int64_t weights; /* in those tensors */
+    ql_bill rest;    /* what counts, and no choice changes */
 } ql_budget;
 
 /* Gives each open tensor of the plan a menu: to be kept, and each of the schemes that suits it. */
@@ -54,10 +60,41 @@ typedef struct ql_trials {
 bool ql_try_offers(const ql_trials *trials, const ql_weight *weight, ql_menu *menu,
                    qloom_error *error);
 
+/* ---- rows.c ---- */
+
+/* Rows of a weight, at even intervals. */
+typedef struct ql_some_rows {
+    int64_t rows, inputs;
+    float *weights, *turned; /* [rows, inputs], and [inputs, rows]; only the first is to free */
+} ql_some_rows;
+
+/* At most `most`, of one expert or of all. They must be freed whether or not this succeeds. */
+bool ql_read_rows(ql_some_rows *some, const ql_planned *tensor, const ql_tensor *source,
+                  int64_t expert, int64_t most, const qloom_parallel *parallel, qloom_error *error);
+
+/* Gives `held`, which has its scheme, its shape and its parts. Release it even if this fails. */
+bool ql_quantize_rows(const ql_some_rows *some, const float *importance, ql_held *held);
+bool ql_decode_rows(const ql_some_rows *some, const ql_held *held, float *decoded);
+void ql_release_held(ql_held *held);
+
+/* ---- codebook.c ---- */
+
+/* From a scheme with element=table, the same with levels that suit the plan's open tensors. */
+const ql_plan_scheme *ql_fit_codebook(const ql_trials *trials, const ql_model *model,
+                                      ql_model_plan *plan, const ql_plan_scheme *scheme,
+                                      qloom_error *error);
+
+/* ---- speed.c ---- */
+
+/* Fills in the seconds of the offers and of the rest, for `batch` tokens at once. An offer with no
+ * generated product is of no use. Returns how many of the rest have none, and names the first. */
+size_t ql_time_offers(const ql_trials *trials, const ql_model_plan *plan, int64_t batch,
+                      ql_budget *budget, const char **untimed);
+
 /* ---- choose.c ---- */
 
-/* Chooses an offer from each of one menu or more, which may change places. The bill is above
- * `bytes` only if the smallest choice is. */
-ql_bill ql_choose_offers(ql_menu *menus, size_t count, int64_t bytes);
+/* Chooses an offer from each of one menu or more, which may change places. The bill includes the
+ * rest, and has more than `bytes` or `seconds` only if no choice was found within both. */
+ql_bill ql_spend(ql_budget *budget, int64_t bytes, double seconds);
 
 #endif

@@ -53,17 +53,18 @@ static void add_offer(ql_menu *menu, const ql_model_plan *plan, const ql_planned
                       bool counts_headers) {
     menu->offers = ql_grow(menu->offers, menu->count, sizeof *menu->offers);
     menu->offers[menu->count++] = (ql_menu_offer){
-        *tensor, .bytes = tensor->bytes + (counts_headers ? header_bytes_of(plan, tensor) : 0)};
+        *tensor,
+        .bill.bytes = tensor->bytes + (counts_headers ? header_bytes_of(plan, tensor) : 0)};
 }
 
 void ql_list_offers(ql_budget *budget, const ql_model *model, ql_model_plan *plan,
                     const ql_plan_scheme *const *schemes, size_t scheme_count) {
-    if (budget->counts_file) budget->other_bytes = common_bytes(model, plan->to_gguf);
+    if (budget->counts_file) budget->rest.bytes = common_bytes(model, plan->to_gguf);
     for (size_t i = 0; i < plan->count; i++) {
         const ql_planned *tensor = &plan->tensors[i];
         if (!tensor->is_open) {
             if (budget->counts_file)
-                budget->other_bytes += tensor->bytes + header_bytes_of(plan, tensor);
+                budget->rest.bytes += tensor->bytes + header_bytes_of(plan, tensor);
             continue;
         }
         ql_menu menu = {.tensor = i};

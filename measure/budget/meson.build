@@ -1,1 +1,1 @@
-budget_sources = files('choose.c', 'menus.c', 'trial.c')
+budget_sources = files('choose.c', 'codebook.c', 'menus.c', 'rows.c', 'speed.c', 'trial.c')

@@ -12,7 +12,8 @@ typedef enum ql_use { QL_MULTIPLIED, QL_LOOKED_UP, QL_USES } ql_use;
 typedef struct ql_watched {
     ql_layer layer;
     bool is_used[QL_USES];
-    /* While a pass gathers them. The last is the lower half of a square, and not for experts. */
+    int64_t covariances; /* one, or one for each expert */
+    /* While a pass gathers them. The last has the lower half of a square for each covariance. */
     float *squares, *counts, *products;
 } ql_watched;
 
@@ -60,7 +61,7 @@ bool ql_probe(ql_calibration *run, const ql_baseline *baseline, const ql_watched
 
 /* ---- record.c ---- */
 
-/* Measures all of it into a file. Covariances take about `memory` bytes at once. */
+/* Measures all of it into a file. Covariances take `memory` bytes at once, or what one needs. */
 bool ql_record(ql_calibration *run, const char *path, int64_t memory, int probe_tokens,
                qloom_error *error);
 

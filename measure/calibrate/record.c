@@ -21,11 +21,6 @@ static void announce(const char *stage, size_t done, size_t total) {
 
 /* ---- The file ---- */
 
-/* Experts see too few tokens for a covariance each, and there are too many of them. */
-static bool has_covariance(const ql_watched *watched) {
-    return watched->is_used[QL_MULTIPLIED] && watched->layer.experts == 1;
-}
-
 static bool declare(ql_tensor_file *file, const ql_layer *layer, const char *suffix,
                     qloom_shape shape, qloom_error *error) {
     char *name = ql_format_text("%s%s", layer->name, suffix);
@@ -45,8 +40,8 @@ static bool declare_layer(ql_tensor_file *file, const ql_watched *watched, bool 
     if (!watched->is_used[QL_MULTIPLIED]) return true;
     return declare(file, layer, QL_SQUARES, (qloom_shape){2, {layer->experts, k}}, error) &&
            declare(file, layer, QL_COUNTS, (qloom_shape){2, {layer->experts, 1}}, error) &&
-           (!has_covariance(watched) ||
-            declare(file, layer, QL_PRODUCTS, (qloom_shape){1, {k * (k + 1) / 2}}, error));
+           declare(file, layer, QL_PRODUCTS,
+                   (qloom_shape){2, {watched->covariances, k * (k + 1) / 2}}, error);
 }
 
 static bool store(const ql_tensor_file *file, const ql_layer *layer, const char *suffix,
@@ -64,33 +59,40 @@ static float *zeros(int64_t count) {
     return ql_need(calloc((size_t)count, sizeof(float)));
 }
 
-/* Returns the bytes that it takes, near enough. */
-static int64_t start_gathering(ql_watched *watched) {
+static int64_t products_in(const ql_watched *watched) {
     const int64_t k = watched->layer.inputs;
-    if (!watched->is_used[QL_MULTIPLIED]) return 0;
-    watched->squares = zeros(watched->layer.experts * k);
+    return watched->is_used[QL_MULTIPLIED] ? watched->covariances * k * k : 0;
+}
+
+static void start_gathering(ql_watched *watched) {
+    if (!watched->is_used[QL_MULTIPLIED]) return;
+    watched->squares = zeros(watched->layer.experts * watched->layer.inputs);
     watched->counts = zeros(watched->layer.experts);
-    if (!has_covariance(watched)) return 0;
-    watched->products = zeros(k * k);
-    return k * k * (int64_t)sizeof(float);
+    watched->products = zeros(products_in(watched));
 }
 
 static bool store_inputs(const ql_tensor_file *file, const ql_watched *watched,
                          qloom_error *error) {
     const ql_layer *layer = &watched->layer;
-    for (int64_t row = 0; watched->products && row < layer->inputs; row++)
-        memmove(watched->products + row * (row + 1) / 2, watched->products + row * layer->inputs,
-                (size_t)(row + 1) * sizeof(float));
+    const int64_t k = layer->inputs;
+    float *packed = watched->products;
+    for (int64_t row = 0; row < watched->covariances * k; packed += row++ % k + 1)
+        memmove(packed, watched->products + row * k, (size_t)(row % k + 1) * sizeof *packed);
     return store(file, layer, QL_SQUARES, watched->squares, error) &&
            store(file, layer, QL_COUNTS, watched->counts, error) &&
-           (!watched->products || store(file, layer, QL_PRODUCTS, watched->products, error));
+           store(file, layer, QL_PRODUCTS, watched->products, error);
 }
 
-/* Takes layers from `*next` on until the memory is full, and reads the text once. */
+/* Takes layers from `*next` on, one at least and as many as fit, and reads the text once. */
 static bool gather_pass(ql_calibration *run, const ql_tensor_file *file, int64_t memory,
                         size_t *next, qloom_error *error) {
     const size_t first = *next;
-    while (*next < run->count && memory > 0) memory -= start_gathering(&run->layers[(*next)++]);
+    for (int64_t taken = 0; *next < run->count; ++*next) {
+        const int64_t bytes = products_in(&run->layers[*next]) * (int64_t)sizeof(float);
+        if (taken && bytes && taken + bytes > memory) break;
+        taken += bytes;
+        start_gathering(&run->layers[*next]);
+    }
     char *stage =
         ql_format_text("tokens for tensors %zu to %zu of %zu", first + 1, *next, run->count);
     bool ok = true;

@@ -36,20 +36,28 @@ static int64_t expert_at(const struct ggml_tensor *product, row_index index) {
     return ((const int32_t *)row_at(routes, (row_index){{index.along[1]}}))[index.along[0]];
 }
 
-static void gather(ql_watched *watched, const struct ggml_tensor *product) {
-    const int64_t rows = ggml_nrows(product), k = watched->layer.inputs;
-    float *inputs = ql_allocate((size_t)(rows * k) * sizeof *inputs);
-    for (int64_t row = 0; row < rows; row++) {
+/* Adds the inputs that belong to one covariance. `inputs` has room for all. */
+static void gather_into(ql_watched *watched, int64_t covariance, const struct ggml_tensor *product,
+                        float *inputs) {
+    const int64_t k = watched->layer.inputs;
+    int64_t taken = 0;
+    for (int64_t row = 0; row < ggml_nrows(product); row++) {
         const row_index index = index_of(product, row);
         const int64_t expert = expert_at(product, index);
+        if (expert % watched->covariances != covariance) continue;
         const float *x =
-            memcpy(inputs + row * k, row_at(product->src[1], index), (size_t)k * sizeof *x);
+            memcpy(inputs + taken++ * k, row_at(product->src[1], index), (size_t)k * sizeof *x);
         for (int64_t i = 0; i < k; i++) watched->squares[expert * k + i] += x[i] * x[i];
         watched->counts[expert]++;
     }
-    if (watched->products)
-        cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, (int)k, (int)rows, 1, inputs, (int)k, 1,
-                    watched->products, (int)k);
+    cblas_ssyrk(CblasRowMajor, CblasLower, CblasTrans, (int)k, (int)taken, 1, inputs, (int)k, 1,
+                watched->products + covariance * k * k, (int)k);
+}
+
+static void gather(ql_watched *watched, const struct ggml_tensor *product) {
+    float *inputs =
+        ql_allocate((size_t)(ggml_nrows(product) * watched->layer.inputs) * sizeof *inputs);
+    for (int64_t i = 0; i < watched->covariances; i++) gather_into(watched, i, product, inputs);
     free(inputs);
 }
 

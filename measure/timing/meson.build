@@ -1,5 +1,6 @@
 generator_sources += files(
   'buffers.c',
+  'layer.c',
   'product.c',
   'product_error.c',
   'timing.c',

@@ -7,9 +7,19 @@
 #include "models/memory.h"
 #include "models/statistics/statistics.h"
 
-enum { K = LAYER_INPUTS, TOKENS = 512, CAUSES = 16, MOST_ROWS = 136 };
+enum { K = LAYER_INPUTS, TOKENS = 512, CAUSES = 16, MOST_ROWS = 136, EXPERT_ROWS = 32 };
+
+/* The text says its few tokens over and over, so that they are all there is to meet. */
+enum { REPEATS = 128 };
 
 static float inputs[TOKENS][K], weights[MOST_ROWS * K];
+
+static int experts = 1, covariances = 1;
+
+/* An expert with its own covariance has the inputs in another order. */
+static float input_of(int expert, int token, int i) {
+    return inputs[token][expert % covariances ? (i * (2 * expert + 1)) % K : i];
+}
 
 static float draw(void) {
     static uint64_t state;
@@ -28,8 +38,12 @@ static void draw_all(void) {
     }
 }
 
+static char *name_of(int layer, const char *suffix) {
+    return ql_format_text("blk.%d.up%s.weight%s", layer, experts > 1 ? "_exps" : "", suffix);
+}
+
 static void add(ql_tensor_file *file, int layer, const char *suffix, qloom_shape shape) {
-    char *name = ql_format_text("blk.%d.up.weight%s", layer, suffix);
+    char *name = name_of(layer, suffix);
     ck_assert(ql_file_add(file, name, ql_dtype_of(QLOOM_F32), &shape, NULL));
     free(name);
 }
@@ -39,41 +53,51 @@ static void fill(const ql_tensor *tensor, const float *values) {
         ql_write_span(&(ql_tensor_span){tensor, 0, tensor->bytes, false}, values, NULL, NULL));
 }
 
-static void put_statistics(const char *path, int layers) {
-    static float products[K * (K + 1) / 2], squares[K];
-    for (int row = 0, at = 0; row < K; row++) {
-        for (int column = 0; column <= row; column++, at++) {
-            products[at] = 0;
+static void sum_products(int expert, float *products, float *squares) {
+    for (int row = 0; row < K; row++) {
+        for (int column = 0; column <= row; column++, products++) {
+            *products = 0;
             for (int token = 0; token < TOKENS; token++)
-                products[at] += inputs[token][row] * inputs[token][column];
+                *products +=
+                    REPEATS * input_of(expert, token, row) * input_of(expert, token, column);
         }
-        squares[row] = products[at - 1];
+        squares[row] = products[-1];
+    }
+}
+
+static void put_statistics(const char *path, int layers) {
+    enum { HALF = K * (K + 1) / 2 };
+    static float products[LAYER_EXPERTS][HALF], squares[LAYER_EXPERTS][K], counts[LAYER_EXPERTS];
+    for (int expert = 0; expert < experts; expert++) {
+        sum_products(expert, products[expert], squares[expert]);
+        counts[expert] = REPEATS * TOKENS;
+        for (int i = 0; expert >= covariances && i < HALF; i++)
+            products[0][i] += products[expert][i];
     }
     ql_tensor_file file;
     ql_file_start(&file, path);
     for (int layer = 0; layer < layers; layer++) {
-        add(&file, layer, QL_SQUARES, SHAPE(1, K));
-        add(&file, layer, QL_COUNTS, SHAPE(1, 1));
-        add(&file, layer, QL_PRODUCTS, SHAPE(COUNT(products)));
+        add(&file, layer, QL_SQUARES, SHAPE(experts, K));
+        add(&file, layer, QL_COUNTS, SHAPE(experts, 1));
+        add(&file, layer, QL_PRODUCTS, SHAPE(covariances, HALF));
         add(&file, layer, QL_SENSITIVITY, SHAPE(1));
     }
     ck_assert(ql_file_create(&file, NULL));
     for (size_t i = 0; i < file.count; i += 4) {
-        fill(file.tensors[i], squares);
-        fill(file.tensors[i + 1], &(float){TOKENS});
-        fill(file.tensors[i + 2], products);
+        fill(file.tensors[i], squares[0]);
+        fill(file.tensors[i + 1], counts);
+        fill(file.tensors[i + 2], products[0]);
         fill(file.tensors[i + 3], &(float){ldexpf(1, (int)i / 4)});
     }
     ck_assert(ql_file_commit(&file, NULL));
     ql_file_close(&file);
 }
 
-void put_calibrated(const char *model, const char *statistics, int layers) {
+static void put_both(const char *model, const char *statistics, int layers, qloom_shape shape) {
     draw_all();
     ql_tensor_file file;
     ql_file_start(&file, model);
-    for (int layer = 0; layer < layers; layer++)
-        add(&file, layer, "", SHAPE(layers == 1 ? MOST_ROWS : 8, K));
+    for (int layer = 0; layer < layers; layer++) add(&file, layer, "", shape);
     ck_assert(ql_file_create(&file, NULL));
     for (size_t i = 0; i < file.count; i++) fill(file.tensors[i], weights);
     ck_assert(ql_file_commit(&file, NULL));
@@ -81,9 +105,20 @@ void put_calibrated(const char *model, const char *statistics, int layers) {
     put_statistics(statistics, layers);
 }
 
+void put_calibrated(const char *model, const char *statistics, int layers) {
+    experts = covariances = 1;
+    put_both(model, statistics, layers, SHAPE(layers == 1 ? MOST_ROWS : 8, K));
+}
+
+void put_calibrated_experts(const char *model, const char *statistics, bool are_pooled) {
+    experts = LAYER_EXPERTS;
+    covariances = are_pooled ? 1 : experts;
+    put_both(model, statistics, 1, SHAPE(experts, EXPERT_ROWS, K));
+}
+
 double output_error(const char *quantized, int layer) {
     QLOOM(0, "dequantize", quantized, "-o", "back");
-    char *name = ql_format_text("blk.%d.up.weight", layer);
+    char *name = name_of(layer, "");
     const ql_tensor *tensor = ql_file_find(&open_model("back")->file, name);
     float *found = get_tensor(tensor);
     double total = 0;
@@ -91,11 +126,12 @@ double output_error(const char *quantized, int layer) {
         for (int token = 0; token < TOKENS; token++) {
             double error = 0;
             for (int i = 0; i < K; i++)
-                error += (found[first + i] - weights[first + i]) * inputs[token][i];
+                error += (found[first + i] - weights[first + i]) *
+                         input_of((int)(first / K / EXPERT_ROWS), token, i);
             total += error * error;
         }
     }
     free(found);
     free(name);
-    return total / TOKENS / (double)tensor->shape.extent[0];
+    return total / TOKENS / (double)tensor->elements * K;
 }

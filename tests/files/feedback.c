@@ -27,6 +27,18 @@ START_TEST(it_lowers_the_error_of_the_output) {
     ck_assert_double_lt(output_error("fed", 0), output_error("plain", 0) / 2);
 }
 
+/* Experts go apart, or share a scale, or are stored transposed. */
+static const char *const for_experts[] = {"ggml.q4_k", "nvfp4", "bits=4,block=32,axis=0"};
+
+START_TEST(it_serves_a_stack_of_experts) {
+    put_calibrated_experts("in", "statistics", _i % 2);
+    FILE *catalog = fopen("catalog", "w"); /* an axis in the option itself is taken literally */
+    ck_assert(catalog && fprintf(catalog, "mine = %s", for_experts[_i / 2]) && !fclose(catalog));
+    ql_assert_contains(QUANTIZE(0, "mine", "-c", "catalog", "-o", "fed"), "fed back");
+    QUANTIZE(0, "mine", "-c", "catalog", "--no-feedback", "-o", "weighed");
+    ck_assert_double_lt(output_error("fed", 0), output_error("weighed", 0) / 2);
+}
+
 START_TEST(it_can_be_turned_off) {
     put_calibrated("in", "statistics", 1);
     QUANTIZE(0, "ggml.q4_k", "-o", "fed");
@@ -61,6 +73,7 @@ Suite *ql_test_suite(void) {
     TCase *tests = case_in_directory(suite, "feedback");
     tcase_add_checked_fixture(tests, interpret, NULL);
     tcase_add_loop_test(tests, it_lowers_the_error_of_the_output, 0, COUNT(schemes));
+    tcase_add_loop_test(tests, it_serves_a_stack_of_experts, 0, 2 * COUNT(for_experts));
     tcase_add_test(tests, it_can_be_turned_off);
     tcase_add_test(tests, a_stored_sum_stays_true);
     tcase_add_loop_test(tests, a_covariance_that_cannot_be_is_refused, 0, COUNT(spoilers));

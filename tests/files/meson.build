@@ -8,7 +8,7 @@ suites += {
   'importance': files('importance.c', 'fixture.c'),
   'mixes': files('mixes.c', 'fixture.c'),
   'feedback': files('feedback.c', 'calibrated.c', 'fixture.c'),
-  'budget': files('budget.c', 'calibrated.c', 'fixture.c'),
+  'budget': files('budget.c', 'calibrated.c', 'fixture.c') + budget_sources,
   'folders': files('folders.c', 'fixture.c'),
   'ruin': files('ruin.c', 'fixture.c'),
   'unfinished': files('unfinished.c', 'fixture.c'),

@@ -1,5 +1,6 @@
 """qloom-calibrate against llama-imatrix: ./dev llama test-tools"""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -68,13 +69,23 @@ def test_its_sums_are_llama_imatrix_s(folder):
     assert len(sums) == 2 * (7 * SHAPE.layers + 1)
     for name in sums:
         np.testing.assert_allclose(ours[name].ravel(), theirs[name].ravel(), 1e-3, err_msg=name)
-    ends = np.cumsum(np.arange(1, SHAPE.width + 1)) - 1
-    diagonal = ours["blk.1.attn_q.weight.in_products"][ends]
-    np.testing.assert_allclose(diagonal, ours["blk.1.attn_q.weight.in_sum2"][0], 1e-3)
+    for name, is_pooled in ("attn_q", True), ("ffn_up_exps", True), ("ffn_down_exps", False):
+        squares = ours[f"blk.1.{name}.weight.in_sum2"]
+        ends = np.cumsum(np.arange(1, squares.shape[1] + 1)) - 1
+        diagonal = ours[f"blk.1.{name}.weight.in_products"][:, ends]
+        expected = squares.sum(0, keepdims=True) if is_pooled else squares
+        np.testing.assert_allclose(diagonal, expected, 1e-3, strict=True)
 
     # Noise in the logits diverges by half its variance, less what the likeliest tokens share.
     assert 0.4 < ours["token_embd.weight.sensitivity"] < 0.55
     assert ours["token_embd.weight.lookup_sensitivity"] > 0
+
+
+def test_a_budget_feeds_back_in_every_expert(folder):
+    assert calibrate(folder, "--tokens=512", "--probe=32", "-o", "short").returncode == 0
+    command = [ROOT / "build/qloom", "quantize", folder / "model.gguf", "-o", folder / "fed.gguf"]
+    said = run_quietly(*command, "--bits=4.5", "-s", "ggml.q4_0", "--importance", folder / "short")
+    assert len(re.findall(r"_exps.*fed back", said)) == 3 * SHAPE.layers
 
 
 def test_less_memory_gives_the_same_file(folder):
