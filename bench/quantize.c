@@ -27,7 +27,7 @@ static const target TARGETS[] = {
     {"q8_k", 4, 1.2, 0},  {"q2_k", 5, 1.2, 0},  {"q3_k", 5, 1.2, 0},   {"q4_k", 5, 1.2, 0},
     {"q5_k", 5, 1.2, 0},  {"q6_k", 5, 1.2, 0},  {"iq4_nl", 5, 1.2, 0}, {"iq4_xs", 5, 1.2, 0},
 };
-static const double SHARE_OF_MEMCPY = 0.7; /* from DRAM */
+static const double SHARE_OF_MEMCPY = 0.7, MX_SHARE_OF_MEMCPY = 0.9; /* from DRAM */
 
 typedef struct peers {
     void *reference; /* NULL to go without peers */
@@ -149,6 +149,7 @@ static void report_targets(const contest *c) {
         if (strcmp(aim->type, c->type) != 0) continue;
         if (c->workload.elements == DRAM_ELEMENTS) {
             if (aim->over_best) ql_report_lead(&c->race, "memcpy", SHARE_OF_MEMCPY);
+            if (strstr(c->type, "fp4")) ql_report_lead(&c->race, "memcpy", MX_SHARE_OF_MEMCPY);
             continue;
         }
         const double lead = c->workload.op == QLOOM_QUANTIZE ? aim->quantize : aim->dequantize;

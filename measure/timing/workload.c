@@ -4,17 +4,24 @@
 
 #include "format/format.h"
 
-enum { MAP_GROUPS = 8 };
+enum { MAP_GROUP = 128 }; /* indexes, as is usual in GPTQ */
 
 static size_t float_bytes(const ql_workload *w) {
     return w->elements * ql_type_size(w->type);
 }
 
+static size_t map_length(const ql_workload *w) {
+    return w->sizes.field[QLOOM_GROUP_INDEX].bytes / sizeof(int32_t);
+}
+
+static int64_t map_groups(const ql_workload *w) {
+    return (int64_t)(map_length(w) + MAP_GROUP - 1) / MAP_GROUP;
+}
+
 static qloom_status allocate(ql_workload *w, qloom_error *error) {
     w->sizes.size = sizeof w->sizes;
-    const qloom_status status =
-        qloom_get_sizes(w->scheme, w->type, &w->shape, MAP_GROUPS, &w->sizes, error);
-    if (status) return status;
+    QL_TRY(qloom_get_sizes(w->scheme, w->type, &w->shape, 1, &w->sizes, error));
+    QL_TRY(qloom_get_sizes(w->scheme, w->type, &w->shape, map_groups(w), &w->sizes, error));
     w->elements = w->sizes.codes.bytes / ql_type_size(w->sizes.codes.type);
     w->floats = ql_buffer(&w->buffers, float_bytes(w));
     w->result = ql_buffer(&w->buffers, float_bytes(w));
@@ -28,13 +35,16 @@ static qloom_status allocate(ql_workload *w, qloom_error *error) {
                    w->elements);
 }
 
-/* The floats, and the fields that no recipe derives. */
+/* The floats, and the fields that no recipe derives. A map is shuffled, as by act-order. */
 static void fill(ql_workload *w) {
     ql_fill_bell(w->floats, w->type, w->elements, QL_WEIGHT_SEED);
 
     int32_t *group = w->field[QLOOM_GROUP_INDEX];
-    const size_t indices = w->sizes.field[QLOOM_GROUP_INDEX].bytes / sizeof *group;
-    for (size_t i = 0; i < indices; i++) group[i] = (int32_t)(i % MAP_GROUPS);
+    for (size_t i = 0; i < map_length(w); i++) {
+        const size_t other = (size_t)((i + 1) * UINT64_C(0x9E3779B97F4A7C15) >> 32) % (i + 1);
+        group[i] = group[other];
+        group[other] = (int32_t)(i / MAP_GROUP);
+    }
 
     float *table = w->field[QLOOM_TABLE];
     const size_t levels = w->sizes.field[QLOOM_TABLE].bytes / sizeof *table;
@@ -56,7 +66,7 @@ static void aim(ql_workload *w, qloom_op op) {
                            .shape = w->shape,
                            .in = buffers[operation->in].in,
                            .out = buffers[operation->out].out,
-                           .groups = MAP_GROUPS,
+                           .groups = map_groups(w),
                            .grad = operation->is_gradient ? w->floats : NULL};
     for (int f = 0; f < QLOOM_MAX_FIELDS; f++)
         if (!w->sizes.field[f].is_inline || op == QLOOM_CALIBRATE || ql_op_moves_codes(op))

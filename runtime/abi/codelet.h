@@ -26,6 +26,9 @@ typedef struct ql_codebook {
     const int32_t *codes; /* of `sorted` */
     /* Search trees: node i has children 2i and 2i + 1, and the root is node 1. */
     const float *level_tree, *midpoint_tree;
+    /* By bucket, where the codelets have those: see templates/formula/buckets.lua. */
+    const float *bucket_midpoints, *bucket_sorted;
+    const int32_t *bucket_codes;
     float lowest, highest;
 } ql_codebook;
 

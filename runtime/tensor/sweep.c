@@ -65,6 +65,15 @@ static ql_tile split_at_codes(ql_worker *worker, ql_tile *first) {
     return second;
 }
 
+/* A packer writes faster than memory answers, and every store after it would wait. */
+static void prefetch_records(const ql_worker *worker, const ql_tile *tile) {
+    if (worker->nest->across) return;
+    const size_t bytes = ql_line_bytes(worker->job->format, tile->cols);
+    for (size_t row = 0; row < tile->rows; row++)
+        for (size_t at = 0; at < bytes; at += QL_SLOT_ALIGNMENT)
+            __builtin_prefetch(tile->out + (ptrdiff_t)row * tile->out_stride + at, 1);
+}
+
 static void quantize_tile(ql_worker *worker, ql_tile tile, const int64_t *at) {
     const ql_items size = {ql_type_size(worker->job->type),
                            ql_type_size(worker->job->format->code_type)};
@@ -78,6 +87,7 @@ static void quantize_tile(ql_worker *worker, ql_tile tile, const int64_t *at) {
         worker->codelets->encode_records(&worker->blocks, &tile);
         return;
     }
+    prefetch_records(worker, &tile);
     const ql_tile packing = split_at_codes(worker, &tile);
     transform(worker, tile, size, at);
     ql_run_packer(worker, &worker->codelets->pack, packing);

@@ -1,4 +1,6 @@
 -- Tables of levels: searched a level of a binary tree at a time, every lane on its own path.
+-- Most fixed ones have a shorter way, in buckets.lua.
+local buckets = require "formula.buckets"
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
@@ -28,11 +30,10 @@ local function tree(keys, size)
     return nodes
 end
 
---- The members of a ql_codebook for fixed levels.
----@param levels number[]
----@param size integer
----@return {name: string, kind: string, items: number[]}[], number, number
-function codebook.arrays(levels, size)
+local rankings = setmetatable({}, { __mode = "k" })
+
+local function rank(levels)
+    if rankings[levels] then return rankings[levels] end
     local codes = list.of(#levels, function(code) return code end)
     table.sort(codes, function(a, b)
         if levels[a + 1] ~= levels[b + 1] then return levels[a + 1] < levels[b + 1] end
@@ -40,13 +41,53 @@ function codebook.arrays(levels, size)
     end)
     local sorted = list.map(codes, function(code) return levels[code + 1] end)
     local midpoints = list.of(#sorted - 1, function(i) return f32(f32(sorted[i + 1] + sorted[i + 2]) / 2) end)
-    local function array(name, kind, items)
-        return { name = name, kind = kind, items = items, length = size + PADDING }
+    rankings[levels] = { codes = codes, sorted = sorted, midpoints = midpoints, buckets = buckets.of(midpoints) }
+    return rankings[levels]
+end
+
+local function buckets_of(scheme)
+    return codebook.size(scheme) and scheme.levels and #scheme.levels > 0 and rank(scheme.levels).buckets
+end
+
+--- Text that is equal for schemes whose tables the same C serves.
+---@param scheme Scheme
+---@return string
+function codebook.signature(scheme)
+    local b = buckets_of(scheme)
+    return tostring(codebook.size(scheme)) .. (b and (" %a %a"):format(b.slope, b.offset) or "")
+end
+
+--- The members of a ql_codebook for fixed levels.
+---@param levels number[]
+---@param size integer
+---@return {name: string, kind: string, items: number[]}[], number, number
+function codebook.arrays(levels, size)
+    local r, arrays = rank(levels), {}
+    local function add(name, kind, items)
+        arrays[#arrays + 1] = { name = name, kind = kind, items = items, length = math.max(size + PADDING, #items) }
     end
-    return {
-        array("levels", "f32", levels), array("sorted", "f32", sorted), array("codes", "i32", codes),
-        array("level_tree", "f32", tree(sorted, size)), array("midpoint_tree", "f32", tree(midpoints, size)),
-    }, sorted[1], sorted[#sorted]
+    add("levels", "f32", levels)
+    add("sorted", "f32", r.sorted)
+    add("codes", "i32", r.codes)
+    add("level_tree", "f32", tree(r.sorted, size))
+    add("midpoint_tree", "f32", tree(r.midpoints, size))
+    if r.buckets then
+        local function by_bucket(items) return list.map(r.buckets.positions, function(at) return items[at + 1] end) end
+        add("bucket_midpoints", "f32", r.buckets.midpoints)
+        add("bucket_sorted", "f32", by_bucket(r.sorted))
+        local codes = by_bucket(r.codes) -- both of a bucket's fit one item, which saves a look-up
+        add("bucket_codes", "i32", list.of(#codes - 1, function(i) return codes[i + 1] | codes[i + 2] << 16 end))
+    end
+    return arrays, r.sorted[1], r.sorted[#r.sorted]
+end
+
+---@class Position an entry of the sorted levels and of their codes
+---@field index Value
+---@field size integer that it is below
+---@field is_first? Value if it is a bucket's: which of its two entries
+
+local function position(index, size)
+    return { index = index:let("position"), size = size }
 end
 
 --- How many of a tree's keys pass a test that the lower ones pass first.
@@ -65,20 +106,27 @@ local function nan_as_zero(v)
     return (v:as("i32") & v:eq(v)):as("f32"):let("target")
 end
 
---- The position among the sorted levels that the midpoints give v.
----@param size integer
----@param v Value
----@return Value
-function codebook.between_midpoints(size, v)
+local function midpoints_below(size, v)
     v = nan_as_zero(v)
     return count_passing("midpoint_tree", size, function(midpoint) return midpoint:lt(v) end)
+end
+
+--- The position that the midpoints give v.
+---@param scheme Scheme
+---@param v Value
+---@return Position
+function codebook.between_midpoints(scheme, v)
+    local size, b = codebook.size(scheme), buckets_of(scheme)
+    if not b then return position(midpoints_below(size, v), size) end
+    local bucket, is_first = buckets.find(b, "book.bucket_midpoints", v)
+    return { index = bucket, size = b.size, is_first = is_first }
 end
 
 --- The first position whose scaled level is nearest to v.
 ---@param size integer
 ---@param v Value
 ---@param scale Value
----@return Value
+---@return Position
 function codebook.nearest(size, v, scale)
     local function scaled(level)
         return (level * scale):unfused("scaled")
@@ -90,27 +138,29 @@ function codebook.nearest(size, v, scale)
     local function is_below(level) return scaled(level):lt(v) end
     local above = (count_passing("level_tree", size, is_below) & usable):let("above")
     local below = simd.max(above - 1, value.splat(above.type, 0))
-    local function distance(position)
-        return simd.abs(scaled(codebook.level_at(size, position)) - v)
+    local function distance(index)
+        return simd.abs(scaled(codebook.level_at(position(index, size))) - v)
     end
     local least = simd.min(distance(below), distance(above)):let("least")
     -- Distances are rounded, so lower levels may be just as near.
     local first = count_passing("level_tree", size, function(level) return (v - scaled(level)):gt(least) end)
-    return simd.select(usable, first, codebook.between_midpoints(size, value.splat(v.type, 0)))
+    return position(simd.select(usable, first, midpoints_below(size, value.splat(v.type, 0))), size)
 end
 
----@param size integer
----@param position Value
+---@param at Position
 ---@return Value
-function codebook.code_at(size, position)
-    return simd.look_up("book.codes", size, position, "i32")
+function codebook.code_at(at)
+    if not at.is_first then return simd.look_up("book.codes", at.size, at.index, "i32") end
+    local both = simd.look_up("book.bucket_codes", at.size, at.index, "i32"):let("both")
+    return simd.select(at.is_first, both & 0xFFFF, both >> 16)
 end
 
----@param size integer
----@param position Value
+---@param at Position
 ---@return Value
-function codebook.level_at(size, position)
-    return simd.look_up("book.sorted", size, position, "f32")
+function codebook.level_at(at)
+    local function from(array) return simd.look_up(array, at.size, at.index, "f32") end
+    if not at.is_first then return from("book.sorted") end
+    return simd.select(at.is_first, from("book.bucket_sorted"), from("book.bucket_sorted + 1"))
 end
 
 ---@param size integer

@@ -38,7 +38,7 @@ function lower.signature(scheme, roots, slots)
         if reads_element[node.op] and not slots[node] then
             traits[#traits + 1] = node.op == "saturate" and scheme.lo .. ":" .. scheme.hi
                 or ("%s %d %d %d %s"):format(scheme.element, scheme.offset, scheme.exponent_bits,
-                    scheme.mantissa_bits, codebook.size(scheme))
+                    scheme.mantissa_bits, codebook.signature(scheme))
         end
     end
     return graph.signature(roots, slots) .. " " .. table.concat(traits, " ")
@@ -148,7 +148,7 @@ function compute:level(node)
     if scheme.element == "minifloat" and is_fresh then
         return minifloat.round(float_format(scheme), self:value(source[1]))
     elseif size and is_fresh then
-        return codebook.level_at(size, self:position(source))
+        return codebook.level_at(self:position(source))
     end
     local codes = self:code(source)
     if size then return codebook.level_of(size, codes) end
@@ -178,13 +178,12 @@ end
 
 --- Where among the sorted levels an `encode` or `nearest` lands.
 ---@param node Node
----@return Value
+---@return Position
 function Lowering:position(node)
     if not self.positions[node] then
-        local size, v = codebook.size(self.scheme), self:value(node[1])
-        local position = node.op == "encode" and codebook.between_midpoints(size, v)
-            or codebook.nearest(size, v, self:value(node[2]))
-        self.positions[node] = position:let("position")
+        local v = self:value(node[1])
+        self.positions[node] = node.op == "encode" and codebook.between_midpoints(self.scheme, v)
+            or codebook.nearest(codebook.size(self.scheme), v, self:value(node[2]))
     end
     return self.positions[node]
 end
@@ -222,7 +221,7 @@ function Lowering:unraised_code(node)
     if node.op == "saturate" then return saturate(self, node) end
     if node.op ~= "encode" and node.op ~= "nearest" then return simd.to_int(self:value(node), "trunc") end
     local size = codebook.size(self.scheme)
-    if size then return codebook.code_at(size, self:position(node)) end
+    if size then return codebook.code_at(self:position(node)) end
     return minifloat.encode(float_format(self.scheme), self:value(node[1]))
 end
 

@@ -306,6 +306,7 @@ function isa.unzip(a, b, only)
 end
 
 --- An ISA may have pick_lanes(floats, indexes), if it can in one instruction that ignores the indexes' high bits.
+--- Its look_up of two registers' worth of entries must then ignore them too.
 
 --- Entries of an array of 32-bit items, which is padded to at least a register.
 ---@param array string

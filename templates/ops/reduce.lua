@@ -15,6 +15,7 @@ local value = require "dsl.value"
 local reduce = {}
 
 local CHAINS = 4 -- independent accumulators on a long run
+local PREFETCH_GAP = 128 -- the least bytes between prefetches. Any closer, and reducing waits for them.
 
 ---@class Statistic
 ---@field op string a key of ops/reductions.lua
@@ -86,13 +87,15 @@ local function by_statistic(r, order, chain)
 end
 
 --- Reduces one row to a vector for each accumulator. `length` is nil if only the tile knows it.
-local function reduce_run(r, length)
+local function reduce_run(r, length, is_quiet)
     local coefficients = slots.splat(r.coefficients, "first + row + i")
     local count = length and length <= 8 * simd.lanes and 1 or math.max(1, CHAINS // #r.statistics)
     local chains = list.of(count, function() return start_chain(r, "any_order") end)
     local function take(chain, offset, elements)
         -- Some of the next slab, so that memory is as busy now as while this one is encoded.
-        if chain % CHAINS == 0 then code.prefetch(code.item("in", storage.size(r.type), offset), "ahead") end
+        if chain % CHAINS == 0 and not is_quiet then
+            code.prefetch(code.item("in", storage.size(r.type), offset), "ahead")
+        end
         accumulate(r, "any_order", chains[chain % count + 1], terms_at(r, coefficients, offset, elements))
     end
 
@@ -153,7 +156,9 @@ local function fold_short_rows(r, length)
             code.define("const size_t", "i", i == 0 and "0" or "%d < filled ? %d : filled - 1", i, i)
             code.define("const char *const", "in", "in_rows + walked")
             code.define("const char *const", "grad", "grad_rows + walked")
-            for a, reduced in ipairs(reduce_run(r, length)) do results[a]:set(reduced) end
+            local bytes = length * storage.size(r.type)
+            local is_quiet = i * bytes % PREFETCH_GAP >= bytes
+            for a, reduced in ipairs(reduce_run(r, length, is_quiet)) do results[a]:set(reduced) end
         end)
         return results
     end, 0, simd.lanes)
