@@ -23,7 +23,7 @@ const char *ql_usable_isa(size_t index) {
     const char *chosen = getenv("QLOOM_ISA");
     const ql_isa *cap = ql_find_isa(chosen && *chosen ? chosen : "native");
     for (const ql_isa *isa = ql_isas; cap && isa->name; isa++) {
-        if (ql_isa_runs(isa) && ql_isa_within(isa, cap) && ql_can_generate(isa->name) &&
+        if (ql_isa_within(isa, cap) && ql_isa_runs(isa) && ql_can_generate(isa->name) &&
             index-- == 0)
             return isa->name;
     }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/cpu.h"
 #include "generator/on_demand.h"
 #include "operations.h"
 #include "weights.h"
@@ -127,8 +128,9 @@ static qg_planner *const *planners(void) {
                                        qg_plan_rows_avx2, NULL};
     static qg_planner *const avx512[] = {qg_plan_products, qg_plan_lookup, qg_plan_attention_avx512,
                                          qg_plan_rows_avx512, NULL};
-    const char *isa = ql_usable_isa(0);
-    if (isa && strncmp(isa, "avx", 3) == 0) return strcmp(isa, "avx512") == 0 ? avx512 : avx2;
+    const ql_isa *best = ql_find_isa(ql_usable_isa(0));
+    if (best && ql_isa_within(ql_find_isa("avx512"), best)) return avx512;
+    if (best && ql_isa_within(ql_find_isa("avx2"), best)) return avx2;
 #endif
     static qg_planner *const anywhere[] = {qg_plan_products, qg_plan_lookup, NULL};
     return anywhere;

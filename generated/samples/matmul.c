@@ -2,7 +2,7 @@
  * Its macros are in templates/emit/prelude.lua. To write it again: ./dev samples */
 
 /* 1 x 32 rows, groups of 32, 32 in 576 bytes, planes 4 ^ 0, in chains of 32 columns. */
-CODELET void ql_avx512_multiply_bytes_1x32_7ee4f46869(const ql_strip *strip) {
+CODELET void ql_avx512_multiply_bytes_1x32_30dc6e68cd(const ql_strip *strip) {
     const char *const first_codes = strip->codes;
     const char *const token0 = strip->token[0];
     const ptrdiff_t panel_stride = strip->panel_stride;
@@ -116,10 +116,10 @@ CODELET void ql_avx512_multiply_bytes_1x32_7ee4f46869(const ql_strip *strip) {
             PIN(sum1);
             f32x16 widened0 = _mm512_cvtph_ps((__m256i)LOAD(u16x16, codes + 512));
             UNFUSED(widened0);
-            STORE(f32x16, totals, _mm512_fmadd_ps(CONVERT(sum0, f32x16), widened0 * SPLAT(f32x16, SCALAR(float, token0 + at + 16)), LOAD(f32x16, totals)));
+            STORE(f32x16, totals, _mm512_fmadd_ps(CONVERT(sum0, f32x16) * SPLAT(f32x16, SCALAR(float, token0 + at + 16)), widened0, LOAD(f32x16, totals)));
             f32x16 widened1 = _mm512_cvtph_ps((__m256i)LOAD(u16x16, codes + 512 + 32));
             UNFUSED(widened1);
-            STORE(f32x16, totals + 64, _mm512_fmadd_ps(CONVERT(sum1, f32x16), widened1 * SPLAT(f32x16, SCALAR(float, token0 + at + 16)), LOAD(f32x16, totals + 64)));
+            STORE(f32x16, totals + 64, _mm512_fmadd_ps(CONVERT(sum1, f32x16) * SPLAT(f32x16, SCALAR(float, token0 + at + 16)), widened1, LOAD(f32x16, totals + 64)));
         }
     }
 }

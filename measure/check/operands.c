@@ -278,6 +278,7 @@ qloom_status ql_draw_activations(ql_drawn_activations *activations,
     *activations = (ql_drawn_activations){
         .a = {.size = sizeof activations->a, .m = m, .k = k, .type = ql_draw_float_type(draw)},
         .values = {take_floats(draw, m * k), 1}};
+    if (rounding->to_bf16) activations->a.type = QLOOM_BF16;
     fill_activations(activations, draw);
     if (rounding->block && !draw->whole)
         round_values(activations, rounding);

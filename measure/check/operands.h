@@ -42,6 +42,7 @@ typedef struct ql_activation_rounding {
     const qloom_scheme *scheme;
     int block; /* of spaced columns; if not 0, the scheme serves only given scales */
     ql_grouping grouping;
+    bool to_bf16; /* else they are drawn in any float type */
 } ql_activation_rounding;
 
 /* Some rows have outliers, and now and then one is not finite. */

@@ -20,14 +20,16 @@ static const struct plan {
     int m[2], n[2], k[2];
     bool whole;   /* as in ql_draw */
     bool flipped; /* stored the other way round from what the scheme says */
+    bool in_bf16; /* A is, on the float path, which some CPUs then multiply another way */
 } plans[] = {
     {{1, 1}, {17, 40}, {128, 128}, .whole = true},
     {{2, 2}, {1, 9}, {1, 31}, .whole = false},
     {{3, 9}, {9, 35}, {33, 130}, .whole = true},
-    {{17, 22}, {33, 40}, {257, 300}, .whole = false},
-    {{65, 75}, {9, 19}, {33, 70}, .whole = false},
+    {{17, 22}, {33, 40}, {257, 300}, .in_bf16 = true},
+    {{197, 208}, {3, 7}, {33, 70}, .whole = false},
     {{1, 2}, {3, 4}, {2049, 2400}, .whole = false},
     {{3, 6}, {3, 9}, {2049, 2200}, .whole = false},
+    {{9, 10}, {1, 3}, {900, 1100}, .whole = true, .in_bf16 = true},
     {{1, 2}, {9, 35}, {129, 200}, .flipped = true},
     {{3, 9}, {32, 32}, {64, 64}, .whole = true, .flipped = true},
 };
@@ -56,7 +58,7 @@ typedef struct product_checker {
 
     /* The product in hand. */
     qloom_scheme scheme, reference;
-    bool transposed;
+    bool transposed, in_bf16;
     extents shape;
     ql_drawn_weights weights;
     const char *isa;
@@ -180,7 +182,7 @@ static qloom_status check_path(product_checker *self, qloom_matmul_options optio
 
     const size_t mark = self->draw.pool->used;
     ql_drawn_activations a;
-    ql_activation_rounding rounding = {0};
+    ql_activation_rounding rounding = {.to_bf16 = info.float_path && self->in_bf16};
     if (!info.float_path) rounding.scheme = activations;
     if (!info.float_path && !options.activations) choose_rounding(&rounding, &kernel);
     QL_TRY(ql_draw_activations(&a, &rounding, self->shape.m, self->shape.k, &self->draw));
@@ -239,6 +241,7 @@ static qloom_status check_plan(product_checker *self, const struct plan *plan) {
     if (!draw_shape(self, plan)) return QLOOM_OK;
     self->draw.pool->used = 0;
     self->draw.whole = plan->whole;
+    self->in_bf16 = plan->in_bf16;
     QL_TRY(ql_draw_weights(&self->weights, &self->reference, self->transposed, self->shape.n,
                            self->shape.k, &self->draw));
     const size_t mark = self->draw.pool->used;

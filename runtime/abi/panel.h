@@ -33,6 +33,7 @@ typedef struct ql_strip {
     const char *codes, *field[QL_PANEL_FIELDS];
     size_t first, units;
     size_t panels; /* more than one only for few tokens */
+    size_t stacks; /* of tokens, which lie end to end at token[0] */
     ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
     bool into_l1;    /* even where the ISA's prefetches usually stop at the L2 cache */
@@ -54,10 +55,10 @@ typedef struct ql_spreading {
 
 typedef void ql_spreader(const ql_spreading *spreading);
 
-/* A panel's totals, on their way to C. */
+/* The totals of some panels in a row, on their way to C. */
 typedef struct ql_panel_totals {
     const float *totals;
-    size_t tokens;
+    size_t tokens, panels, apart; /* floats from one panel's to the next's */
     char *const *rows;
     size_t offset; /* in bytes, into each row */
     const void *bias;
@@ -95,11 +96,29 @@ typedef struct ql_expanded {
     int unit, unit_bytes;
 } ql_expanded;
 
+/* Copies some units of a token to its place in a stack. */
+typedef void ql_stacker(const char *token, size_t units, size_t place, char *stack);
+
+/* Takes a unit of the CPU, or gives it back. `saved` is a cache line for the host's state. */
+typedef void ql_hook(char *saved);
+
+/* For instructions that multiply whole matrices, tokens are also interleaved, into stacks. */
+typedef struct ql_stacking {
+    int least, tokens; /* that repay it, and that a stack has */
+    int unit, unit_bytes, stack_bytes;
+    int strip_bytes;      /* of weights to expand at once; 0 for the usual */
+    bool needs_bf16_dots; /* which only some CPUs of the ISA have */
+    ql_stacker *stack;
+    ql_multiplier *expand, *multiply;
+    ql_hook *enter, *leave; /* both or neither */
+} ql_stacking;
+
 typedef struct ql_arithmetic {
     ql_operand operand;
     int span; /* if not 0, strips and the activations' blocks must be whole spans */
     ql_token_form tokens;
     ql_expanded expanded;
+    const ql_stacking *stacking;                  /* may be NULL */
     ql_multiplier *by_tokens[QL_MOST_TOKENS + 1]; /* NULL where there is none for that many */
     /* One token times half a panel's stored rows, which `codes` and `panel_stride` describe, in
      * whole tiles. It writes the totals. May be NULL. */

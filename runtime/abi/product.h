@@ -9,7 +9,7 @@
 #include "format/grouping.h"
 #include "qloom_matmul.h"
 
-/* Changes whenever panels or laid-out activations do. */
+/* Changes whenever panels or laid-out activations do, and their own `layout` does not. */
 enum { QL_LAYOUT_VERSION = 2 };
 
 typedef struct ql_product {
@@ -71,8 +71,9 @@ QL_INTERNAL void ql_unpack_panels(const ql_product *product, const void *repacke
 
 /* ---- Activations ---- */
 
-/* Where things are in a token of k columns. Its cells come first. Integers go on with a byte that
- * says whether it has rests, a mark for each block that has one, and then the rests' cells. */
+/* Where things are in a token of k columns. Its cells come first. Floats go on with a byte that
+ * says whether they were bf16. Integers have one that says whether there are rests, a mark for each
+ * block that has one, and then the rests' cells. */
 typedef struct ql_token_map {
     const ql_product *product;
     ql_grouping grouping;

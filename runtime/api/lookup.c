@@ -74,7 +74,7 @@ const ql_codelets *ql_products_in(const ql_table *table, const ql_scheme *scheme
 static void consider(kernel_search *found, const ql_table *table) {
     const ql_entry *entry = find_entry(table, found->key, &found->kernel);
     const ql_isa *isa = entry ? ql_find_isa(table->isa) : NULL;
-    if (!isa || !ql_isa_runs(isa) || !ql_isa_within(isa, found->cap)) return;
+    if (!isa || !ql_isa_within(isa, found->cap) || !ql_isa_runs(isa)) return;
     if (found->best && found->best <= isa) return;
     found->best = isa;
     found->kernel.isa = isa->name;

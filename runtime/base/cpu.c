@@ -4,6 +4,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/switches.h"
+
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
 #endif
@@ -29,6 +31,11 @@ enum {
     AVX512_VL = 1 << 10,
     AVX512_DQ = 1 << 11,
     AVX512_VNNI = 1 << 12,
+    AVX512_BF16 = 1 << 17,
+    TILE_STATE = 1 << 18,
+    AMX_INT8 = 1 << 19,
+    AMX_BF16 = 1 << 20,
+    ZEN_3 = 1 << 21, /* or later */
     NEON = 1 << 13,
     DOTPROD = 1 << 14,
     I8MM = 1 << 15,
@@ -38,6 +45,7 @@ enum {
 };
 
 const ql_isa ql_isas[] = {
+    {"amx", "avx512", TILE_STATE | AMX_INT8 | AMX_BF16},
     /* Not a child of avxvnni: Ice Lake and Zen 4 have AVX-512 VNNI without AVX-VNNI. */
     {"avx512", "avx2", ZMM_STATE | AVX512_F | AVX512_BW | AVX512_VL | AVX512_DQ | AVX512_VNNI},
     {"avxvnni", "avx2", AVX_VNNI},
@@ -75,13 +83,14 @@ static bool is_set(cpuid_bit place) {
 }
 
 static unsigned saved_registers(void) {
-    enum { XCR0_YMM = 0x06, XCR0_ZMM = 0xE6 };
+    enum { XCR0_YMM = 0x06, XCR0_ZMM = 0xE6, XCR0_TILES = 0x60000 };
     const cpuid_bit has_xgetbv = {1, 0, ECX, 27};
     if (!is_set(has_xgetbv)) return 0;
     unsigned xcr0 = 0;
     __asm__ volatile("xgetbv" : "=a"(xcr0) : "c"(0) : "edx");
     unsigned saved = (xcr0 & XCR0_YMM) == XCR0_YMM ? YMM_STATE : 0;
     if ((xcr0 & XCR0_ZMM) == XCR0_ZMM) saved |= ZMM_STATE;
+    if ((xcr0 & XCR0_TILES) == XCR0_TILES) saved |= TILE_STATE;
 #if defined(__APPLE__)
     /* macOS turns the AVX-512 state on only when a thread first uses it. */
     saved |= if_sysctl("hw.optional.avx512f", ZMM_STATE);
@@ -90,11 +99,12 @@ static unsigned saved_registers(void) {
 }
 
 /* No other vendor's families go so high. */
-static bool is_zen_5(void) {
-    enum { EXTENDED_FAMILY = 0x1A - 0xF };
+static unsigned zen_generations(void) {
+    enum { ZEN_3_FAMILY = 0x19, ZEN_5_FAMILY = 0x1A };
     unsigned word[4] = {0};
-    return __get_cpuid_count(1, 0, &word[EAX], &word[EBX], &word[ECX], &word[EDX]) &&
-           (word[EAX] >> 20 & 0xFF) >= EXTENDED_FAMILY;
+    __get_cpuid_count(1, 0, &word[EAX], &word[EBX], &word[ECX], &word[EDX]);
+    const unsigned family = 0xF + (word[EAX] >> 20 & 0xFF);
+    return (family >= ZEN_3_FAMILY ? ZEN_3 : 0) | (family >= ZEN_5_FAMILY ? ZEN_5 : 0);
 }
 
 static unsigned detect(void) {
@@ -102,12 +112,13 @@ static unsigned detect(void) {
         unsigned feature;
         cpuid_bit place;
     } bits[] = {
-        {FMA, {1, 0, ECX, 12}},       {AVX, {1, 0, ECX, 28}},       {F16C, {1, 0, ECX, 29}},
-        {AVX2, {7, 0, EBX, 5}},       {AVX512_F, {7, 0, EBX, 16}},  {AVX512_DQ, {7, 0, EBX, 17}},
-        {AVX512_BW, {7, 0, EBX, 30}}, {AVX512_VL, {7, 0, EBX, 31}}, {AVX512_VNNI, {7, 0, ECX, 11}},
-        {AVX_VNNI, {7, 1, EAX, 4}},
+        {FMA, {1, 0, ECX, 12}},       {AVX, {1, 0, ECX, 28}},        {F16C, {1, 0, ECX, 29}},
+        {AVX2, {7, 0, EBX, 5}},       {AVX512_F, {7, 0, EBX, 16}},   {AVX512_DQ, {7, 0, EBX, 17}},
+        {AVX512_BW, {7, 0, EBX, 30}}, {AVX512_VL, {7, 0, EBX, 31}},  {AVX512_VNNI, {7, 0, ECX, 11}},
+        {AVX_VNNI, {7, 1, EAX, 4}},   {AVX512_BF16, {7, 1, EAX, 5}}, {AMX_BF16, {7, 0, EDX, 22}},
+        {AMX_INT8, {7, 0, EDX, 25}},
     };
-    unsigned features = saved_registers() | (is_zen_5() ? ZEN_5 : 0);
+    unsigned features = saved_registers() | zen_generations();
     for (size_t i = 0; i < sizeof bits / sizeof *bits; i++)
         if (is_set(bits[i].place)) features |= bits[i].feature;
     return features;
@@ -180,6 +191,28 @@ bool ql_one_stream_is_fastest(void) {
     return cpu_features() & ZEN_5;
 }
 
+bool ql_has_fast_bf16_dots(void) {
+    return (cpu_features() & AVX512_BF16) && (cpu_features() & ZEN_3);
+}
+
+/* Linux lends the tiles only to a process that asks, which must then keep larger signal stacks. */
+static bool may_use_tiles(void) {
+#if defined(__x86_64__) && defined(__linux__)
+    enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18, NOT_ASKED = 1 };
+    static atomic_long answer = NOT_ASKED;
+    long error = atomic_load_explicit(&answer, memory_order_relaxed);
+    if (error != NOT_ASKED) return error == 0;
+    __asm__ volatile("syscall"
+                     : "=a"(error)
+                     : "a"((long)ARCH_PRCTL), "D"((long)REQUEST_PERMISSION), "S"((long)TILE_DATA)
+                     : "rcx", "r11", "memory");
+    atomic_store_explicit(&answer, error, memory_order_relaxed);
+    return error == 0;
+#else
+    return true;
+#endif
+}
+
 static const ql_isa *named(const char *name) {
     for (const ql_isa *isa = ql_isas; name && isa->name; isa++)
         if (strcmp(isa->name, name) == 0) return isa;
@@ -194,7 +227,8 @@ static unsigned all_features(const ql_isa *isa) {
 }
 
 bool ql_isa_runs(const ql_isa *isa) {
-    return (all_features(isa) & ~cpu_features()) == 0;
+    if (all_features(isa) & ~cpu_features()) return false;
+    return !QL_WITH_STACKS || !(isa->features & TILE_STATE) || may_use_tiles();
 }
 
 bool ql_isa_within(const ql_isa *isa, const ql_isa *cap) {

@@ -23,10 +23,14 @@ bool ql_isa_runs(const ql_isa *isa);
 /* Whether `isa` is no higher than `cap`. Across architectures only the portable one is. */
 bool ql_isa_within(const ql_isa *isa, const ql_isa *cap);
 
-/* Whether this CPU reads memory fastest as a single stream, prefetched far ahead. */
 #if !defined(QL_BUNDLE) || QL_ASKS_CPU
+/* Whether this CPU reads memory fastest as a single stream, prefetched far ahead. */
 bool ql_one_stream_is_fastest(void);
+
+/* Whether it has vdpbf16ps, at twice the rate of FMA as a Zen has, and not at half as a Xeon. */
+bool ql_has_fast_bf16_dots(void);
 #else
+#define ql_has_fast_bf16_dots() false
 #define ql_one_stream_is_fastest() false
 #endif
 

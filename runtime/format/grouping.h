@@ -13,7 +13,7 @@ enum { QL_COLUMNS_A_STEP = 4 }; /* of each row, in a vector of a panel */
 typedef struct ql_grouping {
     int group;
     int block, padded_block; /* 0 if a row is one block */
-    int span; /* columns whose scales are whole multiples of one number; 0 unless they are nested */
+    int span; /* columns whose scales are one number, or whole multiples of it; 0 if few are */
     int activation_step;
     int rounding_block;           /* spaced columns that are rounded together, unless a span is */
     int default_activation_block; /* stored columns that share a given scale */

@@ -4,6 +4,7 @@ runtime_sources += files(
   'product.c',
   'read_back.c',
   'rests.c',
+  'stacks.c',
   'tokens.c',
   'unpacked.c',
   'workspace.c',

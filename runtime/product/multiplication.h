@@ -21,6 +21,7 @@ typedef struct ql_tile_product {
 
     /* The tokens in the cache. */
     size_t tokens;
+    const ql_stacking *stacking; /* NULL unless they are stacked */
     bool expands;
     bool in_parts; /* they do not fit whole, so each part meets several panels */
     const char *token[QL_TOKENS_AT_ONCE];
@@ -32,6 +33,15 @@ typedef struct ql_tile_product {
 /* Multiplies a strip by some tokens, as many at once as those codelets can. */
 QL_INTERNAL void ql_multiply_tokens(const ql_tile_product *m, ql_multiplier *const *by_tokens,
                                     ql_strip *strip, const char *const *token, size_t count);
+
+/* ---- Stacks ---- */
+
+/* NULL if the tokens in the cache are better left as they are. */
+QL_INTERNAL const ql_stacking *ql_choose_stacking(const ql_tile_product *m);
+
+/* Stacks the tokens' part for some units of a panel. A strip of those can then be multiplied. */
+QL_INTERNAL void ql_stack_tokens(const ql_tile_product *m, int64_t first, int64_t units);
+QL_INTERNAL void ql_multiply_stacks(const ql_tile_product *m, ql_strip strip);
 
 /* ---- Rests. They have totals of their own, so that the order of sums is always the same. ---- */
 

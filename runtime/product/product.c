@@ -6,6 +6,10 @@
 
 enum { TOKEN_KIB_IN_CACHE = 384 }; /* that stay in the L2 cache while the weights stream past */
 
+static bool is_stacked(const ql_tile_product *m) {
+    return QL_WITH_STACKS && m->stacking;
+}
+
 /* How many of `left` tokens the next codelet takes. */
 static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t left) {
     while (!by_tokens[most]) most--;
@@ -58,20 +62,26 @@ static void multiply_strip(const ql_tile_product *m, ql_strip strip) {
     strip.codes = m->space.expanded;
     strip.units = (size_t)ql_div(columns, expanded->unit);
     for (size_t done = first, some = 0; done < m->tokens; done += some) {
-        some = choose_tokens(expanded->by_tokens, most_tokens(m), m->tokens - done);
+        if (!some || m->tokens - done < 2 * some)
+            some = choose_tokens(expanded->by_tokens, most_tokens(m), m->tokens - done);
         multiply_some(m, expanded->by_tokens[some], some, &strip, m->token + done,
                       m->tokens - done);
         strip.ahead += columns * m->panels->rows / QL_CODES_A_BYTE_FETCHED;
     }
 }
 
-static void finish_panel(const ql_tile_product *m, int64_t panel, const float *totals) {
+/* Panels that were multiplied together are written together, since C's rows are far apart. */
+static void finish_panels(const ql_tile_product *m, int64_t begin, int64_t end,
+                          const float *totals) {
     const qloom_matmul_call *call = m->job->call;
     const size_t size = ql_type_size(call->c_type);
-    const int64_t column = panel * m->panels->rows;
+    const bool is_ragged = end * m->panels->rows > m->job->n;
+    int64_t column = begin * m->panels->rows;
     ql_finisher *const finish = m->panels->finish[call->c_type];
     ql_panel_totals output = {totals,
                               m->tokens,
+                              (size_t)(end - begin - is_ragged),
+                              m->space.panel_totals,
                               m->c_row,
                               (size_t)column * size,
                               call->bias ? (const char *)call->bias + column * 4 : NULL,
@@ -79,17 +89,17 @@ static void finish_panel(const ql_tile_product *m, int64_t panel, const float *t
                               call->clamp != 0,
                               call->clamp_min,
                               call->clamp_max};
-    if (column + m->panels->rows <= m->job->n) {
-        finish(&output);
-        return;
-    }
+    finish(&output);
+    if (!is_ragged) return;
 
+    column = (end - 1) * m->panels->rows;
+    output.totals += output.panels * output.apart;
     const size_t real = (size_t)(m->job->n - column);
     float bias[QL_MOST_PANEL_ROWS] = {0};
     char padded[QL_MOST_PANEL_ROWS * sizeof(float)] = {0};
     char *const row = padded;
-    if (output.bias) output.bias = memcpy(bias, output.bias, real * sizeof *bias);
-    output.tokens = 1;
+    if (output.bias) output.bias = memcpy(bias, (const char *)call->bias + column * 4, real * 4);
+    output.tokens = output.panels = 1;
     output.rows = &row;
     output.offset = 0;
     for (size_t t = 0; t < m->tokens; t++, output.totals += m->panels->rows) {
@@ -138,6 +148,7 @@ static ql_strip stored_strip(const ql_tile_product *m, int64_t panel, int64_t pl
 static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end) {
     for (int64_t first = 0; first < m->map.units; first += m->chunk) {
         const int64_t units = ql_min(m->chunk, m->map.units - first);
+        if (is_stacked(m)) ql_stack_tokens(m, first, units);
         for (int64_t panel = begin; panel < end; panel++) {
             ql_strip strip = m->job->product->repacked
                                  ? repacked_strip(m, panel, first, units)
@@ -146,11 +157,11 @@ static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end
             if (first == 0)
                 memset(strip.totals, 0,
                        (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
-            multiply_strip(m, strip);
+            (is_stacked(m) ? ql_multiply_stacks : multiply_strip)(m, strip);
             if (m->rests) ql_multiply_rests(m, &strip, panel - begin);
-            if (first + units == m->map.units) finish_panel(m, panel, strip.totals);
         }
     }
+    finish_panels(m, begin, end, m->space.totals);
 }
 
 /* The address may be past the end of the weights. */
@@ -186,7 +197,7 @@ static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t ap
             own.totals = strip.totals;
             ql_multiply_rests(m, &own, 0);
         }
-        finish_panel(m, first + i * apart, strip.totals);
+        finish_panels(m, first + i * apart, first + i * apart + 1, strip.totals);
     }
 }
 
@@ -208,7 +219,7 @@ static int64_t multiply_records(const ql_tile_product *m, int64_t begin, int64_t
             strip.totals = m->space.totals + i * half;
             m->arithmetic->on_records(&strip);
         }
-        finish_panel(m, begin, m->space.totals);
+        finish_panels(m, begin, begin + 1, m->space.totals);
     }
     return begin;
 }
@@ -225,7 +236,7 @@ static void multiply_columns(const ql_tile_product *m, int64_t begin, int64_t en
             multiply_streams(m, rest, 1, ql_min(streams, end - rest));
         return;
     }
-    const int64_t step = m->in_parts ? QL_PANELS_AT_ONCE : 1;
+    const int64_t step = m->in_parts ? m->space.panels : 1;
     for (int64_t panel = begin; panel < end; panel += step)
         multiply_panels(m, panel, ql_min(panel + step, end));
 }
@@ -246,10 +257,6 @@ static bool is_worth_expanding(const ql_tile_product *m) {
 static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
     const ql_multiplication *job = m->job;
     m->tokens = (size_t)count;
-    m->expands = m->decodes || is_worth_expanding(m);
-    m->in_parts = m->expands && count > m->fitting;
-    const int64_t columns = m->expands ? m->space.expanded_columns : m->space.spread_columns;
-    m->chunk = job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
     for (int64_t t = 0; t < count; t++) {
         int32_t rows[2] = {0};
         if (job->call->a_rows)
@@ -262,6 +269,16 @@ static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
             (char *)job->call->c + (job->call->c_rows ? rows[1] : first + t) * job->c_stride;
     }
     ql_find_rests(m);
+}
+
+static void choose_strips(ql_tile_product *m) {
+    m->stacking = QL_WITH_STACKS ? ql_choose_stacking(m) : NULL;
+    m->expands = is_stacked(m) || m->decodes || is_worth_expanding(m);
+    m->in_parts = is_stacked(m) || (m->expands && (int64_t)m->tokens > m->fitting);
+    const int64_t columns = is_stacked(m) ? m->space.stacked_columns
+                            : m->expands  ? m->space.expanded_columns
+                                          : m->space.spread_columns;
+    m->chunk = m->job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
 }
 
 static ql_fetching fetching_of(const ql_panels *panels, const ql_tuning *tuning) {
@@ -299,10 +316,17 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
     m.book = ql_book_of(
         job->product, job->stored ? job->stored->weights.field[QLOOM_TABLE] : job->panels, &table);
 
-    const int64_t most = m.decodes || can_expand(&m) ? QL_TOKENS_AT_ONCE : m.fitting;
+    const int64_t most = m.space.stacked_columns       ? QL_STACKED_AT_ONCE
+                         : m.decodes || can_expand(&m) ? QL_TOKENS_AT_ONCE
+                                                       : m.fitting;
     for (int64_t first = m_begin; first < m_end; first += most) {
+        _Alignas(QL_CACHE_LINE) char saved[QL_CACHE_LINE];
         take_tokens(&m, first, ql_min(most, m_end - first));
+        choose_strips(&m);
+        const bool has_hooks = is_stacked(&m) && m.stacking->enter;
+        if (has_hooks) m.stacking->enter(saved);
         multiply_columns(&m, n_begin / m.panels->rows, ql_ceil_div(n_end, m.panels->rows));
+        if (has_hooks) m.stacking->leave(saved);
     }
 }
 

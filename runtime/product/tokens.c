@@ -32,7 +32,8 @@ QL_INTERNAL void ql_map_token(const ql_product *product, int64_t k, ql_token_map
     const ql_token_form *form = &ql_arithmetic_of(product)->tokens;
     *map = (ql_token_map){.product = product, .grouping = ql_grouping_of(product->format), .k = k};
     map->columns = ql_round_up(ql_spaced_column(&map->grouping, k), form->multiple);
-    map->size = map->marks = ql_whole_lines(ql_token_bytes(form, map->columns));
+    map->marks = ql_whole_lines(ql_token_bytes(form, map->columns));
+    map->size = map->marks + 1;
     if (!form->round) return;
     map->rests = map->marks + ql_whole_lines(1 + (uint64_t)ql_div(map->columns, form->block));
     map->size = map->rests + map->marks;
@@ -109,10 +110,12 @@ static void round_floats(const ql_token_map *map, const char *floats, qloom_type
 
 QL_INTERNAL void ql_lay_out_floats(const ql_token_map *map, const void *floats, qloom_type type,
                                    void *out) {
-    if (map->product->operand == QL_OPERAND_FLOATS)
-        space_out(map, floats, type, 0, map->columns, out);
-    else
+    if (map->product->operand != QL_OPERAND_FLOATS) {
         round_floats(map, floats, type, out);
+        return;
+    }
+    space_out(map, floats, type, 0, map->columns, out);
+    ((char *)out)[map->marks] = (char)(type == QLOOM_BF16);
 }
 
 /* ---- Codes that a scheme has chosen ---- */

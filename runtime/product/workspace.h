@@ -4,8 +4,8 @@
 
 #include "product/panels.h"
 
-/* The tokens are one expanding codelet's four and then whole eights, and a third of 512. */
-enum { QL_TOKENS_AT_ONCE = 172, QL_PANELS_AT_ONCE = 16 };
+/* The tokens are one expanding codelet's four, and then whole stacks, sixes or eights. */
+enum { QL_STACKED_AT_ONCE = 192, QL_TOKENS_AT_ONCE = 4 + QL_STACKED_AT_ONCE };
 
 /* The tokens that have a rest in one stretch of columns. */
 typedef struct ql_gathering {
@@ -16,8 +16,10 @@ typedef struct ql_workspace {
     float *totals, *rest_totals, *gathered;
     ql_gathering *gatherings;
     size_t panel_totals; /* how many of them a panel has */
-    char *expanded;
+    int64_t panels;      /* that have room for them */
+    char *expanded, *stacks;
     int64_t expanded_columns; /* 0 if nothing is expanded */
+    int64_t stacked_columns;  /* likewise */
     char *codes, *fields;     /* what is spread from stored weights */
     int64_t spread_columns;
 } ql_workspace;

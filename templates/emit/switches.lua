@@ -26,6 +26,8 @@ local SWITCHES = {
     { name = "TABLES", member = "%.table_size = [1-9]" },
     { name = "PACKED", member = "%.placement = QL_PACKED" },
     { name = "SEARCH", member = "%.search = " },
+    { name = "SPANS", test = function(_, scheme) return scheme.grouping.span > 0 end },
+    { name = "STACKS", member = "%.stacking = " },
     { name = "NESTED", test = function(format) return format.field.scale_scale end },
     { name = "INDEXED", test = is_indexed },
     { name = "LONG_BLOCKS", test = has_long_blocks },
@@ -53,10 +55,11 @@ end
 ---@param targets {kernels: Kernel[], codelets: table[], constants: string}[] one for each ISA
 ---@return string
 return function(targets)
-    local formats = list.map(targets[1].kernels, function(kernel) return kernel.variant.format end)
+    local constants = table.concat(list.map(targets, function(target) return target.constants end))
     local lines = list.map(SWITCHES, function(switch)
-        local is_on = switch.member and targets[1].constants:find(switch.member)
-            or switch.test and #list.filter(formats, switch.test) > 0
+        local function passes(kernel) return switch.test(kernel.variant.format, kernel.scheme) end
+        local is_on = switch.member and constants:find(switch.member)
+            or switch.test and #list.filter(targets[1].kernels, passes) > 0
         for _, target in ipairs(switch.codelets and not is_on and targets or {}) do
             drop_codelets(target, switch.codelets)
         end

@@ -11,13 +11,16 @@ local isa = {
     parent = "avx2",
     bytes = 64,
     integer_tokens = { 1, 2, 4, 8 },
+    expanded_tokens = { 2, 4, 6 }, -- the totals of six stay in registers
     float_tokens = { 4, 8 },
     sum_registers = 26,
     -- On a Zen 4, prefetches into the L1 cache are worse than none.
     prefetch_level = 2,
     fetching = { streams = 2, ahead = 1024, ahead_of_narrow = 4096, ahead_alone = 8192 },
     byte_dot = { lane_bits = 32, lowest = 0, highest = 255 },
-    features = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni",
+    -- The driver asks the CPU before it calls these, and compilers use BF16 only where they are told to.
+    stacked_bf16 = "pairs",
+    features = "avx2,fma,f16c,avx512f,avx512bw,avx512vl,avx512dq,avx512vnni,avx512bf16",
 }
 
 local function is_whole(v)
@@ -54,6 +57,10 @@ end
 
 function isa.add_byte_products(sum, weights, activations)
     return call(sum.type, "dpbusd_epi32", sum, weights, activations)
+end
+
+function isa.add_bf16_products(sum, weights, activations)
+    return call(sum.type, "dpbf16_ps", sum, ("(__m512bh)%s"):format(weights), ("(__m512bh)%s"):format(activations))
 end
 
 function isa.unscramble(packed, sources)

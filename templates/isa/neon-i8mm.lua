@@ -3,6 +3,7 @@ local arm = require "isa.support.arm"
 
 local isa = {
     parent = "neon-dotprod",
+    stacked_bytes = "squares",
     features = { clang = "dotprod,i8mm", gcc = "arch=armv8.2-a+dotprod+i8mm" },
 }
 

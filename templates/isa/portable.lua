@@ -9,6 +9,7 @@ local isa = {
     bytes = 16,
     -- The numbers of tokens that products have codelets for. Each token takes two registers.
     integer_tokens = { 1 },
+    expanded_tokens = nil, -- for expanded bytes, if not the same
     most_word_tokens = 4,
     float_tokens = { 4 },
     -- The registers that an integer product may fill with sums, if that is more than its chains take.
@@ -19,6 +20,9 @@ local isa = {
     fetching = { streams = 4, ahead = 1024, ahead_of_narrow = 1024, ahead_alone = 1024 },
     -- Where bytes multiply: { lane_bits of the sums, the lowest and highest weight }.
     byte_dot = nil,
+    -- The modules of matmul/stacks/ that multiply many tokens, where the ISA has their instructions.
+    stacked_bytes = nil,
+    stacked_bf16 = nil,
     shifts_bytes = false,
     converts_f16 = false, -- in one instruction
     fma_varies = false, -- from host to host, which keeps multiply_add out of formulas
@@ -252,8 +256,9 @@ end
 
 -- An ISA with a byte_dot also has add_byte_products(sum, weights, activations), which does the same
 -- for bytes, and, if its sums are i16, add_neighbours(sum), which makes i32 of them.
--- It may have add_byte_matrices(sum, weights, activations) too, for registers of 16 bytes: eight
+-- For "squares" it has add_byte_matrices(sum, weights, activations), which in each 16 bytes multiplies eight
 -- columns of two rows and of two tokens, into the first token's two sums and then the second's.
+-- For "pairs" it has add_bf16_products, and for tiles the primitives of amx.lua.
 
 --- The entries of a constant table of bytes.
 ---@param entries integer[] a power of two of them

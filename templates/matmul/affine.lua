@@ -18,8 +18,9 @@ local LARGEST_MULTIPLIER = 255
 ---@field centre integer
 ---@field largest integer weight
 ---@field weights? integer[] by code, unless the codes are the weights
----@field span? integer columns that share the slope, which `multiplier` then scales for each group
----@field multiplier? Multiplier
+---@field span? integer columns that share the slope
+---@field multiplier? Multiplier scales it further for each group
+---@field intercept_lasts? boolean through the span
 
 ---@class Multiplier a stored integer, less an offset
 ---@field field string
@@ -100,7 +101,7 @@ function affine.of(scheme, variant, p)
         form.largest = (1 << bits) - 1
         -- Unsigned codes are centred too, for longer chains. Spans do without a start value where they can.
         local has_room = simd.byte_dot and simd.byte_dot.lane_bits == 32 or form.largest * p.group <= UNSIGNED_ROOM
-        local needs_none = zero == 0 and scheme.grouping.span > 0 and has_room
+        local needs_none = zero == 0 and scheme.grouping.span > 0 and variant.format.field.scale_scale and has_room
         form.centre = (needs_none or zero > 0 and zero <= form.largest) and zero or 1 << bits - 1
         function leaf(node)
             local rest = form.centre - (node.op == "level" and zero or flip)
@@ -161,13 +162,20 @@ end
 ---@param largest_activation integer
 ---@return Affine?
 function affine.in_spans(form, span, format, p, largest_activation)
-    local multiplier, slope = factor(form.slope, format)
-    local reach = math.max(form.centre, form.largest - form.centre)
-    local largest_sum = reach * largest_activation * LARGEST_MULTIPLIER * span
-    if span == 0 or not multiplier or largest_sum >= 1 << 31 then return nil end
-    local function lasts(node) return node.op ~= "field" or panel.lasts(p, node.index, span) end
-    if not list.all(graph.under { slope }, lasts) then return nil end
-    return setmetatable({ span = span, multiplier = multiplier, slope = slope }, { __index = form })
+    if span == 0 or span % p.unit ~= 0 then return nil end
+    local function lasts(root)
+        return list.all(graph.under { root }, function(node)
+            return node.op ~= "field" or panel.lasts(p, node.index, span)
+        end)
+    end
+    local spanning = { span = span, intercept_lasts = form.intercept and lasts(form.intercept) }
+    if not lasts(form.slope) then
+        spanning.multiplier, spanning.slope = factor(form.slope, format)
+        local reach = math.max(form.centre, form.largest - form.centre)
+        local largest_sum = reach * largest_activation * LARGEST_MULTIPLIER * span
+        if not spanning.multiplier or largest_sum >= 1 << 31 or not lasts(spanning.slope) then return nil end
+    end
+    return setmetatable(spanning, { __index = form })
 end
 
 --- The same form, with its slope multiplied by a number.

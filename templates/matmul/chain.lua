@@ -7,14 +7,13 @@ local list = require "dsl.list"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
 local tokens = require "matmul.tokens"
-local types = require "dsl.types"
 local value = require "dsl.value"
 local weights = require "matmul.weights"
 
 local chain = {}
 
-local function token_address(token, offset)
-    return code.plus(("token%d + at"):format(token), offset)
+local function token_address(token, offset, at)
+    return code.plus(("token%d + %s"):format(token, at or "at"), offset)
 end
 
 --- A token's "scale" or "sum" for a group of the current unit, in every lane.
@@ -28,10 +27,29 @@ function chain.token_float(k, token, group, name)
     return value.splat(simd.register("f32"), ("SCALAR(float, %s)"):format(address))
 end
 
+--- The "sum" of a span that begins at the current unit.
+---@param k Product
+---@param token integer
+---@return Value
+function chain.sum_of_span(k, token)
+    local sums = list.of(k.form.span // k.panel.group, function(g) return chain.token_float(k, token, g, "sum") end)
+    return list.fold(sums, function(a, b) return a + b end)
+end
+
+--- Adds an integer sum to a total. Every codelet does it so, and thus gives the same bits.
+---@param sum Value
+---@param scale Value the token's
+---@param slope Value
+---@param total Value
+---@return Value
+function chain.scaled(sum, scale, slope, total)
+    return simd.multiply_add(sum:convert("f32") * scale, slope, total)
+end
+
 --- Minus the operands' centre, times the activations that each lane of the chain will meet.
-local function start_of(k, token, column, length)
+local function start_of(k, token, column, length, at)
     local bits, factor = k.arithmetic.lane_bits, k.layout.factor
-    local address = token_address(token, tokens.start(k.layout, column, length or k.arithmetic.chain))
+    local address = token_address(token, tokens.start(k.layout, column, length or k.arithmetic.chain), at)
     local start = value.splat(simd.register("i32"), k.centre == 0 and 0 or ("SCALAR(int32_t, %s)"):format(address))
     local times = k.centre
     while factor > 1 and times % 2 == 0 do factor, times = factor // 2, times // 2 end
@@ -43,52 +61,16 @@ end
 --- The same for a span that is all one chain.
 ---@param k Product
 ---@param token integer
+---@param at string where it begins in the token
 ---@return Value
-function chain.start_of_span(k, token)
+function chain.start_of_span(k, token, at)
     local length = k.layout.record > k.layout.cell and k.layout.record or k.arithmetic.chain
-    local starts = list.of(k.form.span // length, function(i) return start_of(k, token, i * length, length) end)
+    local starts = list.of(k.form.span // length, function(i) return start_of(k, token, i * length, length, at) end)
     return list.fold(starts, function(a, b) return a + b end)
 end
 
 local function keep_order(k)
     if k.tokens > driver.FEW_TOKENS then code.line("KEEP_ORDER();") end
-end
-
---- The first halves of two registers, and their second halves.
-local function zip_halves(a, b, name)
-    return list.map({ simd.zip(a:as("i64"), b:as("i64")) }, function(v) return v:as("i32"):let(name) end)
-end
-
---- In squares of two tokens by two rows, two steps at a time.
-local function sum_squares(k, begin)
-    local sums = list.of(k.tokens // 2, function(pair)
-        local first, second = start_of(k, 2 * pair, begin), start_of(k, 2 * pair + 1, begin)
-        local starts = zip_halves(first, second, "starts")[1]
-        return list.of(2 * k.halves, function() return starts:var("sum") end)
-    end)
-    for column = begin, begin + k.arithmetic.chain - 1, 2 * panel.STEP do
-        local step, operands = column // panel.STEP, {}
-        for h = 0, k.halves - 1 do
-            for i, rows in ipairs(weights.squares(k, step, h)) do
-                operands[#operands + 1] = weights.use(k, rows, step + i - 1, h)
-            end
-        end
-        for pair, own in ipairs(sums) do
-            local x = value.join(list.of(2, function(t)
-                local address = token_address(2 * (pair - 1) + t, tokens.level(k.layout, column))
-                return value.load(types.vector("i32", 2), address)
-            end)):let("x")
-            for i, sum in ipairs(own) do
-                sum:set(simd.add_byte_matrices(sum, operands[i], x))
-                sum:pin()
-            end
-        end
-        keep_order(k)
-    end
-    return function(t, h)
-        local own = sums[t // 2 + 1]
-        return zip_halves(own[2 * h + 1], own[2 * h + 2], "dot")[t % 2 + 1]
-    end
 end
 
 --- Sums a group's chain of that index. Returns the sums, as a function of token and half.
@@ -100,8 +82,6 @@ end
 function chain.sum(k, group, index, onto)
     local a = k.arithmetic
     local begin = group * k.panel.group + index * a.chain
-    if a.squares and k.tokens % 2 == 0 then return sum_squares(k, begin) end
-    assert(not a.squares or k.tokens == 1, "expanded squares need even counts of tokens")
     local sums = onto or list.of(k.tokens, function(t)
         local start = start_of(k, t, begin):let("start")
         return list.of(k.halves, function() return start:var("sum") end)

@@ -12,25 +12,31 @@ local function each_half(visit)
     return list.of(panel.HALVES, visit)
 end
 
-local function write_finish(type)
+local function finish_panel(type)
     local f32, step = simd.register("f32"), simd.lanes * storage.size(type)
+    code.define("char *const", "c", code.item("rows[token] + offset", panel.HALVES * step, "panel"))
+    local sums = each_half(function(h)
+        local address = ("totals + apart * panel + %d * token"):format(panel.HALVES * simd.lanes)
+        return value.load(f32, code.plus(address, h * simd.lanes)):var("sum")
+    end)
+    local function if_asked(condition, change)
+        code.block(("if (%s)"):format(condition), function()
+            for h, sum in ipairs(sums) do sum:set(change(sum, h - 1)) end
+        end)
+    end
+    if_asked("bias", function(sum, h)
+        return sum + value.load(f32, code.plus(code.item("bias", panel.HALVES * simd.bytes, "panel"), h * simd.bytes))
+    end)
+    if_asked("accumulate", function(sum, h) return sum + storage.load(type, code.plus("c", h * step)) end)
+    if_asked("clamp", function(sum)
+        return simd.min(simd.max(sum, value.splat(f32, "low")), value.splat(f32, "high"))
+    end)
+    storage.store_floats(type, "c", sums)
+end
+
+local function write_finish(type)
     code.loop("token", "tokens", 1, function()
-        code.define("char *const", "c", "rows[token] + offset")
-        local sums = each_half(function(h)
-            local address = ("totals + %d * token + %d"):format(panel.HALVES * simd.lanes, h * simd.lanes)
-            return value.load(f32, address):var("sum")
-        end)
-        local function if_asked(condition, change)
-            code.block(("if (%s)"):format(condition), function()
-                for h, sum in ipairs(sums) do sum:set(change(sum, h - 1)) end
-            end)
-        end
-        if_asked("bias", function(sum, h) return sum + value.load(f32, code.plus("bias", h * simd.bytes)) end)
-        if_asked("accumulate", function(sum, h) return sum + storage.load(type, code.plus("c", h * step)) end)
-        if_asked("clamp", function(sum)
-            return simd.min(simd.max(sum, value.splat(f32, "low")), value.splat(f32, "high"))
-        end)
-        storage.store_floats(type, "c", sums)
+        code.loop("panel", "panels", 1, function() finish_panel(type) end)
     end)
 end
 
@@ -52,7 +58,7 @@ function floats.codelets(unit)
             }
         end)
     end
-    return by_type("finish", "ql_finisher", "A panel's totals, into %s.", write_finish),
+    return by_type("finish", "ql_finisher", "Panels' totals, into %s.", write_finish),
         by_type("widen", "ql_widener", "%s to f32.", write_widen)
 end
 

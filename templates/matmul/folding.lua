@@ -16,7 +16,7 @@ local BIAS = 128 -- makes signed products unsigned
 function folding.product(k)
     local form, a = k.form, k.arithmetic
     -- Sums of 16 bits must be widened anyway, and meet their multiplier for free on the way.
-    if not form.multiplier or a.lane_bits < 32 or a.squares then return nil end
+    if not form.multiplier or a.lane_bits < 32 then return nil end
     local m, least, most = form.multiplier, -form.centre, form.largest - form.centre
     local corners = { least * m.lowest, least * m.highest, most * m.lowest, most * m.highest }
     local low, high = math.min(table.unpack(corners)), math.max(table.unpack(corners))
@@ -25,6 +25,7 @@ function folding.product(k)
         or low > -BIAS and high <= BIAS and { sign = -1, bias = BIAS }
     return fold and setmetatable({
         fold = fold, form = affine.scaled(form, fold.sign), centre = a.lowest < 0 and 0 or fold.bias,
+        is_one_chain = true,
     }, { __index = k }) or nil
 end
 

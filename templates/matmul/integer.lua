@@ -1,7 +1,7 @@
 -- A panel times a few tokens of integers: chains of products, and the scaling of their sums.
 --
--- As a rule each group's sum is scaled in floats. Where scales are whole multiples of one that a
--- "span" of groups shares, sums are multiplied as integers, and floats come in once a span.
+-- As a rule each group's sum is scaled in floats. Where a "span" of groups shares a scale, or whole
+-- multiples of one, sums stay integers, and floats come in once a span.
 local chain = require "matmul.chain"
 local code = require "dsl.code"
 local driver = require "driver"
@@ -77,10 +77,9 @@ function integer.multiply_unit(k, totals)
             local intercept = k.form.intercept
                 and weights.use_field(k, "intercept", block:value(k.form.intercept), group, h)
             for t = 0, k.tokens - 1 do
-                local total = totals:get(t, h)
+                local total = chain.scaled(dot(t, h), chain.token_float(k, t, group, "scale"), slope, totals:get(t, h))
                 if intercept then total = simd.multiply_add(intercept, chain.token_float(k, t, group, "sum"), total) end
-                local scale = slope * chain.token_float(k, t, group, "scale")
-                totals:set(t, h, simd.multiply_add(dot(t, h):convert("f32"), scale, total))
+                totals:set(t, h, total)
             end
         end
     end
@@ -104,24 +103,23 @@ end
 
 -- A span at a time --------------------------------------------------------------------------------
 
-local function add_folded(k, group, sums)
-    k.folders = not k.panel.is_expanded
-        and list.of(k.halves, function(h) return folding.folder(k, weights.multiplier(k, group, h)) end)
-    for index = 0, chains_in_group(k) - 1 do chain.sum(k, group, index, sums.held) end
+local function add_to_chain(k, group, sums)
+    k.folders = k.fold and list.of(k.halves, function(h) return folding.folder(k, weights.multiplier(k, group, h)) end)
+    for index = 0, chains_in_group(k) - 1 do chain.sum(k, group, index, sums) end
+end
+
+local function add_multiplied(before, sum, multiplier)
+    if sum.type.bits == 32 then return before + (multiplier and sum * multiplier or sum) end
+    return multiplier and simd.add_word_products(before, sum, multiplier) or before + simd.add_neighbours(sum)
 end
 
 local function add_to_span(k, group, sums)
-    if k.fold then return add_folded(k, group, sums) end
     for index = 0, chains_in_group(k) - 1 do
         local sum = chain.sum(k, group, index)
         for h = 0, k.halves - 1 do
-            local multiplier = weights.use_field(k, "multiplier", weights.multiplier(k, group, h), group, h)
-            for t = 0, k.tokens - 1 do
-                local own, before = sum(t, h), sums:get(t, h)
-                local after = own.type.bits == 16 and simd.add_word_products(before, own, multiplier)
-                    or before + own * multiplier
-                sums:set(t, h, after)
-            end
+            local multiplier = k.form.multiplier
+                and weights.use_field(k, "multiplier", weights.multiplier(k, group, h), group, h)
+            for t = 0, k.tokens - 1 do sums:set(t, h, add_multiplied(sums:get(t, h), sum(t, h), multiplier)) end
         end
     end
 end
@@ -151,42 +149,54 @@ local function add_intercepts(k, shared, totals)
     end, "begin")
 end
 
-local function finish_span(k, sums)
-    local kept = running.new(k, "f32", "totals")
+local function finish_span(k, take_sum, kept)
     local shared, totals = list.of(k.halves, function(h) return weights.block(k, 0, h, "begin") end), {}
     for t = 0, k.tokens - 1 do
         totals[t + 1] = list.of(k.halves, function(h) return kept:get(t, h):var("total") end)
     end
-    local slopes = list.of(k.halves, function(h)
-        return weights.use_field(k, "slope", shared[h + 1]:value(k.form.slope), 0, h, "begin")
-    end)
+    local function of_span(name)
+        return list.of(k.halves, function(h)
+            return weights.use_field(k, name, shared[h + 1]:value(k.form[name]), 0, h, "begin")
+        end)
+    end
+    local slopes, intercepts = of_span("slope"), k.form.intercept_lasts and of_span("intercept")
     code.block("", function()
         code.define("const size_t", "at", "begin * %d", token_unit(k))
-        for t = 0, k.fold and k.centre > 0 and k.tokens - 1 or -1 do
-            local start = chain.start_of_span(k, t):let("start")
-            for h = 0, k.halves - 1 do sums:set(t, h, sums:get(t, h) + start) end
-        end
         each_sum(k, function(t, h)
-            local total, sum = totals[t + 1][h + 1], sums:get(t, h)
-            total:set(simd.multiply_add(sum:convert("f32"), slopes[h + 1] * chain.token_float(k, t, 0, "scale"), total))
-            sums:set(t, h, value.splat(sum.type, 0))
+            local total = totals[t + 1][h + 1]
+            total:set(chain.scaled(take_sum(t, h), chain.token_float(k, t, 0, "scale"), slopes[h + 1], total))
         end)
+        for t, own in ipairs(intercepts and totals or {}) do
+            local sum = chain.sum_of_span(k, t - 1):let("sum")
+            for h, total in ipairs(own) do total:set(simd.multiply_add(intercepts[h], sum, total)) end
+        end
     end)
-    if k.form.intercept then add_intercepts(k, shared, totals) end
+    if k.form.intercept and not intercepts then add_intercepts(k, shared, totals) end
     each_sum(k, function(t, h) kept:set(t, h, totals[t + 1][h + 1]) end)
+end
+
+local function each_span(k, write)
+    local length = k.form.span // k.panel.unit
+    code.loop("begin", "units", length, function()
+        code.define("const size_t", "end", "units - begin < %d ? units : begin + %d", length, length)
+        write()
+    end)
 end
 
 local function write_spans(k)
     local p, streams = k.panel, has_streams(k)
-    local length = k.form.span // p.unit
     local function is_short(field) return field.columns < k.form.span end
     local function is_long(field) return not is_short(field) end
     code.line("_Alignas(64) char first_sums[%d * %s] = {0};", 4 * k.tokens * p.rows, streams and "QL_MOST_STREAMS" or 1)
     code.line("ESCAPE(first_sums);")
     local sums = running.new(k, "i32", "sums")
+    local function take_sum(t, h)
+        local sum = sums:get(t, h):var("sum")
+        sums:set(t, h, value.splat(sum.type, 0))
+        return sum
+    end
     sums:hold()
-    code.loop("begin", "units", length, function()
-        code.define("const size_t", "end", "units - begin < %d ? units : begin + %d", length, length)
+    each_span(k, function()
         panel.each_unit(p, token_unit(k), streams, function()
             define_own(k, "sums", "first_sums")
             if streams then panel.prefetch_fields(p, is_short) end
@@ -196,9 +206,25 @@ local function write_spans(k)
             define_own(k, "sums", "first_sums")
             define_own(k, "totals", "first_totals")
             if streams then panel.prefetch_fields(p, is_long, "begin") end
-            finish_span(k, sums)
+            finish_span(k, take_sum, running.new(k, "f32", "totals"))
         end)
     end)
+end
+
+local function write_one_chain_spans(k)
+    local p, totals = k.panel, running.new(k, "f32", "first_totals")
+    totals:hold("first_totals")
+    each_span(k, function()
+        local sums = list.of(k.tokens, function(t)
+            local start = chain.start_of_span(k, t, "begin * " .. token_unit(k)):let("start")
+            return list.of(k.halves, function() return start:var("sum") end)
+        end)
+        panel.each_unit(p, token_unit(k), false, function()
+            for group = 0, p.unit // p.group - 1 do add_to_chain(k, group, sums) end
+        end, "begin", "end")
+        panel.each_panel(false, function() finish_span(k, function(t, h) return sums[t + 1][h + 1] end, totals) end)
+    end)
+    totals:release("first_totals")
 end
 
 -- Codelets ----------------------------------------------------------------------------------------
@@ -211,24 +237,28 @@ function integer.signature(k)
     return table.concat({
         panel.signature(k.panel), panel.field_signature(k.panel), table.concat(form.weights or {}, " "),
         a.name, a.chain, k.centre, form.centre or 0, form.span or 0, k.fold and k.fold.bias or "",
+        k.is_one_chain and "one chain" or "", form.intercept_lasts and "lasts" or "",
         form.multiplier and form.multiplier.offset or 0, lower.signature(k.scheme, { form.slope, form.intercept }, {}),
     }, "; ")
 end
 
---- Folding takes work for each weight, which only many tokens repay.
+--- Many tokens repay the work of folding, and have sums enough to keep the ports full without a break.
 local function for_tokens(k, count)
-    return count > driver.FEW_TOKENS and not k.panel.is_expanded and folding.product(k) or k
+    if count <= driver.FEW_TOKENS or k.panel.is_expanded then return k end
+    local is_plain = k.form.span and not k.form.multiplier and k.arithmetic.lane_bits == 32
+    return is_plain and setmetatable({ is_one_chain = true }, { __index = k }) or folding.product(k) or k
 end
 
 local function multiplier(unit, k, count, expanded)
     local a = k.arithmetic
     local own = { tokens = count, halves = panel.HALVES }
+    local write = k.is_one_chain and write_one_chain_spans or k.form.span and write_spans or write_groups
     if expanded then own.keeps, own.centre = expanded.panel, expanded.centre end
     return unit:codelet {
         shape = "ql_multiplier", key = integer.signature(k) .. (expanded and "; keeps" or ""),
         name = ("multiply_%s%s_%dx%d"):format(k.panel.is_expanded and "expanded_" or "", a.name, count, k.panel.rows),
         about = ("%d x %s, in chains of %d columns."):format(count, panel.signature(k.panel), a.chain),
-        write = function() (k.form.span and write_spans or write_groups)(setmetatable(own, { __index = k })) end,
+        write = function() write(setmetatable(own, { __index = k })) end,
     }
 end
 
@@ -268,7 +298,7 @@ function integer.codelets(unit, k, is_first)
         local to = weights.expanded(from)
         members.expanded = {
             expand = multiplier(unit, from, expanding, to), tokens = expanding,
-            by_tokens = by_tokens(unit, to, { table.unpack(counts, 2) }),
+            by_tokens = by_tokens(unit, to, a.expanded_counts or { table.unpack(counts, 2) }),
             unit = to.panel.unit, unit_bytes = to.panel.unit_bytes,
         }
     end

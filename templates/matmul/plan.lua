@@ -1,5 +1,6 @@
 -- The codelets of a scheme's products, described to the driver as a ql_panels.
 local affine = require "matmul.affine"
+local byte_stacks = require "matmul.stacks.bytes"
 local direct = require "matmul.direct"
 local float_arithmetic = require "matmul.arithmetic.floats"
 local floats = require "matmul.floats"
@@ -10,6 +11,7 @@ local panel = require "matmul.panel"
 local plan_codelets = require "ops.plan"
 local simd = require "dsl.simd"
 local spread = require "matmul.spread"
+local stacking = require "matmul.stacks.stacking"
 
 -- The fastest first. Floats, which can multiply anything, come after these.
 local INTEGER_ARITHMETICS = { "bytes", "words" }
@@ -22,6 +24,12 @@ local function fields_read(variant)
     return read
 end
 
+local function stack_bytes(unit, k)
+    local signed = simd.stacked_bytes and k.arithmetic.item_size == 1 and byte_stacks.signed(k)
+    local s = signed and require("matmul.stacks." .. simd.stacked_bytes)(signed)
+    return s and stacking.describe(unit, s, integer.signature(k)) or nil
+end
+
 local function plan_integers(unit, scheme, format, p, form, is_lean)
     local products = {}
     for _, name in ipairs(INTEGER_ARITHMETICS) do
@@ -32,6 +40,7 @@ local function plan_integers(unit, scheme, format, p, form, is_lean)
     end
     return list.map(is_lean and { products[1] } or products, function(k, position)
         local members = integer.codelets(unit, k, position == 1)
+        members.stacking = position == 1 and stack_bytes(unit, k)
         members.on_records = position == 1 and direct(unit, k, format)
         return members
     end)

@@ -53,7 +53,6 @@ function Running:hold(from)
     local working = planes * REGISTERS_TO_UNPACK_A_PLANE + (planes > 1 and k.form.intercept and k.halves or 0)
     local free = simd.sum_registers - k.tokens * k.halves - working
     local tokens = k.tokens > driver.FEW_TOKENS and math.min(k.tokens, free // k.halves) or 0
-    if k.fold then tokens = k.tokens end -- they are the chains
     self.held = list.of(math.max(tokens, 0), function(t)
         return list.of(k.halves, function(h)
             return (from and value.load(self.type, address(self, from, t, h)) or value.splat(self.type, 0)):var("held")

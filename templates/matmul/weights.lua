@@ -18,6 +18,7 @@ local weights = {}
 ---@field arithmetic Arithmetic
 ---@field layout Layout of its tokens
 ---@field centre integer the operand that stands for a weight at the form's centre
+---@field is_one_chain? boolean a whole span is
 ---@field fold? Fold see folding.lua
 ---@field folders? function[] the current group's, for each half
 ---@field tokens? integer
@@ -69,16 +70,6 @@ function weights.step(k, step, half, loaded)
         if k.fold then return k.folders[half + 1](operand) end
         return raise == 0 and operand or operand + raise % (1 << operand.type.bits)
     end
-end
-
---- Two steps' bytes, for the first two rows of a half and for the last two.
----@param k Product
----@param step integer
----@param half integer
----@return Value[]
-function weights.squares(k, step, half)
-    local steps = list.of(2, function(i) return weights.step(k, step + i, half)(0):as("i32") end)
-    return k.panel.is_expanded and steps or { simd.zip(steps[1], steps[2]) }
 end
 
 local function keep(k, v, group, offset, unit)
@@ -155,13 +146,13 @@ function weights.expanded(k)
         return { op = "field", type = "f32", scope = "block", index = name }
     end
     local form = {
-        span = k.form.span,
+        span = k.form.span, intercept_lasts = k.form.intercept_lasts,
         multiplier = k.form.multiplier and not k.fold and { field = field("multiplier", "i32").index, offset = 0 },
         slope = field("slope", "f32"),
         intercept = k.form.intercept and field("intercept", "f32"),
     }
     return {
-        scheme = k.scheme, panel = p, form = form, arithmetic = a, layout = k.layout, fold = k.fold,
+        scheme = k.scheme, panel = p, form = form, arithmetic = a, layout = k.layout, is_one_chain = k.is_one_chain,
         centre = k.fold and k.centre or weights.centre(k, true),
     }
 end

@@ -61,3 +61,7 @@
 #define _mm512_i32gather_ps(index, array, scale)                                                   \
     BY_HALVES(__m512, __m256, __m512i, __m256i, (index),                                           \
               _mm256_i32gather_ps((const float *)(array), half, scale))
+
+/* A CPU that needs SIMDe never asks for this. */
+#undef _mm512_dpbf16_ps
+#define _mm512_dpbf16_ps(sum, a, b) (__builtin_trap(), (sum))

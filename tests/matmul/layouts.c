@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "measure/check/random.h"
 #include "rig.h"
+#include "scheme/scheme.h"
 
 static ql_rig rig;
 

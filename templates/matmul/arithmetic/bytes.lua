@@ -13,8 +13,8 @@ local simd = require "dsl.simd"
 ---@field lane_bits integer of a chain's sums
 ---@field chain integer columns that no codes can make overflow those lanes
 ---@field counts integer[] of tokens that its tiles take
+---@field expanded_counts? integer[] the same for expanded weights, if they differ
 ---@field in_spans? boolean whether it may sum whole spans as integers
----@field squares? boolean whether two tokens can meet two rows at once
 ---@field order integer[] the columns of a step, as a token holds them
 ---@field operand fun(codes: Value[], product: integer): Value from a step's low and high bytes
 ---@field add_products fun(sum: Value, weights: Value, activations: Value): Value
@@ -34,7 +34,7 @@ return function(p, form)
     return {
         name = "bytes", item_size = 1, reach = driver.BYTE_REACH, lowest = dot.lowest, highest = dot.highest,
         lane_bits = dot.lane_bits, chain = steps * panel.STEP, counts = simd.integer_tokens, in_spans = true,
-        squares = simd.add_byte_matrices and steps % 2 == 0,
+        expanded_counts = simd.expanded_tokens,
         order = list.of(panel.STEP, function(column) return column end),
         operand = function(codes) return codes[1] end,
         add_products = simd.add_byte_products,

@@ -1,102 +1,27 @@
 -- Weights and activations meet as floats. One token meets them as they are decoded, and each block's
 -- factor once, after its sum. Many meet the weights that dequantize gives, in a buffer.
 local affine = require "matmul.affine"
+local bf16 = require "matmul.stacks.bf16"
 local code = require "dsl.code"
+local columns = require "matmul.columns"
 local driver = require "driver"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
-local minifloat = require "formula.minifloat"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
+local stacking = require "matmul.stacks.stacking"
 local tokens = require "matmul.tokens"
 local value = require "dsl.value"
 
 local float = {}
 
+local TOKEN_LAYOUT = 1 -- has no codelet to be named after
 local PREFETCHED_AT_ONCE = 2 * driver.CACHE_LINE
-
---- The address of the plane's vector that has a column, and the column's first bit in each lane.
-local function column_place(plane, column)
-    if plane.width == 16 then return code.plus("own", panel.offset(plane, column // 2)), 16 * (column % 2) end
-    local vector, at = panel.place(plane, column // panel.STEP)
-    return code.plus("own", panel.offset(plane, vector)), 8 * (column % panel.STEP) + at
-end
-
---- One column's codes, a row to a lane.
-local function column_codes(p, column, loaded)
-    local type = simd.register("u32")
-    if p.is_ternary then
-        local digits = panel.step_bytes(p, "own", column // panel.STEP, loaded)[1]
-        return (digits:as("u32") >> 8 * (column % panel.STEP) & 0xFF):as("i32")
-    end
-    local parts = list.map(p.planes, function(plane)
-        local address, at = column_place(plane, column)
-        local held, shift = value.load(type, address), at - plane.from
-        local moved = shift >= 0 and held >> shift or held << -shift
-        return plane.from == 0 and shift + plane.width == 32 and moved or moved & (1 << plane.width) - 1 << plane.from
-    end)
-    local codes = list.fold(parts, function(a, b) return a | b end):as("i32")
-    return p.flip == 0 and codes or codes - p.flip
-end
-
---- The scheme's floats, if the ISA can convert them as f16, which takes a fraction of decoding's work.
-local function convertible(scheme)
-    if scheme.element ~= "minifloat" or not simd.converts_f16 then return nil end
-    local format = minifloat.format(scheme.exponent_bits, scheme.mantissa_bits)
-    return format.f16_factor and format
-end
-
---- One column's levels, over the format's `f16_factor`.
-local function column_from_f16(p, format, column, loaded)
-    local address, at = column_place(p.planes[1], column)
-    if not loaded[address] then
-        local held = value.load(simd.register("u16"), address)
-        local sorted = value.shuffle(held, held, 2 * simd.lanes, function(lane)
-            return lane % simd.lanes * 2 + lane // simd.lanes
-        end):unfused("sorted")
-        loaded[address] = format.wide and { sorted } or list.of(2, function(byte)
-            return minifloat.as_f16(format, sorted << 8 - 8 * byte):let("halves")
-        end)
-    end
-    return simd.from_f16(loaded[address][at % 16 // 8 + 1]:slice(at // 16 * simd.lanes, simd.lanes))
-end
-
---- Runs `write` with `own` at the codes of each half of the rows.
-local function each_half(write)
-    code.loop("half", panel.HALVES, 1, function()
-        code.define("const char *const", "own", code.item("codes", simd.bytes, "half"))
-        write()
-    end)
-end
-
-local function block_values(scheme, p, group)
-    return lower.new(scheme, function(node) return node.op == "field" and panel.load_field(p, node, group, "half") end)
-end
-
-local function element_value(scheme, node, codes, block, levels)
-    return lower.new(scheme, function(operand)
-        if operand.op == "code" then return codes end
-        if operand.op == "level" then return levels end
-        return operand.scope == "block" and block:value(operand)
-    end):value(node)
-end
-
---- Calls use(column, weights) for each column of the unit, for the rows of `half`.
-local function decode_unit(scheme, variant, p, use)
-    local loaded, format = {}, convertible(scheme)
-    for group = 0, p.unit // p.group - 1 do
-        local block = block_values(scheme, p, group)
-        for column = group * p.group, (group + 1) * p.group - 1 do
-            local levels = format and column_from_f16(p, format, column, loaded) * format.f16_factor
-            use(column, element_value(scheme, variant.program.decode, column_codes(p, column, loaded), block, levels))
-        end
-    end
-end
 
 local function write_columns(p, each_column)
     panel.each_unit(p, 0, false, function()
-        each_half(function()
+        columns.each_half(function()
             local own_unit = code.item("expanded", 4 * p.rows * p.unit, "unit")
             code.define("char *const", "out", code.item(own_unit, simd.bytes, "half"))
             each_column(function(column, items) items:store(code.plus("out", 4 * p.rows * column)) end)
@@ -114,12 +39,12 @@ local function tabulate(scheme, p, node, block)
     if not simd.pick_lanes or #p.planes > 1 or p.is_ternary or codes > simd.lanes then return nil end
     if not list.all(graph.under { node }, function(operand) return operand.op ~= "field" end) then return nil end
     local every_code = list.of(simd.lanes, function(lane) return lane % codes - p.flip end)
-    return element_value(scheme, node, value.lanes(simd.register("i32"), every_code), block)
+    return columns.element(scheme, node, value.lanes(simd.register("i32"), every_code), block)
 end
 
 --- The bits above a code are left in, since picking lanes ignores them.
 local function column_from_table(p, levels, column)
-    local address, at = column_place(p.planes[1], column)
+    local address, at = columns.place(p.planes[1], column)
     return simd.pick_lanes(levels, value.load(simd.register("u32"), address) >> at)
 end
 
@@ -137,14 +62,14 @@ end
 --- Adds one token's products with the unit to `total`, for the rows of `half`.
 local function add_unit(scheme, variant, p, total, levels)
     local level, factor = affine.factors(variant.program.decode)
-    local format, loaded = level.op == "level" and convertible(scheme), {}
+    local format, loaded = level.op == "level" and columns.convertible(scheme), {}
     for group = 0, p.unit // p.group - 1 do
-        local block, sums = block_values(scheme, p, group), {}
+        local block, sums = columns.block(scheme, p, group), {}
         for column = group * p.group, (group + 1) * p.group - 1 do
             prefetch_share(p, column)
             local w = levels and column_from_table(p, levels, column)
-                or format and column_from_f16(p, format, column, loaded)
-                or element_value(scheme, level, column_codes(p, column, loaded), block)
+                or format and columns.from_f16(p, format, column, loaded)
+                or columns.element(scheme, level, columns.codes(p, column, loaded), block)
             local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
             sums[chain] = (sums[chain] and simd.multiply_add(w, x, sums[chain]) or w * x):let("sum")
         end
@@ -156,12 +81,12 @@ local function add_unit(scheme, variant, p, total, levels)
 end
 
 local function write_fused(scheme, variant, p)
-    local levels = tabulate(scheme, p, (affine.factors(variant.program.decode)), block_values(scheme, p, 0))
+    local levels = tabulate(scheme, p, (affine.factors(variant.program.decode)), columns.block(scheme, p, 0))
     code.loop("unit", "units", 1, function()
         panel.each_panel(true, function()
             panel.enter_unit(p, 4 * p.unit)
             panel.prefetch_fields(p)
-            each_half(function()
+            columns.each_half(function()
                 local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half")
                 add_unit(scheme, variant, p, value.load(simd.register("f32"), address), levels):store(address)
             end)
@@ -222,10 +147,13 @@ function float.codelets(unit, scheme, variant, p)
     local fused = codelet("multiply_floats_1x" .. p.rows, key, ("1 x %s, as floats."):format(panel.signature(p)),
         function() write_fused(scheme, variant, p) end)
     local decode = codelet("decode_panel", key, ("Decodes %s."):format(panel.signature(p)),
-        function() write_columns(p, function(use) decode_unit(scheme, variant, p, use) end) end)
+        function() write_columns(p, function(use) columns.decode(scheme, p, variant.program.decode, use) end) end)
+    local stacked = simd.stacked_bf16 and bf16.suits(p)
+        and require("matmul.stacks." .. simd.stacked_bf16)(scheme, variant.program.decode, p)
     return {
         operand = "QL_OPERAND_FLOATS", by_tokens = { ["[1]"] = fused },
-        tokens = { cell = 1, cell_bytes = 4, multiple = tokens.multiple(p, 1) },
+        stacking = stacked and stacking.describe(unit, stacked, key),
+        tokens = { layout = TOKEN_LAYOUT, cell = 1, cell_bytes = 4, multiple = tokens.multiple(p, 1) },
         expanded = { expand = decode, by_tokens = decoded, unit = 1, unit_bytes = 4 * p.rows },
     }
 end
@@ -237,7 +165,7 @@ end
 function float.read_codes(unit, p)
     local function each_column(use)
         local loaded = {}
-        for column = 0, p.unit - 1 do use(column, column_codes(p, column, loaded)) end
+        for column = 0, p.unit - 1 do use(column, columns.codes(p, column, loaded)) end
     end
     return unit:codelet {
         shape = "ql_multiplier", name = "read_codes", key = panel.signature(p),
