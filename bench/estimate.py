@@ -85,7 +85,7 @@ def loops_with(lines: list[str], mnemonic: str) -> list[range]:
 
 
 def trace(lines: list[str], mnemonic: str, least: int = 1) -> list[str]:
-    """A turn of the innermost loop; or, to have `least` of the instruction, of the loop around it."""
+    """A turn of the innermost loop, or, to have `least` of the instruction, of the next one out."""
     inner, *outer = loops_with(lines, mnemonic)
     turns = -(-least // sum(mnemonic in lines[at] for at in inner))
     places = list(inner) * turns
