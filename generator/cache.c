@@ -1,4 +1,3 @@
-#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier): for memfd_create */
 #include "generator/cache.h"
 
 #include <dirent.h>
@@ -9,10 +8,12 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+#if defined(__linux__)
+#include <sys/syscall.h>
+#endif
 
 #include "base/hash.h"
 
@@ -197,12 +198,13 @@ bool ql_cache_store(const ql_cache_entry *entry, const char *pack, qloom_error *
  * get reused, so the path spells out the key in steps that lead nowhere. */
 static void *open_from_memory(const ql_cache_entry *entry) {
     void *library = NULL;
-#ifdef MFD_CLOEXEC
+#ifdef SYS_memfd_create
+    enum { CLOSE_ON_EXEC = 1 }; /* the glibc of portable wheels has only the bare system call */
     char steps[2 * 64 + 1] = "", path[sizeof steps + 32];
     for (int i = 0; i < 2 * 64; i++) steps[i] = i % 2 == 0 && entry->key >> i / 2 & 1 ? '.' : '/';
     size_t size = 0;
     char *bytes = ql_slurp(entry->path.text, &size);
-    const int memory = bytes ? memfd_create("qloom-pack", MFD_CLOEXEC) : -1;
+    const int memory = bytes ? (int)syscall(SYS_memfd_create, "qloom-pack", CLOSE_ON_EXEC) : -1;
     snprintf(path, sizeof path, "/proc/self/fd/%s%d", steps, memory);
     if (memory >= 0 && write(memory, bytes, size) == (ssize_t)size)
         library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

@@ -6,6 +6,9 @@
 #include <lualib.h>
 #include <stdlib.h>
 #include <string.h>
+#if defined(__APPLE__)
+#include <xlocale.h>
+#endif
 
 #include "generator/disk.h"
 

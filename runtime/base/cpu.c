@@ -145,14 +145,9 @@ static unsigned detect(void) {
 #elif defined(__aarch64__) && defined(_WIN32)
 
 static unsigned detect(void) {
-    unsigned features = NEON;
-#ifdef PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE
-    if (IsProcessorFeaturePresent(PF_ARM_V82_DP_INSTRUCTIONS_AVAILABLE)) features |= DOTPROD;
-#endif
-#ifdef PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE
-    if (IsProcessorFeaturePresent(PF_ARM_V82_I8MM_INSTRUCTIONS_AVAILABLE)) features |= I8MM;
-#endif
-    return features;
+    enum { V82_DP = 43, V82_I8MM = 66 }; /* which older SDKs do not name */
+    return NEON | (IsProcessorFeaturePresent(V82_DP) ? DOTPROD : 0) |
+           (IsProcessorFeaturePresent(V82_I8MM) ? I8MM : 0);
 }
 
 #elif defined(__aarch64__)
