@@ -64,6 +64,9 @@ typedef struct ql_mix {
     const char *type; /* ggml's, for most tensors */
 } ql_mix;
 
+/* In any letter case; or NULL. */
+const ql_mix *ql_find_mix(const char *name);
+
 /* Whether the text is a scheme, or else a mix that can be written, which it then gives. */
 bool ql_check_model_scheme(const ql_catalog *catalog, const char *scheme, const ql_mix **mix,
                            qloom_error *error);

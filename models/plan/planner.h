@@ -16,9 +16,6 @@ ql_planned *ql_find_planned(ql_planned *const *sorted, size_t count, const char 
 
 /* ---- mixes.c ---- */
 
-/* In any letter case; or NULL. */
-const ql_mix *ql_find_mix(const char *name);
-
 /* The preset that the plan's mix has for each tensor. */
 void ql_mix_presets(const ql_model_plan *plan, const char **presets);
 

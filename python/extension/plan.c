@@ -43,18 +43,22 @@ static PyObject *from_plan(const ql_model_plan *plan) {
     return list;
 }
 
-/* `text` is a scheme or, if there is a `path` to name in messages, a plan. Returns each tensor's
- * scheme, and whether it is transposed. */
+/* `text` is a scheme, a mix or, if there is a `path` to name in messages, a plan. Returns each
+ * tensor's scheme, and whether it is transposed. */
 static PyObject *plan_model(PyObject *module, PyObject *args) {
     (void)module;
     PyObject *tensors, *presets;
     const char *text, *path;
     ql_catalog catalog = {0};
     ql_model_plan plan = {.catalog = &catalog};
+    long long heads_per_key, experts;
     ql_plan_rule rule = {.kind = QL_RULE_SCHEME};
-    if (!PyArg_ParseTuple(args, "O!zO!sz(zz)", &PyList_Type, &tensors, &plan.model_type,
-                          &PyList_Type, &presets, &text, &path, &rule.glob, &rule.scheme))
+    if (!PyArg_ParseTuple(args, "O!(zLL)O!sz(zz)", &PyList_Type, &tensors, &plan.model_type,
+                          &heads_per_key, &experts, &PyList_Type, &presets, &text, &path,
+                          &rule.glob, &rule.scheme))
         return NULL;
+    plan.heads_per_key = heads_per_key;
+    plan.experts = experts;
     plan.count = (size_t)PyList_Size(tensors);
     plan.tensors = PyMem_Calloc(plan.count, sizeof *plan.tensors);
     layer_hint *hints = PyMem_Calloc(plan.count, sizeof *hints);
@@ -74,6 +78,12 @@ static PyObject *plan_model(PyObject *module, PyObject *args) {
     PyMem_Free(plan.tensors);
     PyMem_Free(hints);
     return result;
+}
+
+static PyObject *is_mix(PyObject *module, PyObject *args) {
+    (void)module;
+    const char *text;
+    return PyArg_ParseTuple(args, "s", &text) ? PyBool_FromLong(ql_find_mix(text) != NULL) : NULL;
 }
 
 /* From dense weights and the f32 that they decode to. Returns None, or how they are ruined. */
@@ -104,6 +114,7 @@ static PyObject *find_ruin(PyObject *module, PyObject *args) {
 
 PyMethodDef ql_py_plan_functions[] = {
     {"plan_model", plan_model, METH_VARARGS, NULL},
+    {"is_mix", is_mix, METH_VARARGS, NULL},
     {"find_ruin", find_ruin, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

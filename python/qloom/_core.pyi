@@ -108,9 +108,10 @@ def rms_norm(
 def attend(
     q: int, k: int, v: int, out: int, shape: _Shape, groups: int, scale: float, threads: int, /
 ) -> None: ...
+def is_mix(text: str, /) -> bool: ...
 def plan_model(
     tensors: list[tuple[str, _Shape, int, int, bool]],
-    model_type: str | None,
+    model: tuple[str | None, int, int],
     presets: list[bytes],
     text: str,
     path: str | None,

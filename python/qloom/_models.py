@@ -97,9 +97,14 @@ def _ask_planner(
     model: Any, tensors: list[Any], text: str, path: str | None, rule: Rule, *more: str
 ) -> list[Choice]:
     presets = [name.encode() + b" = " + scheme for name, scheme in _user_presets.items()]
-    model_type = getattr(getattr(model, "config", None), "model_type", None)
+    config = getattr(model, "config", None)
+    heads, keys, experts = (
+        getattr(config, f"num_{what}", None) or 0
+        for what in ("attention_heads", "key_value_heads", "local_experts")
+    )
+    traits = getattr(config, "model_type", None), heads // keys if keys else 1, experts
     presets += [entry.encode() for entry in more]
-    return [Choice(*c) for c in _core.plan_model(tensors, model_type, presets, text, path, rule)]
+    return [Choice(*c) for c in _core.plan_model(tensors, traits, presets, text, path, rule)]
 
 
 def _plan_by_scheme(
@@ -107,14 +112,15 @@ def _plan_by_scheme(
 ) -> dict[torch.Tensor, Choice]:
     """The schemes go as presets: the planner would take an `axis` in their text literally."""
     tensors = [_describe(held[0].key, t, held, t in wanted) for t, held in holders.items()]
-    presets = [f"qloom.body = {as_scheme(scheme)}"]
+    mix = scheme if isinstance(scheme, str) and _core.is_mix(scheme) else None
+    presets = [] if mix else [f"qloom.body = {as_scheme(scheme)}"]
     rule: Rule = None, None
     output_layer = getattr(model, "get_output_embeddings", lambda: None)()
     for tensor, held in wanted.items():
         if head is not None and any(h.module is output_layer and h.kind for h in held):
             presets.append(f"qloom.head = {as_scheme(head)}")
             rule = holders[tensor][0].key, "qloom.head"
-    choices = _ask_planner(model, tensors, "qloom.body", None, rule, *presets)
+    choices = _ask_planner(model, tensors, mix or "qloom.body", None, rule, *presets)
     return dict(zip(holders, choices, strict=True))
 
 
@@ -280,9 +286,9 @@ def quantize_model(
 ) -> Model:
     """Swaps `nn.Linear`, `Conv1D` and `nn.Embedding` for quantized layers, and returns the model.
 
-    Each gets the scheme that `qloom plan` would give it, or the one in the file `plan`. `head` is
-    a scheme for a Hugging Face model's output layer, and `exclude` takes globs of module names.
-    If any layer fails, none is swapped.
+    Each gets the scheme that `qloom plan` would give it, or the one in the file `plan`. `scheme`
+    may name a mix, such as "q4_k_m". `head` is a scheme for a Hugging Face model's output layer,
+    and `exclude` takes globs of module names. If any layer fails, none is swapped.
     """
     swap_layers(model, scheme, plan, head, exclude, activations)
     _release_floats(model)

@@ -6,6 +6,7 @@ python -m qloom.calibration SmolLM2-135M --text book.txt -o statistics.safetenso
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,9 +17,9 @@ try:
     import transformers
     from safetensors import safe_open
 
-    from ._statistics import Layers, record
+    from ._statistics import Layer, Layers, record
     from .eval import _at_least, _counts_of, _fetch, _read_text
-    from .transformers import find_keys
+    from .transformers import follow_names
 except ModuleNotFoundError as missing:
     sys.exit(f"qloom.calibration: {missing}; it needs `pip install torch transformers`")
 
@@ -45,29 +46,46 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     return parser.parse_args(words)
 
 
-def _names_in(arguments: argparse.Namespace) -> list[str]:
-    """The checkpoint's own names, which are the ones that `qloom quantize` sees."""
+def _names_in(arguments: argparse.Namespace) -> dict[str, Path]:
+    """The checkpoint's own names, which `qloom quantize` sees, and their files."""
     output = arguments.output
-    names: list[str] = []
+    names: dict[str, Path] = {}
     for path in [*arguments.model.glob("*"), Path(arguments.text)]:
         if output.exists() and path.exists() and output.samefile(path):
             raise ValueError(f"{output} is the text or a part of the model; write elsewhere")
         if path.suffix == ".safetensors":
             with safe_open(path, "pt") as file:
-                names += file.keys()
+                names |= dict.fromkeys(file.keys(), path)
     if not names:
         raise ValueError(f"{arguments.model} is no folder of safetensors; `hf download` makes one")
-    return sorted(names)
+    return dict(sorted(names.items()))
 
 
-def _find_layers(model: Any, names: list[str]) -> Layers:
-    kinds = (torch.nn.Linear, torch.nn.Embedding, transformers.pytorch_utils.Conv1D)
-    users: dict[torch.Tensor, list[Any]] = {}
-    for module in model.modules():
-        if isinstance(module, kinds):
-            users.setdefault(module.weight, []).append(module)
-    weights = {name: model.get_parameter(key) for name, key in find_keys(model, names).items()}
-    return {name: users[weight] for name, weight in weights.items() if weight in users}
+def _find_part(parameter: torch.Tensor, name: str, path: Path) -> Layer | None:
+    """transformers stacks experts as it loads them, and joins their gates to their other halves."""
+    with safe_open(path, "pt") as file:
+        stored = file.get_tensor(name).to(parameter.dtype)
+    number = re.search(r"experts\.(\d+)\.", name)
+    expert = int(number[1]) if number and parameter.ndim == 3 else None
+    parts = (parameter if expert is None else parameter[expert]).split(len(stored))
+    for index, part in enumerate(parts):
+        if stored.ndim == 2 and torch.equal(part, stored):
+            return Layer(parameter, expert, index * len(stored), len(stored))
+    return None
+
+
+def _find_layers(model: Any, names: dict[str, Path]) -> Layers:
+    """Experts all read the residual stream, and so pool their tokens. Their hidden units are their
+    own."""
+    layers: Layers = {}
+    for name, (key, is_converted) in follow_names(model, names).items():
+        parameter = model.get_parameter(key)
+        if parameter.ndim not in (2, 3):
+            continue
+        whole = Layer(parameter, is_pooled=key.endswith(("gate_up_proj", ".up_proj")))
+        if layer := _find_part(parameter, name, names[name]) if is_converted else whole:
+            layers[name] = layer
+    return layers
 
 
 def _calibrate(arguments: argparse.Namespace) -> None:
@@ -82,7 +100,13 @@ def _calibrate(arguments: argparse.Namespace) -> None:
         warning = f"{arguments.text} makes only {len(tokens)} tokens"
         print(f"qloom.calibration: warning: {warning}", file=sys.stderr)
 
-    model = _fetch(hub.AutoModelForCausalLM, "a model", str(arguments.model), dtype="auto")
+    model = _fetch(
+        hub.AutoModelForCausalLM,
+        "a model",
+        str(arguments.model),
+        dtype="auto",
+        experts_implementation="eager",
+    )
     model.eval().requires_grad_(False)
     positions = getattr(model.config, "max_position_embeddings", None) or arguments.context
     window = min(arguments.context, positions)

@@ -58,7 +58,7 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help="a causal language model: a folder, or a name on the hub")
-    add("schemes", metavar="SCHEME", nargs="*", help="{a,b} stands for several")
+    add("schemes", metavar="SCHEME", nargs="*", help="or a mix; {a,b} stands for several")
     add("--text", metavar="FILE", required=True, help="the UTF-8 text to predict")
     add("-c", "--catalog", metavar="FILE", action="append", default=[], help="more schemes")
     add("--plan", metavar="FILE", action="append", default=[], help="a plan from `qloom plan`")
@@ -80,10 +80,11 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
     return arguments
 
 
-def _select_schemes(arguments: argparse.Namespace) -> dict[str, Scheme]:
+def _select_schemes(arguments: argparse.Namespace) -> dict[str, Scheme | str]:
     paths = [os.fsencode(path) for path in arguments.catalog]
-    entries = _core.read_catalog(paths, [os.fsencode(text) for text in arguments.schemes])
-    return {name: Scheme(text) for name, text, _ in entries}
+    mixes = {text: text for text in arguments.schemes if text.isascii() and _core.is_mix(text)}
+    others = [os.fsencode(text) for text in arguments.schemes if text not in mixes]
+    return {name: Scheme(text) for name, text, _ in _core.read_catalog(paths, others)} | mixes
 
 
 def _read_text(path: str) -> str:

@@ -86,7 +86,7 @@ class _Checkpoint:
         return same_kind and self.read(name)[0].to_bytes() == self.read(other)[0].to_bytes()
 
 
-def _follow_names(model: Any, names: Iterable[str]) -> dict[str, tuple[str, bool]]:
+def follow_names(model: Any, names: Iterable[str]) -> dict[str, tuple[str, bool]]:
     """The parameter that each of a checkpoint's names loads into, and whether by a conversion."""
     steps = get_model_conversion_mapping(model)
     renamings = [step for step in steps if isinstance(step, loading.WeightRenaming)]
@@ -104,7 +104,7 @@ def _follow_names(model: Any, names: Iterable[str]) -> dict[str, tuple[str, bool
 
 def find_keys(model: Any, names: Iterable[str]) -> dict[str, str]:
     """The model's name for each of a checkpoint's tensors that it takes unchanged."""
-    found = _follow_names(model, names) if isinstance(model, PreTrainedModel) else {}
+    found = follow_names(model, names) if isinstance(model, PreTrainedModel) else {}
     return {name: key for name, (key, is_converted) in found.items() if not is_converted}
 
 
@@ -166,7 +166,7 @@ class _Quantizer(HfQuantizer):
 
     def _process_model_before_weight_loading(self, model: Any, **arguments: Any) -> None:
         self._checkpoint = _Checkpoint(arguments["checkpoint_files"] or ())
-        self._targets = _follow_names(model, self._checkpoint.table)
+        self._targets = follow_names(model, self._checkpoint.table)
         keys = {key for key, _ in self._targets.values()}
         self._shapes = {key: model.get_parameter(key).shape for key in keys}
         arrays = rf"\.({'|'.join(('data', *_core.FIELDS))})$"

@@ -47,6 +47,7 @@ def save_as_published(gpt2, folder):
         ("gpt2", "gptq", {}),
         ("llama", "ggml.q4_k", {"tie_word_embeddings": True, "dtype": torch.bfloat16}),
         ("llama", "nvfp4", {}),
+        ("llama", "q4_0", {}),  # a mix
         ("gemma", FOUR, {"head_dim": 64}),
         ("mixtral", FOUR, {"num_local_experts": 2}),
     ],
@@ -96,3 +97,17 @@ def test_torch_follows_the_commands_plan(gpt2):
     run("quantize", "float", "--plan", "plan", "-o", "quantized")
     quantize_model(gpt2, plan="plan")
     assert torch.equal(load("quantized")(TOKENS).logits, gpt2(TOKENS).logits)
+
+
+def test_a_mix_gives_what_the_command_gives():
+    """Four heads share their keys, for which this mix raises the values."""
+    sizes = {"hidden_size": 256, "intermediate_size": 256, "vocab_size": 50, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(**sizes, num_attention_heads=4, num_key_value_heads=1)
+    model = transformers.LlamaForCausalLM(config).eval()
+    model.save_pretrained("float")
+    run("quantize", "float", "-s", "q2_k", "-o", "theirs")
+    quantize_model(model, "Q2_K").save_pretrained("ours")
+    ours, theirs = (load_file(f"{folder}/model.safetensors") for folder in ("ours", "theirs"))
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+    values, keys = (ours[f"model.layers.0.self_attn.{part}_proj.weight.data"] for part in "vk")
+    assert (values.numel(), keys.numel()) == (64 * 144, 64 * 84)
