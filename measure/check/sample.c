@@ -41,8 +41,8 @@ typedef struct draft {
 
 /* The interpreter's time grows with the groups, so only a long line gets very many. */
 static int64_t draw_groups(ql_random *random, int64_t length) {
-    static const int64_t few[] = {1, 2, 3, 7, 19};
-    return length > 1000 && ql_one_in(random, 4) ? 260 : QL_PICK(random, few);
+    static const int64_t few[] = {1, 2, 3, 7, 19, 35}, many[] = {70, 260};
+    return length > 1000 && ql_one_in(random, 2) ? QL_PICK(random, many) : QL_PICK(random, few);
 }
 
 static void *draw_map(draft *work, int64_t length, int64_t groups) {

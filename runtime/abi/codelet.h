@@ -43,6 +43,8 @@ typedef struct ql_blocks {
     char *given[QL_GIVEN_FIELDS];
     unsigned given_mask;
     const ql_codebook *book;
+    const char *group_of; /* block=map: an int32 for each column of the tile */
+    size_t group_count;
     bool is_suspect;
 } ql_blocks;
 
@@ -61,7 +63,7 @@ typedef void ql_derivation(ql_blocks *blocks, size_t count);
 /* One step over the elements, for each way that blocks can lie in a row. */
 typedef struct ql_sweep {
     ql_derivation *derive; /* fills the slots that it reads; may be NULL */
-    ql_codelet *blocks;    /* blocks of the format's length, unrolled; may be NULL */
+    ql_codelet *blocks;    /* the format's own: of its length, unrolled, or mapped; may be NULL */
     ql_codelet *rows;      /* the row is in one block */
     ql_codelet *lanes;     /* each column is in another block */
 } ql_sweep;
@@ -106,6 +108,11 @@ typedef struct ql_widths {
     int blocks, elements, along, across;
 } ql_widths;
 
+/* The slots that a sweep reads, and a mask of those where an eight-byte coefficient begins. */
+typedef struct ql_coefs {
+    uint16_t slots, wide;
+} ql_coefs;
+
 struct ql_codelets {
     ql_widths width;
     ql_tuning tuning;
@@ -125,6 +132,7 @@ struct ql_codelets {
 
     /* By operation. Its `derive` works out the fields too, if the operation stores them. */
     ql_sweep sweep[QL_OPERATION_COUNT];
+    ql_coefs coefs[QL_OPERATION_COUNT]; /* only for block=map */
     ql_codelet *inspect;          /* sets is_suspect unless the floats of `in` are surely finite */
     uint64_t cap[QLOOM_ZERO + 1]; /* ql_program's, as the bits that would be stored */
 

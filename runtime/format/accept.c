@@ -189,13 +189,13 @@ static qloom_status ql_check_group_index(const ql_job *job, qloom_error *error) 
     const void *indexes = job->call.field[QLOOM_GROUP_INDEX];
     if (!QL_WITH_INDEXED || !indexes) return QLOOM_OK;
     const int axis = job->geometry.map_axis;
-    for (int64_t i = 0; i < job->geometry.extent[axis]; i++) {
-        const long long group = (long long)ql_callers_number(indexes, QLOOM_I32, i);
-        if (group < 0 || group >= job->geometry.grid[axis])
-            return ql_fail(error, QLOOM_BAD_ARGUMENT,
-                           "group_index[%lld] is %lld, out of range: the groups are 0 to %lld",
-                           (long long)i, group, (long long)job->geometry.grid[axis] - 1);
-    }
+    const int64_t outlier =
+        ql_first_outside(indexes, job->geometry.extent[axis], job->geometry.grid[axis]);
+    if (outlier < job->geometry.extent[axis])
+        return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                       "group_index[%lld] is %.0f, out of range: the groups are 0 to %lld",
+                       (long long)outlier, ql_callers_number(indexes, QLOOM_I32, outlier),
+                       (long long)job->geometry.grid[axis] - 1);
     return QLOOM_OK;
 }
 

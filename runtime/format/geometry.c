@@ -110,6 +110,9 @@ static qloom_status ql_lay_blocks(const ql_format *format, ql_block_axes axes, i
             return ql_fail(error, QLOOM_BAD_ARGUMENT,
                            "block=map needs the number of groups, from 1 to %d; it is %lld",
                            INT32_MAX, (long long)groups);
+        if (geometry->extent[axes.first] > INT32_MAX)
+            return ql_fail(error, QLOOM_BAD_SHAPE, "block=map takes an axis of at most %d",
+                           INT32_MAX);
         geometry->grid[axes.first] = groups;
     }
     return ql_count_items(geometry->rank, geometry->grid, "blocks", &geometry->blocks, error);

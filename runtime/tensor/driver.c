@@ -1,6 +1,7 @@
 /* Chooses a job's passes, and hands their granules to the host's threads. */
 #include "tensor/driver.h"
 #include "base/float_mode.h"
+#include "tensor/map.h"
 #include "tensor/passes.h"
 
 /* Enough tasks to even out the threads, and few enough that starting one costs nothing. */
@@ -59,20 +60,36 @@ static size_t indexed_scratch(const ql_schedule *schedule) {
     return needed ? bytes * (size_t)schedule->job->geometry.blocks : 0;
 }
 
+static void schedule_blocks(ql_schedule *schedule) {
+    const ql_job *job = schedule->job;
+    build_nest(schedule, &schedule->blocks, QL_CUT_BETWEEN_BLOCKS, false);
+    if (ql_is_mapped(job)) schedule->scratch_size = ql_sorted_map_size(job);
+    if (ql_is_mapped(job) && ql_op_calibrates(job->op))
+        add_pass(schedule, QL_PASS_SORT_MAP, 0, &schedule->blocks);
+    add_pass(schedule, QL_PASS_BLOCKS, 0, &schedule->blocks);
+}
+
 static void schedule_indexed(ql_schedule *schedule) {
+    schedule->strategy = QL_INDEXED;
+    schedule->keeps_stats = ql_op_calibrates(schedule->job->op) && indexed_scratch(schedule);
+    if (ql_op_calibrates(schedule->job->op)) schedule_blocks(schedule);
+    if (schedule->keeps_stats) schedule->scratch_size += indexed_scratch(schedule);
+    ql_nest_flat(&schedule->elements, schedule->job);
+    ql_nest_cut(&schedule->elements, schedule->job, schedule->codelets, schedule->capacity);
+    add_pass(schedule, QL_PASS_SWEEP, QL_STAGES, &schedule->elements);
+}
+
+static void schedule_mapped(ql_schedule *schedule) {
     const ql_job *job = schedule->job;
     ql_nest *elements = &schedule->elements;
-    schedule->strategy = QL_INDEXED;
-    if (ql_op_calibrates(job->op)) {
-        build_nest(schedule, &schedule->blocks, QL_CUT_BETWEEN_BLOCKS, false);
-        add_pass(schedule, QL_PASS_CALIBRATE, 0, &schedule->blocks);
-        if (job->op == QLOOM_CALIBRATE) return;
-        schedule->scratch_size = indexed_scratch(schedule);
-    }
-    if (elements->ragged_flat)
-        ql_nest_flat(elements, job);
-    else
-        ql_nest_loops(elements, job, QL_CUT_INDEXED, true);
+    schedule->strategy = QL_MAPPED;
+    schedule_blocks(schedule);
+    if (job->op == QLOOM_CALIBRATE) return;
+    schedule->scratch_size += ql_coef_table_size(schedule->codelets, job);
+    /* The loops know the blocks, and the slabs need not. */
+    ql_nest_loops(elements, job, QL_CUT_INDEXED, true);
+    elements->cut = QL_CUT_ANYWHERE;
+    elements->has_table = true;
     ql_nest_cut(elements, job, schedule->codelets, schedule->capacity);
     add_pass(schedule, QL_PASS_SWEEP, QL_STAGES, elements);
 }
@@ -84,6 +101,7 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     schedule->strategy = QL_FUSED;
     schedule->sums_gradients =
         ql_operations[job->op].is_gradient && (job->call.min_grad || job->call.max_grad);
+    schedule->keeps_stats = false;
     schedule->scratch_size = schedule->pass_count = 0;
     if (geometry->elements == 0) return;
 
@@ -93,8 +111,10 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
     const bool direct = job->op == QLOOM_DEQUANTIZE && codelets->decode_records && !nest->across;
     const bool blockless = direct || (ql_op_moves_codes(job->op) && !nest->has_inline);
     if (blockless) ql_nest_loops(nest, job, QL_CUT_ANYWHERE, true);
-    if (QL_WITH_INDEXED && (nest->ragged_flat || (geometry->map_axis >= 0 && !blockless))) {
+    if (QL_WITH_INDEXED && nest->ragged_flat) {
         schedule_indexed(schedule);
+    } else if (ql_is_mapped(job) && !blockless) {
+        schedule_mapped(schedule);
     } else if (QL_WITH_LONG_BLOCKS && geometry->blocks == 1 &&
                geometry->elements > QL_LONGEST_RUN && !blockless) {
         schedule_in_parts(schedule);
@@ -106,7 +126,8 @@ static void schedule_job(ql_schedule *schedule, const ql_codelets *codelets, con
 }
 
 static size_t granules_of(const ql_pass *pass) {
-    return pass->kind == QL_PASS_FINISH_PARTS ? 1 : ql_nest_granules(pass->nest);
+    const bool is_whole = pass->kind == QL_PASS_FINISH_PARTS || pass->kind == QL_PASS_SORT_MAP;
+    return is_whole ? 1 : ql_nest_granules(pass->nest);
 }
 
 QL_INTERNAL void ql_plan_job(const ql_codelets *codelets, const ql_job *job, qloom_plan *plan) {

@@ -36,13 +36,6 @@ static void run_edge(ql_worker *worker, ql_codelet *codelet, const ql_tile *tile
         copy_rows(tile->out, tile->out_stride, padded.out, padded.out_stride, out.rows, out.bytes);
 }
 
-static void move_tile(ql_tile *tile, ptrdiff_t in_bytes, ptrdiff_t out_bytes, size_t slots) {
-    tile->in += in_bytes;
-    if (tile->grad) tile->grad += in_bytes;
-    if (tile->out) tile->out += out_bytes;
-    tile->first += slots;
-}
-
 /* The short ends of rows: `real` bytes of each, which the codelet takes for `padded`. */
 static void run_row_ends(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items real,
                          ql_items padded) {
@@ -52,8 +45,8 @@ static void run_row_ends(ql_worker *worker, ql_codelet *codelet, ql_tile tile, q
         run_edge(worker, codelet, &tile, (edge_side){rows, real.in, rows, padded.in},
                  (edge_side){rows, real.out, rows, padded.out});
         if (!(left -= rows)) return;
-        move_tile(&tile, (ptrdiff_t)rows * tile.in_stride, (ptrdiff_t)rows * tile.out_stride,
-                  rows * tile.pitch);
+        ql_move_tile(&tile, (ptrdiff_t)rows * tile.in_stride, (ptrdiff_t)rows * tile.out_stride,
+                     rows * tile.pitch);
     }
 }
 
@@ -67,8 +60,8 @@ static bool can_overlap(const ql_worker *worker) {
 static void run_last_step(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
                           size_t width, size_t span) {
     const size_t skipped = tile.cols - width;
-    move_tile(&tile, (ptrdiff_t)(skipped * size.in), (ptrdiff_t)(skipped * size.out),
-              span ? skipped / span : 0);
+    ql_move_tile(&tile, (ptrdiff_t)(skipped * size.in), (ptrdiff_t)(skipped * size.out),
+                 span ? skipped / span : 0);
     tile.cols = width;
     codelet(&worker->blocks, &tile);
 }
@@ -86,8 +79,8 @@ QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile t
         run_last_step(worker, codelet, tile, size, width, span);
         return;
     }
-    move_tile(&tile, (ptrdiff_t)(whole * size.in), (ptrdiff_t)(whole * size.out),
-              span ? whole / span : 0);
+    ql_move_tile(&tile, (ptrdiff_t)(whole * size.in), (ptrdiff_t)(whole * size.out),
+                 span ? whole / span : 0);
     tile.cols = rest;
     run_row_ends(worker, codelet, tile, (ql_items){rest * size.in, rest * size.out},
                  (ql_items){width * size.in, width * size.out});
@@ -127,8 +120,8 @@ QL_INTERNAL void ql_run_along(ql_worker *worker, ql_codelet *codelet, ql_tile ti
     if (whole) codelet(&worker->blocks, &tile);
     if (!rest) return;
     const ql_items done = sides(worker, whole * item_size, ql_line_bytes(format, whole));
-    move_tile(&tile, (ptrdiff_t)done.in, (ptrdiff_t)done.out,
-              worker->nest->has_inline ? whole / (size_t)format->block : 0);
+    ql_move_tile(&tile, (ptrdiff_t)done.in, (ptrdiff_t)done.out,
+                 worker->nest->has_inline ? whole / (size_t)format->block : 0);
     tile.cols = width;
     run_row_ends(worker, codelet, tile,
                  sides(worker, rest * item_size, ql_line_bytes(format, rest)),
@@ -147,9 +140,9 @@ static void run_ragged_record(ql_worker *worker, ql_codelet *codelet, ql_tile ti
 
     const ql_items down = sides(worker, row, ql_line_bytes(format, row) / unit);
     const ql_items right = sides(worker, col * code_size, col * unit);
-    move_tile(&tile, (ptrdiff_t)down.in * tile.in_stride + (ptrdiff_t)right.in,
-              (ptrdiff_t)down.out * tile.out_stride + (ptrdiff_t)right.out,
-              worker->nest->has_inline ? row / (size_t)format->block * tile.pitch + col : 0);
+    ql_move_tile(&tile, (ptrdiff_t)down.in * tile.in_stride + (ptrdiff_t)right.in,
+                 (ptrdiff_t)down.out * tile.out_stride + (ptrdiff_t)right.out,
+                 worker->nest->has_inline ? row / (size_t)format->block * tile.pitch + col : 0);
     tile.rows = (size_t)format->record_codes;
     tile.cols = width;
     const edge_side codes = {rows, cols * code_size, tile.rows, width * code_size};

@@ -41,14 +41,16 @@ static uint32_t inspect_floats(ql_worker *worker, ql_tile tile) {
 
 QL_INTERNAL void ql_inspect_input(ql_worker *worker) {
     const ql_nest *nest = worker->nest;
+    const ql_geometry *geometry = &worker->job->geometry;
     if (!worker->job->call.findings || !ql_op_calibrates(worker->job->op)) return;
     ql_box box = worker->slab.box;
     int64_t at[QL_MAX_LOOPS];
     int64_t step[QL_MAX_LOOPS];
     for (int i = 0; i < nest->rank; i++) {
         /* Groups lie all along a map's axis, so the first looks for them all. */
-        if (nest->loop[i].mapped && box.begin[i] > 0) return;
-        if (nest->loop[i].mapped) box.end[i] = nest->loop[i].extent;
+        if (QL_WITH_INDEXED && nest->loop[i].mapped && box.begin[i] > 0) return;
+        if (QL_WITH_INDEXED && nest->loop[i].mapped)
+            box.end[i] = geometry->extent[geometry->map_axis];
         at[i] = box.begin[i];
         step[i] = i == nest->row || i == nest->col ? box.end[i] - box.begin[i] : 1;
     }

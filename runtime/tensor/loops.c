@@ -105,7 +105,7 @@ QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, boo
     nest->format = format;
     nest->cut = cut;
     nest->data_side = with_data ? data_side_of(job->op) : QL_NO_SIDE;
-    nest->ragged_flat = false;
+    nest->ragged_flat = nest->has_table = false;
 
     const bool has_data = nest->data_side != QL_NO_SIDE;
     const bool flat = has_data && geometry->pack_axis == QL_FLAT;
@@ -125,6 +125,8 @@ QL_INTERNAL void ql_nest_loops(ql_nest *nest, const ql_job *job, ql_cut cut, boo
             .packs = has_data && shares_units && axis == geometry->pack_axis,
             .mapped = cut != QL_CUT_ANYWHERE && axis == geometry->map_axis,
         };
+        if (QL_WITH_INDEXED && cut == QL_CUT_BETWEEN_BLOCKS && loop.mapped)
+            loop.extent = geometry->grid[axis];
         if (cut == QL_CUT_BETWEEN_BLOCKS && axis == geometry->block_axis)
             loop.shared_by = format->field[QLOOM_SCALE_SCALE].shared_by;
         if (flat) loop.stride[nest->data_side] = 0;

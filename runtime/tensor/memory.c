@@ -38,9 +38,9 @@ static void take_sweep_buffers(worker_space *space, ql_worker *worker, size_t le
     take_slots(space, worker->blocks.coef, worker->codelets->coef_slots, length);
     for (int i = 0; i < 2 + ql_operations[job->op].is_gradient; i++)
         worker->edge[i] = take_space(space, QL_EDGE_BYTES);
-    if (job->op == QLOOM_QUANTIZE || job->op == QLOOM_DEQUANTIZE)
+    if (job->op == QLOOM_QUANTIZE || job->op == QLOOM_DEQUANTIZE || ql_is_mapped(job))
         worker->codes = take_space(space, QL_TILE_BYTES);
-    if (job->geometry.map_axis < 0 && job->geometry.pack_axis != QL_FLAT) return;
+    if (!QL_WITH_INDEXED || job->geometry.pack_axis != QL_FLAT) return;
     worker->index = take_space(space, QL_SLAB_BLOCKS * sizeof *worker->index);
     worker->staged = take_space(space, QL_SLAB_BLOCKS * sizeof(float));
 }

@@ -7,6 +7,7 @@ runtime_sources += files(
   'flat.c',
   'groups.c',
   'loops.c',
+  'map.c',
   'memory.c',
   'packed.c',
   'passes.c',

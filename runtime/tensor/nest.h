@@ -13,7 +13,7 @@ enum { QL_IN, QL_OUT, QL_NO_SIDE };
 enum { QL_MAX_LOOPS = QLOOM_MAX_RANK + 2, QL_TILE_BYTES = 8192 };
 
 typedef struct ql_loop {
-    int64_t extent;
+    int64_t extent;       /* if it is mapped and cut between blocks, in groups */
     int64_t span;         /* of a block */
     int64_t block_stride; /* in the grid of blocks */
     int64_t stride[2];    /* in bytes, of the input and the output */
@@ -37,6 +37,7 @@ typedef struct ql_nest {
     ql_loop loop[QL_MAX_LOOPS];
     bool across, has_inline;
     bool ragged_flat; /* flat codes, whose rows do not begin on records */
+    bool has_table;   /* a map's coefficients are in the scratch, and there are no slots */
     bool unrolled;    /* the `blocks` codelets fit */
     int64_t tile_rows, tile_cols;
     int64_t slot_align; /* of a slab's rows of blocks in the slots */

@@ -1,6 +1,7 @@
 /* Runs the granules of one pass. */
 #include <string.h>
 
+#include "tensor/map.h"
 #include "tensor/passes.h"
 
 static void derive_slots(ql_worker *worker) {
@@ -89,17 +90,24 @@ static void run_fused(const ql_schedule *schedule, ql_worker *worker) {
     ql_inspect_fields(worker); /* last, since the sweep may find the sums */
 }
 
-/* ---- Indexed: the scratch holds an array for each statistic. ---- */
+/* ---- Indexed, the scratch holds an array for each statistic; mapped, for each coefficient. ----
+ */
 
 static char *stat_array(const ql_job *job, const ql_stat *stat) {
-    return (char *)job->call.scratch + (size_t)job->geometry.blocks * 4 * (size_t)stat->slot;
+    char *arrays = ql_is_mapped(job) ? ql_map_scratch_of(job).rest : job->call.scratch;
+    return arrays + (size_t)job->geometry.blocks * 4 * (size_t)stat->slot;
 }
 
-static void run_calibration(const ql_schedule *schedule, ql_worker *worker) {
+static void run_blocks(const ql_schedule *schedule, ql_worker *worker) {
     const ql_codelets *codelets = worker->codelets;
-    calibrate_slab(schedule, worker);
+    const qloom_op op = worker->job->op;
+    if (ql_op_calibrates(op))
+        calibrate_slab(schedule, worker);
+    else
+        load_stored(worker);
     ql_inspect_fields(worker);
-    for (int s = 0; s < codelets->stat_count && schedule->scratch_size; s++) {
+    if (schedule->strategy == QL_MAPPED && op != QLOOM_CALIBRATE) ql_store_coefs(worker);
+    for (int s = 0; s < codelets->stat_count && schedule->keeps_stats; s++) {
         const ql_stat *stat = &codelets->stat[s];
         ql_store_array(worker, worker->blocks.stat[stat->slot], stat_array(worker->job, stat),
                        ql_stat_size(stat));
@@ -110,42 +118,15 @@ static void run_calibration(const ql_schedule *schedule, ql_worker *worker) {
     store_gradient_sums(worker);
 }
 
-static void index_by_map(ql_worker *worker) {
-    const ql_nest *nest = worker->nest;
-    const ql_box *box = &worker->slab.box;
-    int64_t *index = worker->index;
-    for (int64_t row = box->begin[nest->row]; row < box->end[nest->row]; row++) {
-        int64_t first = 0;
-        for (int i = 0; i < nest->col; i++) {
-            const int64_t at = i == nest->row ? row : box->begin[i];
-            first += (nest->loop[i].mapped ? ql_group_of(worker->job, at) : at) *
-                     nest->loop[i].block_stride;
-        }
-        const bool mapped = nest->loop[nest->col].mapped;
-        const int64_t begin = box->begin[nest->col];
-        const size_t count = worker->slab.block_cols;
-        int32_t groups[QL_SLAB_BLOCKS];
-        if (mapped)
-            memcpy(groups, (const char *)worker->job->call.field[QLOOM_GROUP_INDEX] + 4 * begin,
-                   4 * count);
-        for (size_t i = 0; i < count; i++)
-            index[i] = first + (mapped ? groups[i] : begin + (int64_t)i);
-        index += count;
-    }
-}
-
 static void run_indexed(const ql_schedule *schedule, ql_worker *worker) {
     const ql_codelets *codelets = worker->codelets;
-    if (worker->nest->ragged_flat)
-        ql_gather_flat(worker);
-    else
-        index_by_map(worker);
+    ql_gather_flat(worker);
     if (ql_op_calibrates(worker->job->op)) {
         ql_load_given(worker);
         for (int s = 0; s < codelets->stat_count; s++) {
             const ql_stat *stat = &codelets->stat[s];
             void *slot = worker->blocks.stat[stat->slot];
-            if (schedule->scratch_size)
+            if (schedule->keeps_stats)
                 ql_load_array(worker, slot, stat_array(worker->job, stat), ql_stat_size(stat));
             else
                 memset(slot, 0, ql_slab_slots(&worker->slab) * ql_stat_size(stat));
@@ -155,7 +136,7 @@ static void run_indexed(const ql_schedule *schedule, ql_worker *worker) {
         load_stored(worker);
     }
     ql_sweep_slab(worker, false);
-    if (worker->nest->ragged_flat) ql_scatter_flat(worker);
+    ql_scatter_flat(worker);
 }
 
 /* ---- In parts: the scratch holds each part's statistics. ---- */
@@ -287,6 +268,11 @@ static void run_range_of(const ql_schedule *schedule, const ql_pass *pass, ql_wo
         for (size_t part = begin; part < end; part++) share_part(schedule, pass, worker, part);
         return;
     }
+    if (QL_WITH_INDEXED && pass->kind == QL_PASS_SORT_MAP) {
+        if (begin < end) ql_sort_map(worker->job);
+        return;
+    }
+    if (QL_WITH_INDEXED && nest->has_table) ql_use_coef_table(worker);
     const int64_t last = ql_min((int64_t)end * nest->granule, nest->slabs);
     for (int64_t slab = (int64_t)begin * nest->granule; slab < last; slab++) {
         ql_nest_slab(nest, slab, &worker->slab);
@@ -294,8 +280,10 @@ static void run_range_of(const ql_schedule *schedule, const ql_pass *pass, ql_wo
             run_fused(schedule, worker);
         else if (pass->kind == QL_PASS_DECODE_RECORDS)
             ql_decode_records(worker);
-        else if (QL_WITH_INDEXED && pass->kind == QL_PASS_CALIBRATE)
-            run_calibration(schedule, worker);
+        else if (QL_WITH_INDEXED && pass->kind == QL_PASS_BLOCKS)
+            run_blocks(schedule, worker);
+        else if (QL_WITH_INDEXED && nest->has_table)
+            ql_sweep_slab(worker, false);
         else if (QL_WITH_INDEXED)
             run_indexed(schedule, worker);
     }

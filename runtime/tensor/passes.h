@@ -10,16 +10,18 @@ typedef enum ql_strategy {
     /* The tensor is one large block. Each stage of reductions is a pass over its parts, whose
      * results meet in the scratch; then comes the sweep. */
     QL_IN_PARTS,
-    /* Blocks are scattered, or share bytes across rows. One pass leaves their statistics in the
-     * scratch, and the sweep looks them up element by element. */
-    QL_INDEXED
+    /* Flat codes share bytes across rows. One pass leaves the blocks' statistics in the scratch,
+     * and the sweep looks them up element by element. */
+    QL_INDEXED,
+    QL_MAPPED /* see map.h */
 } ql_strategy;
 
 typedef enum ql_pass_kind {
     QL_PASS_FUSED,
     QL_PASS_SHARE, /* before a fused pass: what an outer scale needs of the whole tensor */
     QL_PASS_DECODE_RECORDS,
-    QL_PASS_CALIBRATE,
+    QL_PASS_SORT_MAP,
+    QL_PASS_BLOCKS, /* their parameters, for a later sweep */
     QL_PASS_REDUCE_PARTS,
     QL_PASS_SWEEP,
     QL_PASS_FINISH_PARTS
@@ -40,6 +42,7 @@ typedef struct ql_schedule {
     ql_nest blocks, elements; /* without the records, and with them */
     int64_t capacity;         /* of a slab, in blocks */
     bool sums_gradients;
+    bool keeps_stats; /* in the scratch, if it is QL_INDEXED */
     size_t scratch_size;
     size_t pass_count;
     ql_pass pass[QLOOM_MAX_PASSES];

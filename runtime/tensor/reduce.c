@@ -2,21 +2,14 @@
 #include <math.h>
 #include <string.h>
 
-#include "tensor/worker.h"
-
-/* More rows at once would have the lanes codelets walk down columns that have left the cache. */
-enum { LANE_ROWS = 16 };
+#include "tensor/map.h"
 
 /* The elements that the slab's `block`th block on a loop has there. */
 static int64_t block_extent(const ql_worker *worker, int i, size_t block) {
     const ql_loop *loop = &worker->nest->loop[i];
     const int64_t begin = worker->slab.box.begin[i];
     if (worker->nest->cut == QL_CUT_ANYWHERE) return loop->extent;
-    if (!QL_WITH_INDEXED || !loop->mapped)
-        return ql_min(loop->span, loop->extent - begin - (int64_t)block * loop->span);
-    int64_t members = 0;
-    for (int64_t at = 0; at < loop->extent; at++) members += ql_group_of(worker->job, at) == begin;
-    return members;
+    return ql_min(loop->span, loop->extent - begin - (int64_t)block * loop->span);
 }
 
 static void count_elements(ql_worker *worker, char *slot) {
@@ -42,7 +35,9 @@ QL_INTERNAL void ql_reset_stats(ql_worker *worker) {
     for (int s = 0; s < worker->codelets->stat_count; s++) {
         const ql_stat *stat = &worker->codelets->stat[s];
         uint32_t *slot = worker->blocks.stat[stat->slot];
-        if (stat->kind == QL_STAT_COUNT) {
+        if (stat->kind == QL_STAT_COUNT && ql_is_mapped(worker->job)) {
+            ql_count_members(worker, (char *)slot);
+        } else if (stat->kind == QL_STAT_COUNT) {
             count_elements(worker, (char *)slot);
         } else if (stat->kind == QL_STAT_LEAST || stat->kind == QL_STAT_GREATEST) {
             const uint32_t start =
@@ -121,14 +116,13 @@ QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const q
     if (!sweep->rows) return; /* a recipe without gradients for min and max */
     const ql_loop *row = &nest->loop[nest->row];
     const ql_loop *col = &nest->loop[nest->col];
-    const bool in_lanes =
-        QL_WITH_LANES && col->span == 1 && !col->mapped && nest->cut != QL_CUT_ANYWHERE;
+    const bool in_lanes = QL_WITH_LANES && col->span == 1 && nest->cut != QL_CUT_ANYWHERE;
     const bool rows_differ = row->span == 1 && slab->block_rows > 1;
 
     /* Rows go together where that keeps the order: when they are different blocks, or when no
      * loop runs inside theirs. */
     int64_t batch = 1;
-    if (in_lanes && !rows_differ && nest->row + 1 == nest->col) batch = LANE_ROWS;
+    if (in_lanes && !rows_differ && nest->row + 1 == nest->col) batch = QL_LANE_ROWS;
     if (!in_lanes && rows_differ && slab->pitch == 1) batch = QL_SLAB_BLOCKS;
 
     int64_t at[QL_MAX_LOOPS];
@@ -162,23 +156,9 @@ QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const q
 }
 
 QL_INTERNAL void ql_reduce_slab(ql_worker *worker, const ql_sweep *sweep) {
-    const ql_nest *nest = worker->nest;
     if (sweep->derive) sweep->derive(&worker->blocks, ql_slab_slots(&worker->slab));
-    int map = 0;
-    while (map < nest->rank && !nest->loop[map].mapped) map++;
-    if (!QL_WITH_INDEXED || map == nest->rank) {
+    if (!ql_is_mapped(worker->job))
         ql_reduce_box(worker, sweep, &worker->slab.box);
-        return;
-    }
-
-    /* A group is the stretches of the map's axis that name it. */
-    ql_box box = worker->slab.box;
-    const int64_t group = box.begin[map];
-    const int64_t extent = nest->loop[map].extent;
-    for (int64_t at = 0; at < extent; at++) {
-        box.begin[map] = at;
-        while (at < extent && ql_group_of(worker->job, at) == group) at++;
-        box.end[map] = at;
-        if (at > box.begin[map]) ql_reduce_box(worker, sweep, &box);
-    }
+    else if (sweep->rows)
+        ql_reduce_groups(worker, sweep);
 }

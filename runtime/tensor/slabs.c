@@ -90,8 +90,8 @@ static void choose_granule(ql_nest *nest, const ql_job *job, int64_t slab_elemen
     if (nest->cut != QL_CUT_BETWEEN_BLOCKS || ql_packed_end_cleanly(job->format, 1)) return;
     if (job->op == QLOOM_DEQUANTIZE) return;
 
-    const int64_t row_blocks = col->mapped ? job->call.groups : blocks_in(nest, col, col->extent);
-    const int64_t slab_blocks = col->mapped ? 1 : blocks_in(nest, col, col->slab);
+    const int64_t row_blocks = blocks_in(nest, col, col->extent);
+    const int64_t slab_blocks = blocks_in(nest, col, col->slab);
     const bool is_one_line = job->format->pack_axis == QL_FLAT || job->format->axis == QL_FLAT;
     if (is_one_line && !ql_packed_end_cleanly(job->format, row_blocks))
         nest->granule = nest->slabs;
@@ -115,10 +115,9 @@ QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets
     int64_t col_unit = 0;
     choose_tiles(nest, &codelets->width, &col_unit);
     row->slab = alignment(nest, row);
-    col->slab =
-        whole_blocks && col->mapped ? 1 : choose_cols(nest, target, capacity, row->slab, col_unit);
+    col->slab = choose_cols(nest, target, capacity, row->slab, col_unit);
     const int64_t cols = ql_min(col->slab, col->extent);
-    if ((cols == col->extent || col->mapped) && !(whole_blocks && row->mapped)) {
+    if (cols == col->extent) {
         const int64_t pitch = ql_round_up(blocks_in(nest, col, cols), nest->slot_align);
         int64_t repeats = target / (depth * row->slab * cols);
         if (nest->cut != QL_CUT_ANYWHERE)
@@ -132,9 +131,10 @@ QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets
     nest->slabs = 1;
     for (int i = 0; i < nest->rank; i++) {
         ql_loop *loop = &nest->loop[i];
-        loop->slabs =
-            whole_blocks && loop->mapped ? job->call.groups : ql_ceil_div(loop->extent, loop->slab);
+        loop->slabs = ql_ceil_div(loop->extent, loop->slab);
         nest->slabs *= loop->slabs;
+        if (QL_WITH_INDEXED && whole_blocks && loop->mapped && ql_op_calibrates(job->op))
+            depth *= ql_ceil_div(job->geometry.extent[job->geometry.map_axis], loop->extent);
     }
     choose_granule(nest, job, depth * row->slab * cols);
 }
@@ -151,10 +151,7 @@ QL_INTERNAL void ql_nest_slab(const ql_nest *nest, int64_t index, ql_slab *slab)
             if (nest->cut != QL_CUT_ANYWHERE)
                 slab->first_block += ql_div(box->begin[i], loop->span) * loop->block_stride;
         }
-        /* On a map's loop, a slab of whole blocks is one group, and `begin` is its number. */
-        const bool is_group = loop->mapped && nest->cut == QL_CUT_BETWEEN_BLOCKS;
-        box->end[i] =
-            is_group ? box->begin[i] + 1 : ql_min(box->begin[i] + loop->slab, loop->extent);
+        box->end[i] = ql_min(box->begin[i] + loop->slab, loop->extent);
     }
     const int row = nest->row;
     const int col = nest->col;

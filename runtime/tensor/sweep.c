@@ -2,7 +2,7 @@
  * through a buffer that stays in the L1 cache, so every recipe works with every layout. */
 #include <string.h>
 
-#include "tensor/worker.h"
+#include "tensor/map.h"
 
 /* Rows of a tile that begins `right` columns into the slab; tile.first is at the slab's edge. */
 static void transform_rows(ql_worker *worker, const ql_sweep *sweep, ql_tile tile, ql_items size,
@@ -33,6 +33,10 @@ static void transform_rows(ql_worker *worker, const ql_sweep *sweep, ql_tile til
 
 static void transform(ql_worker *worker, ql_tile tile, ql_items size, const int64_t *at) {
     const ql_nest *nest = worker->nest;
+    if (QL_WITH_INDEXED && nest->has_table) {
+        ql_transform_mapped(worker, tile, size, at);
+        return;
+    }
     const ql_slab *slab = &worker->slab;
     const ql_sweep *sweep = &worker->codelets->sweep[worker->job->op];
     const size_t span = (size_t)nest->loop[nest->row].span;

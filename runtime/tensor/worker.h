@@ -8,6 +8,9 @@
 
 enum { QL_MAX_TABLE = 256, QL_SLOT_ALIGNMENT = 64 };
 
+/* More rows at once would have the lanes codelets walk down columns that have left the cache. */
+enum { QL_LANE_ROWS = 16 };
+
 typedef struct ql_table_codebook {
     ql_codebook book;
     float levels[QL_MAX_TABLE], sorted[QL_MAX_TABLE];
@@ -24,11 +27,11 @@ typedef struct ql_worker {
     uint32_t findings;
 
     ql_blocks blocks;
-    char *codes;    /* QL_TILE_BYTES */
+    char *codes;    /* QL_TILE_BYTES; also where a map's members are gathered */
     char *edge[3];  /* padded copies of a tile's ragged edge: in, out and grad */
     float *columns; /* a search's elements, and then its weights */
-    int64_t *index; /* QL_CUT_INDEXED: the block of each element */
-    char *staged;   /* ragged_flat: the elements */
+    int64_t *index; /* ragged_flat: the block of each element, */
+    char *staged;   /* and the elements */
     ql_table_codebook *table;
 } ql_worker;
 
@@ -46,6 +49,18 @@ static inline int64_t ql_group_of(const ql_job *job, int64_t index) {
     int32_t group = 0;
     memcpy(&group, (const char *)job->call.field[QLOOM_GROUP_INDEX] + index * 4, sizeof group);
     return group;
+}
+
+static inline bool ql_is_mapped(const ql_job *job) {
+    return QL_WITH_INDEXED && job->geometry.map_axis >= 0;
+}
+
+static inline void ql_move_tile(ql_tile *tile, ptrdiff_t in_bytes, ptrdiff_t out_bytes,
+                                size_t slots) {
+    tile->in += in_bytes;
+    if (tile->grad) tile->grad += in_bytes;
+    if (tile->out) tile->out += out_bytes;
+    tile->first += slots;
 }
 
 static inline size_t ql_stat_size(const ql_stat *stat) {

@@ -64,6 +64,8 @@ for _, shape in ipairs { shapes.ql_derivation, shapes.ql_search, shapes.ql_codel
 end
 table.insert(shapes.ql_codelet, given)
 table.insert(shapes.ql_codelet, book)
+table.insert(shapes.ql_codelet, { "const char *const", "group_of", "blocks->group_of" })
+table.insert(shapes.ql_codelet, { "const size_t", "group_count", "blocks->group_count" })
 table.insert(shapes.ql_multiplier, { "char *const", "first_totals", "(char *)strip->totals" })
 table.insert(shapes.ql_multiplier, { "const ql_codebook", "book", "*strip->book" })
 

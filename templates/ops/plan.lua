@@ -123,6 +123,19 @@ local function caps_of(variant)
     end)
 end
 
+local function index_of(unit, operation)
+    return ("[%s]"):format(unit.enum("QLOOM_", operation.name))
+end
+
+local function describe_table(plan, index, coefficients)
+    local wide = 0
+    for _, node in ipairs(coefficients.nodes) do
+        if node.type == "f64" then wide = wide | 1 << coefficients.slot[node] end
+    end
+    plan.coefs = plan.coefs or {}
+    plan.coefs[index] = { slots = coefficients.used, wide = wide }
+end
+
 --- The ql_sweep of an operation that reads or writes floats, and what else only that one needs.
 local function plan_sweep(plan, unit, scheme, variant, stats, operation)
     local program = variant.program
@@ -132,6 +145,7 @@ local function plan_sweep(plan, unit, scheme, variant, stats, operation)
     local sweep = operation.writes and transform.codelets(unit, operation, scheme, variant, root, coefficients) or {}
     local stores_fields = operation.reads == "floats" and not operation.is_gradient
     sweep.derive = derive(unit, scheme, variant, coefficients, stats, stores_fields)
+    if variant.format.blocking == "map" then describe_table(plan, index_of(unit, operation), coefficients) end
     if #sums > 0 then
         local own = { nodes = graph.coefficients(terms_of(sums)).nodes, slot = coefficients.slot }
         plan.grad_sums = reduce.codelets(unit, scheme, variant, sums, own)
@@ -172,8 +186,7 @@ return function(unit, scheme, variant, ops, is_given)
             plan.cap = caps_of(variant)
         end
         if operation.reads == "floats" or operation.writes == "floats" then
-            local index = ("[%s]"):format(unit.enum("QLOOM_", operation.name))
-            plan.sweep[index] = plan_sweep(plan, unit, scheme, variant, stats, operation)
+            plan.sweep[index_of(unit, operation)] = plan_sweep(plan, unit, scheme, variant, stats, operation)
             plan.inspect = inspect(unit, variant.type)
         end
         if operation.writes == "data" then plan.pack = pack.codelets(unit, "pack", scheme, format) end

@@ -15,7 +15,12 @@ function slots.address(slot, size, block)
     return code.item(slot, size, block)
 end
 
-local function coefficient(coefficients, node, block)
+--- The kind of a coefficient's lanes, and its address for a block.
+---@param coefficients Slots
+---@param node Node
+---@param block string
+---@return string, string
+function slots.coefficient(coefficients, node, block)
     local kind = node.type == "bool" and "i32" or node.type
     local slot = (coefficients.array or "coef") .. coefficients.slot[node]
     return kind, slots.address(slot, types.bits(kind) // 8, block)
@@ -31,7 +36,7 @@ function slots.load(coefficients, first, offset)
     for _, node in ipairs(coefficients.nodes) do
         local function from_lane(lane, count)
             local base = offset(lane)
-            local kind, address = coefficient(coefficients, node, code.plus(first, base))
+            local kind, address = slots.coefficient(coefficients, node, code.plus(first, base))
             local type, reach = simd.register(kind), offset(lane + count - 1) - base
             if reach == 0 then return value.splat(type, ("SCALAR(%s, %s)"):format(types.scalar(kind), address)) end
             local run = value.load(type, address)
@@ -61,7 +66,7 @@ end
 ---@param block string
 ---@param v Value|Value[]
 function slots.store(coefficients, node, block, v)
-    local _, address = coefficient(coefficients, node, block)
+    local _, address = slots.coefficient(coefficients, node, block)
     for i, half in ipairs(v.type and { v } or v) do half:store(code.plus(address, (i - 1) * simd.bytes)) end
 end
 

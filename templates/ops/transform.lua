@@ -4,6 +4,7 @@ local driver = require "driver"
 local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
+local mapped = require "ops.mapped"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
@@ -119,6 +120,13 @@ function along_row.lanes(t)
     end)
 end
 
+function along_row.mapped(t)
+    code.loop("col", "cols", transform.width(), function()
+        local picked = mapped(t.coefficients, REGISTERS_A_STEP)
+        step(t, "col", function(register) return picked[register + 1] end)
+    end)
+end
+
 --- Steps over `count` elements from `col`, whose blocks of `length` begin at `block`.
 local function unrolled_steps(t, length, count)
     local loaded = {}
@@ -187,6 +195,7 @@ local abouts = {
     rows = "each row in one block",
     lanes = "each column in a block of its own",
     blocks = "in blocks of %d",
+    mapped = "each column in the block that a map names",
 }
 
 --- The codelets that compute one root of a program, and the coefficients that they read.
@@ -202,8 +211,9 @@ function transform.codelets(unit, operation, scheme, variant, root, coefficients
     local name = t.reads_codes and "decode" or t.writes_codes and "encode" or operation.name:gsub("-", "_")
     local key = lower.signature(scheme, { root }, coefficients.slot)
     local codelets = {}
-    for _, shape in ipairs { "blocks", "rows", "lanes" } do
-        codelets[shape] = (shape ~= "blocks" or unrolls_blocks(operation, variant)) and unit:codelet {
+    for _, member in ipairs { "blocks", "rows", "lanes" } do
+        local shape = member == "blocks" and format.blocking == "map" and "mapped" or member
+        codelets[member] = (shape ~= "blocks" or unrolls_blocks(operation, variant)) and unit:codelet {
             shape = "ql_codelet",
             name = ("%s_%s_%s_%s"):format(name, t.from, t.to, shape == "blocks" and "by" .. format.block or shape),
             key = key,

@@ -28,13 +28,17 @@ static void parse(void *text) {
     status = qloom_scheme_parse(&scheme, text, &error);
 }
 
+static char scratch[1 << 22];
+
+/* It takes its own stack instead, if that will do. */
 static void run(void *unused) {
     (void)unused;
+    call.scratch = scratch;
+    call.scratch_size = sizeof scratch;
     status = qloom_run(&kernel, &call, NULL, &error);
 }
 
 static void run_in_ranges(void *unused) {
-    static char scratch[1 << 22];
     qloom_plan plan = {.size = sizeof plan};
     qloom_call own = call;
     (void)unused;
