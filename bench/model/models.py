@@ -23,7 +23,7 @@ TOOLS = PEERS / "llama"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 sys.path.insert(0, str(PEERS / "llama.cpp/gguf-py"))
-import gguf  # noqa: E402
+import gguf as gguf  # noqa: E402
 
 Types = dict[str, gguf.GGMLQuantizationType]
 
@@ -41,6 +41,17 @@ class Shape:
     cache_heads: int = 8
     experts: int = 0
     experts_used: int = 0
+
+    def describe(self, writer: gguf.GGUFWriter) -> None:
+        writer.add_context_length(4096)
+        writer.add_block_count(self.layers)
+        writer.add_embedding_length(self.width)
+        writer.add_feed_forward_length(self.hidden)
+        writer.add_head_count(self.heads)
+        writer.add_head_count_kv(self.cache_heads)
+        writer.add_layer_norm_rms_eps(1e-5)
+        writer.add_expert_count(self.experts)
+        writer.add_expert_used_count(self.experts_used)
 
     def tensors(self) -> Iterator[tuple[str, tuple[int, ...]]]:
         width, cache_width = self.width, self.width // self.heads * self.cache_heads
@@ -78,15 +89,7 @@ def write_empty(path: Path, shape: Shape, types: Types) -> None:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(shape.vocabulary)
-    writer.add_context_length(4096)
-    writer.add_block_count(shape.layers)
-    writer.add_embedding_length(shape.width)
-    writer.add_feed_forward_length(shape.hidden)
-    writer.add_head_count(shape.heads)
-    writer.add_head_count_kv(shape.cache_heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_expert_count(shape.experts)
-    writer.add_expert_used_count(shape.experts_used)
+    shape.describe(writer)
     total = 0
     for name, extents in shape.tensors():
         kind = types.get(name, gguf.GGMLQuantizationType.F32)

@@ -22,12 +22,14 @@ def read_points(family: str) -> tuple[list[Point], list[Point]]:
     theirs, ours = [], []
     for line in sys.stdin:
         match [cell.strip() for cell in line.split("|")[1:-1]]:
-            case [model, mix, "size", sizes, peer, own, *_] if model == family:
+            case [model, mix, "size", "unseen", sizes, peer, own, *_] if model == family:
                 peer_size, own_size = map(float, sizes.split(","))
                 theirs.append(Point(peer_size, float(peer.split()[0]), mix))
                 ours.append(Point(own_size, float(own.split()[0]), mix))
     if len(ours) < 2:
-        sys.exit(f"the table needs two rows or more of {family} with the method size")
+        sys.exit(
+            f"the table needs two rows or more of {family} with the method size, on unseen text"
+        )
     return sorted(theirs), sorted(ours)
 
 
@@ -48,7 +50,7 @@ def draw(family: str, theirs: list[Point], ours: list[Point]) -> list[str]:
         return TOP + (HEIGHT - TOP - BOTTOM) * share
 
     parts = [
-        text(LEFT, 20, f"{family}: KL divergence from F16, against the file's size"),
+        text(LEFT, 20, f"{family}: KL divergence from F16 on unseen text, against the file's size"),
         text(LEFT, 40, "● qloom quantize --size", colour=OWN_COLOUR),
         text(LEFT + 180, 40, "● llama-quantize with an imatrix", colour=PEER_COLOUR),
     ]

@@ -1,7 +1,8 @@
 """KL divergence from the F16 model, size and time of qloom's files and of llama-quantize's.
 
-It fails if one of qloom's is the larger or the more divergent. The methods are: no calibration
-on either side; the same imatrix; qloom's statistics; and those with --size in place of the mix.
+The methods are: no calibration on either side; the same imatrix; qloom's statistics; and those with
+--size in place of the mix. It fails if one of qloom's files is the larger or the more divergent, or
+if --size gains less than its target.
 """
 
 from __future__ import annotations
@@ -10,12 +11,24 @@ import argparse
 import sys
 from pathlib import Path
 
-from judge import FAMILIES, Exam, Result, imatrix, judge, original, peer, statistics
+from judge import FAMILIES, TEXTS, Exam, Result, imatrix, judge, original, peer, statistics
 from models import ROOT
 
-MIXES = ("Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K")
+MIXES = ("IQ2_M", "IQ3_M", "Q2_K", "Q3_K_M", "IQ4_XS", "Q4_0", "Q4_K_M", "Q5_K_M", "Q6_K")
 METHODS = ("none", "imatrix", "feedback", "size")
-COLUMNS = ("Model", "Mix", "Method", "MB", "llama-quantize", "qloom", "Change", "CPU seconds")
+COLUMNS = (
+    "Model",
+    "Mix",
+    "Method",
+    "Text",
+    "MB",
+    "llama-quantize",
+    "qloom",
+    "Change",
+    "CPU seconds",
+)
+SIZE_GAINS = {"IQ2_M": 0.35, "Q2_K": 0.35, "Q3_K_M": 0.35, "Q4_K_M": 0.25, "Q5_K_M": 0.25}
+NEED_IMATRIX = ("IQ1", "IQ2", "IQ3_XXS", "IQ3_XS", "Q2_K_S")
 
 
 def parse() -> argparse.Namespace:
@@ -25,7 +38,7 @@ def parse() -> argparse.Namespace:
     add("--mixes", nargs="+", type=str.upper, default=MIXES, help="any of llama-quantize's")
     add("--methods", nargs="+", choices=METHODS, default=METHODS)
     add("--chunks", type=int, default=8, help="of 512 tokens, whose second halves are scored")
-    add("--text", type=Path, help="judge on this, in place of the held-out text")
+    add("--texts", nargs="+", default=TEXTS, help=f"to judge on: {', '.join(TEXTS)} or files")
     add("--qloom", type=Path, default=ROOT / "build/qloom", help="the command to measure")
     return parser.parse_args()
 
@@ -37,15 +50,19 @@ def options_for(family: str, mix: str, method: str, size: int) -> list[str | Pat
     return [*choice, "--importance", (imatrix if method == "imatrix" else statistics)(family)]
 
 
-def compare(arguments: argparse.Namespace, family: str, mix: str, method: str) -> bool:
-    exam = Exam(arguments.chunks, arguments.text)
-    theirs = peer(family, mix, method != "none", exam)
+def compare(arguments: argparse.Namespace, family: str, mix: str, method: str) -> list[bool]:
+    exams = [Exam(name, arguments.chunks) for name in arguments.texts]
+    theirs = peer(family, mix, method != "none", exams)
     command = [arguments.qloom, "quantize", original(family), "-t1"]
-    command += options_for(family, mix, method, theirs.size)
+    command += options_for(family, mix, method, theirs[0].size)
     is_quick = method in ("none", "imatrix")
-    ours = judge(family, exam, lambda path: [*command, "-o", path], is_quick)
-    print_row(family, mix, method, *cells_of(theirs, ours))
-    return ours.size <= theirs.size and ours.divergence <= theirs.divergence
+    ours = judge(family, exams, lambda path: [*command, "-o", path], is_quick)
+    share = 1 - SIZE_GAINS.get(mix, 0) if method == "size" else 1
+    wins = []
+    for exam, their, our in zip(exams, theirs, ours, strict=True):
+        print_row(family, mix, method, exam.name, *cells_of(their, our))
+        wins.append(our.size <= their.size and our.divergence <= share * their.divergence)
+    return wins
 
 
 def cells_of(theirs: Result, ours: Result) -> list[str]:
@@ -66,12 +83,14 @@ def main() -> int:
     print_row(*COLUMNS)
     print_row(*("---" for _ in COLUMNS))
     wins = [
-        compare(arguments, family, mix, method)
+        win
         for family in arguments.models
         for method in arguments.methods
         for mix in arguments.mixes
+        if method != "none" or not mix.startswith(NEED_IMATRIX)
+        for win in compare(arguments, family, mix, method)
     ]
-    print(f"\nqloom's file is no larger and no more divergent in {sum(wins)} of {len(wins)}")
+    print(f"\nqloom's file meets its target in {sum(wins)} of {len(wins)}")
     return not all(wins)
 
 

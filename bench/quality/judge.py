@@ -7,7 +7,7 @@ import re
 import resource
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -17,6 +17,7 @@ from models import PEERS, ROOT, TOOLS, model, run_quietly
 
 CACHE = PEERS / "quality"
 FAMILIES = ("SmolLM2-135M", "GPT-2")
+TEXTS = ("held-out", "unseen")
 CONTEXT = 512
 CALIBRATION_CHUNKS = 32
 
@@ -31,15 +32,17 @@ class Result:
 
 @dataclass(frozen=True)
 class Exam:
-    """The text that files are judged on: the held-out one, unless another is named."""
+    """A text that files are judged on: one of TEXTS, or a path."""
 
+    name: str
     chunks: int
-    other: Path | None = None
+
+    @property
+    def path(self) -> Path:
+        return text(self.name) if self.name in TEXTS else Path(self.name)
 
     def __str__(self) -> str:
-        return (
-            f"{self.chunks}-{crc32(self.other.read_bytes()):x}" if self.other else str(self.chunks)
-        )
+        return f"{self.chunks}-{crc32(self.path.read_bytes()):x}"
 
 
 def once(name: str, make: Callable[[Path], object]) -> Path:
@@ -52,13 +55,20 @@ def once(name: str, make: Callable[[Path], object]) -> Path:
     return path
 
 
+def prose_of(pages: Iterable[str]) -> list[str]:
+    blocks = (block for page in pages for block in page.split("\n\n"))
+    return list(dict.fromkeys(" ".join(b.split()) for b in blocks if re.match(r"\w.{50}", b)))
+
+
 def text(part: str) -> Path:
-    """The prose of the Python Language Reference, by the Python Software Foundation, as pydoc
-    carries it. "calibration" and "held-out" share no paragraph."""
-    blocks = (block for name in sorted(topics) for block in topics[name].split("\n\n"))
-    prose = list(dict.fromkeys(" ".join(b.split()) for b in blocks if re.match(r"\w.{50}", b)))
-    cut = len(prose) * 2 // 3
-    chosen = {"calibration": prose[:cut], "held-out": prose[cut:]}[part]
+    """The parts "calibration" and "held-out" are different paragraphs of the Python Language
+    Reference, by the Python Software Foundation, as pydoc carries it. "unseen" is the prose of
+    llama.cpp's manual, by its authors. Tune nothing on that."""
+    reference = prose_of(topics[name] for name in sorted(topics))
+    pages = sorted((PEERS / "llama.cpp/docs").glob("*.md"))
+    manual = prose_of(page.read_text("utf-8") for page in pages)
+    cut = len(reference) * 2 // 3
+    chosen = {"calibration": reference[:cut], "held-out": reference[cut:], "unseen": manual}[part]
     return once(f"{part}.txt", lambda path: path.write_text("\n".join(chosen), "utf-8"))
 
 
@@ -110,33 +120,42 @@ def cpu_seconds(*command: str | Path) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def judge(
-    family: str, exam: Exam, command: Callable[[Path], list[str | Path]], warms_up: bool = False
-) -> Result:
-    """Measures the file that a command writes. Warming up leaves compiling out of its time."""
-
-    def perplexity(path: Path, logits: Path, *options: str) -> str:
+def diverge(family: str, path: Path, exam: Exam) -> tuple[float, float]:
+    def perplexity(of: Path, logits: Path, *options: str) -> str:
         base = ("--kl-divergence-base", logits)
-        return read(
-            "llama-perplexity", path, exam.other or text("held-out"), exam.chunks, *base, *options
-        )
+        return read("llama-perplexity", of, exam.path, exam.chunks, *base, *options)
 
-    logits = once(f"{family}-{exam}.logits", lambda path: perplexity(original(family), path))
+    logits = once(f"{family}-{exam}.logits", lambda logits: perplexity(original(family), logits))
+    report = perplexity(path, logits, "--kl-divergence")
+    ((mean, error),) = re.findall(r"Mean +KLD: +(\S+) ± +(\S+)", report)
+    return float(mean), float(error)
+
+
+def judge(
+    family: str,
+    exams: list[Exam],
+    command: Callable[[Path], list[str | Path]],
+    warms_up: bool = False,
+) -> list[Result]:
+    """Measures the file that a command writes. Warming up leaves compiling out of its time."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.gguf")
-        seconds = min(cpu_seconds(*command(path)) for _ in range(1 + warms_up))
-        report = perplexity(path, logits, "--kl-divergence")
-        ((mean, error),) = re.findall(r"Mean +KLD: +(\S+) ± +(\S+)", report)
-        return Result(path.stat().st_size, float(mean), float(error), seconds)
+        if warms_up:
+            cpu_seconds(*command(path))
+            path.unlink()
+        seconds = cpu_seconds(*command(path))
+        return [Result(path.stat().st_size, *diverge(family, path, e), seconds) for e in exams]
 
 
-def peer(family: str, mix: str, calibrated: bool, exam: Exam) -> Result:
+def peer(family: str, mix: str, calibrated: bool, exams: list[Exam]) -> list[Result]:
     def command(path: Path) -> list[str | Path]:
         options: list[str | Path] = ["--imatrix", imatrix(family)] if calibrated else []
         return [TOOLS / "llama-quantize", *options, original(family), path, mix, "1"]
 
-    def measure(path: Path) -> None:
-        path.write_text(json.dumps(asdict(judge(family, exam, command))))
+    def kept(exam: Exam) -> Path:
+        return CACHE / f"{family}-{mix}-{'imatrix' if calibrated else 'plain'}-{exam}.json"
 
-    name = f"{family}-{mix}-{'imatrix' if calibrated else 'plain'}-{exam}.json"
-    return Result(**json.loads(once(name, measure).read_text()))
+    if missing := [exam for exam in exams if not kept(exam).exists()]:
+        for exam, result in zip(missing, judge(family, missing, command), strict=True):
+            kept(exam).write_text(json.dumps(asdict(result)))
+    return [Result(**json.loads(kept(exam).read_text())) for exam in exams]

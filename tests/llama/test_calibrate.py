@@ -11,40 +11,19 @@ import pytest
 from safetensors.numpy import load_file
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench/model"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "bench/quality"))
+from generated import write_model
 from models import ROOT, TOOLS, Shape, gguf, run_quietly
 
 SHAPE = Shape(2, 260, width=256, hidden=32, heads=2, cache_heads=2, experts=4, experts_used=2)
 TOKENS = 256
 
 
-def write_model(path):
-    """A mixture of experts with random weights, that reads bytes."""
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_tokenizer_model("llama")
-    writer.add_token_list(["<unk>", "<s>", "</s>", *(f"<0x{i:02X}>" for i in range(256)), "▁"])
-    writer.add_token_types([2, 3, 3, *[6] * 256, 1])
-    writer.add_context_length(512)
-    writer.add_block_count(SHAPE.layers)
-    writer.add_embedding_length(SHAPE.width)
-    writer.add_feed_forward_length(SHAPE.hidden)
-    writer.add_head_count(SHAPE.heads)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_expert_count(SHAPE.experts)
-    writer.add_expert_used_count(SHAPE.experts_used)
-    random = np.random.default_rng(0)
-    for name, shape in SHAPE.tensors():
-        writer.add_tensor(name, random.normal("norm" in name, 0.05, shape).astype(np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     run_quietly(ROOT / "dev", "calibrator")
     folder = tmp_path_factory.mktemp("calibrate")
-    write_model(folder / "model.gguf")
+    write_model(folder / "model.gguf", SHAPE)
     (folder / "text").write_text(topics["assignment"])
     return folder
 
