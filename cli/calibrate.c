@@ -68,7 +68,9 @@ static bool read_tokens(ql_calibration *run, const char *path, int64_t most, qlo
     size_t size;
     char *text = ql_read_text(path, "text", &size, error);
     if (!text) return false;
-    const int length = (int)ql_min((int64_t)size, INT_MAX / 4);
+    int length = 0; /* a line ends as the model has mostly seen it, wherever the text was saved */
+    for (size_t i = 0; i < size; i++)
+        if (text[i] != '\r') text[length++] = text[i];
     const int count = -llama_tokenize(vocabulary, text, length, NULL, 0, true, false);
     run->tokens = ql_allocate((size_t)count * sizeof *run->tokens);
     llama_tokenize(vocabulary, text, length, run->tokens, count, true, false);

@@ -49,6 +49,8 @@ def _parse(words: Sequence[str] | None) -> argparse.Namespace:
 def _names_in(arguments: argparse.Namespace) -> dict[str, Path]:
     """The checkpoint's own names, which `qloom quantize` sees, and their files."""
     output = arguments.output
+    if output.is_dir() or not output.parent.is_dir():
+        raise ValueError(f"cannot write {output}; name a file in a folder that exists")
     names: dict[str, Path] = {}
     for path in [*arguments.model.glob("*"), Path(arguments.text)]:
         if output.exists() and path.exists() and output.samefile(path):

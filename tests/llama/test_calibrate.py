@@ -75,6 +75,14 @@ def test_less_memory_gives_the_same_file(folder):
     assert (folder / "1").read_bytes() == (folder / "4000").read_bytes()
 
 
+def test_line_ends_do_not_matter(folder):
+    (folder / "crlf").write_text(topics["assignment"], newline="\r\n")
+    for text in ("text", "crlf"):
+        done = calibrate(folder, "--tokens=64", "--probe=0", "--text", text, "-o", f"of-{text}")
+        assert done.returncode == 0, done.stderr
+    assert (folder / "of-text").read_bytes() == (folder / "of-crlf").read_bytes()
+
+
 @pytest.mark.parametrize("output", ["text", "model.gguf"])
 def test_no_input_is_overwritten(folder, output):
     before = (folder / output).read_bytes()
