@@ -1,6 +1,8 @@
 /* qloom_run and qloom_observe on Python buffers, without the GIL. */
 #include "module.h"
 
+#include "api/kernel.h"
+
 #include "pool.h"
 
 /* A call, and what it points at. */
@@ -72,7 +74,9 @@ static PyObject *execute(const qloom_kernel *kernel, bound_call *bound, size_t t
     qloom_call *call = &bound->call;
     qloom_plan plan = {.size = sizeof plan};
     qloom_error error;
-    if (qloom_get_plan(kernel, call, &plan, &error)) return ql_py_raise(&error);
+    /* Packing needs no scratch, and a plan would check all its codes a second time. */
+    const bool packs = ((const ql_kernel *)(const void *)kernel)->op == QLOOM_PACK;
+    if (!packs && qloom_get_plan(kernel, call, &plan, &error)) return ql_py_raise(&error);
     if (plan.scratch_size > QLOOM_STACK_SCRATCH) {
         call->scratch_size = plan.scratch_size;
         call->scratch = PyMem_Malloc(plan.scratch_size);

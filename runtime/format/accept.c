@@ -212,7 +212,8 @@ QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *lev
 
 static qloom_status ql_check_importance(const ql_job *job, qloom_error *error) {
     const void *weights = job->call.field[QLOOM_IMPORTANCE];
-    for (int64_t i = 0; weights && i < job->geometry.extent[job->geometry.block_axis]; i++) {
+    for (int64_t i = 0;
+         QL_WITH_SEARCH && weights && i < job->geometry.extent[job->geometry.block_axis]; i++) {
         const double weight = ql_callers_number(weights, QLOOM_F32, i);
         if (!(weight >= 0 && __builtin_isfinite(weight)))
             return ql_fail(error, QLOOM_BAD_ARGUMENT,

@@ -1,6 +1,7 @@
 /* Whether what is to be packed fits the bits that it gets. */
 #include <string.h>
 
+#include "base/switches.h"
 #include "format/format.h"
 
 typedef struct code_range {
@@ -13,22 +14,31 @@ static code_range range_of_codes(qloom_type type, int bits) {
     return (code_range){type, lowest, lowest + (1 << bits) - 1};
 }
 
-/* Looks at a word of codes at once. Above its bits a code has zeros, or copies of its sign. */
-static bool codes_fit(code_range range, const unsigned char *codes, int64_t count) {
+typedef uint8_t code_bytes __attribute__((vector_size(32)));
+typedef uint16_t code_words __attribute__((vector_size(32)));
+
+/* Counted from the lowest, a code has no bits above its own, and a ternary one has none with 1
+ * added either. Bytes can be added alone, since the lowest of a wider code ends in a byte of zeros.
+ */
+__attribute__((noinline)) static bool codes_fit(code_range range, const unsigned char *codes,
+                                                int64_t count) {
     const size_t size = ql_type_size(range.type), bytes = (size_t)count * size;
-    const uint64_t each = size == 1 ? 0x0101010101010101 : 0x0001000100010001;
-    const int span = range.highest - range.lowest;
-    const uint64_t above = ~(each * (uint64_t)(span | 1)), signs = range.lowest < 0 ? above : 0;
-    const uint64_t threes = span == 2 ? each << 1 : 0; /* which ternary codes lack */
-    uint64_t word = 0, last = 0, all = 0, pairs = 0;
-    for (size_t at = 0; at + sizeof word <= bytes; at += sizeof word) {
-        memcpy(&word, codes + at, sizeof word);
-        all |= word ^ (word << 1 & signs);
-        pairs |= word & word << 1;
+    const int span = range.highest - range.lowest, each = size == 1 ? 0x101 : 1;
+    code_bytes all = {0}, some = {0};
+    memcpy(&some, codes + bytes - bytes % sizeof some, bytes % sizeof some);
+    const code_bytes last = some;
+    for (int more = span == 2; more >= 0; more--) {
+        const code_bytes addend =
+            (code_bytes)((code_words){0} + (uint16_t)((more - range.lowest) * each));
+        all |= last + addend;
+#pragma GCC unroll 2
+        for (size_t at = 0; at + sizeof some <= bytes; at += sizeof some) {
+            memcpy(&some, codes + at, sizeof some);
+            all |= some + addend;
+        }
     }
-    memcpy(&last, codes + bytes - bytes % sizeof word, bytes % sizeof word);
-    return !((all | (last ^ (last << 1 & signs))) & above) &&
-           !((pairs | (last & last << 1)) & threes);
+    const code_words beyond = (code_words)all & (uint16_t) ~((span | 1) * each);
+    return memcmp(&beyond, &(code_words){0}, sizeof beyond) == 0;
 }
 
 /* `first` is the run's place in its array, in row-major order. */
@@ -66,7 +76,7 @@ static qloom_status check_tensor_codes(const ql_job *job, qloom_error *error) {
 
 QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error) {
     if (ql_operations[job->op].in != QL_HOLDS_CODES || job->geometry.elements == 0) return QLOOM_OK;
-    for (qloom_field f = QLOOM_SCALE; f <= QLOOM_ZERO; f++) {
+    for (qloom_field f = QLOOM_SCALE; QL_WITH_NESTED && f <= QLOOM_ZERO; f++) {
         const ql_field_format *field = &job->format->field[f];
         if (field->placement == QL_INLINE && field->bits < 8)
             QL_TRY(check_run(ql_field_name(f), range_of_codes(field->type, field->bits),

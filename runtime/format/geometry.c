@@ -1,4 +1,5 @@
 /* Lays a format on a shape, or says why it does not fit. */
+#include "base/switches.h"
 #include "format/format.h"
 
 /* Leaves room to count a tensor in bits with int64_t, and in bytes with ptrdiff_t. */
@@ -105,7 +106,7 @@ static qloom_status ql_lay_blocks(const ql_format *format, ql_block_axes axes, i
     }
     geometry->block_axis = axes.last;
     geometry->map_axis = format->blocking == QL_BLOCK_MAP ? axes.first : -1;
-    if (geometry->map_axis >= 0 && geometry->extent[axes.first] > 0) {
+    if (QL_WITH_INDEXED && geometry->map_axis >= 0 && geometry->extent[axes.first] > 0) {
         if (groups < 1 || groups > INT32_MAX)
             return ql_fail(error, QLOOM_BAD_ARGUMENT,
                            "block=map needs the number of groups, from 1 to %d; it is %lld",

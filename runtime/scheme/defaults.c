@@ -32,7 +32,7 @@ static void define_range(const ql_defaults *r) {
     } else if (r->sign) {
         /* The mean magnitude, summed as integers so that it does not depend on the order. */
         ql_define(r, "unit = max(0x1p-126, binade(max(0, max(abs(finite(x))))))");
-        ql_define(r, "span = total(abs(finite(x)) * (1 / unit) * 0x1p29) * unit / 0x1p29");
+        ql_define(r, "span = total(abs(finite(x) * (1 / unit)) * 0x1p29) * unit / 0x1p29");
         ql_define(r, "steps = total(x - x + 1)");
     } else {
         ql_define(r, r->flips ? "span = ranged(amax, abs(edge))"

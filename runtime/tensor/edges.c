@@ -69,11 +69,15 @@ static void run_last_step(ql_worker *worker, ql_codelet *codelet, ql_tile tile, 
 /* `span` is the columns to a slot, or 0 if a row is in one block. */
 QL_INTERNAL void ql_run_padded(ql_worker *worker, ql_codelet *codelet, ql_tile tile, ql_items size,
                                size_t width, size_t span) {
+    const bool is_reduction = size.out == 0; /* which would count the columns twice */
+    if (QL_WITH_LANES && is_reduction && span == 1 && tile.cols >= width) {
+        codelet(&worker->blocks, &tile); /* these take care not to */
+        return;
+    }
     const size_t rest = (size_t)ql_mod((int64_t)tile.cols, (int64_t)width);
     const size_t whole = tile.cols -= rest;
     if (whole) codelet(&worker->blocks, &tile);
     if (!rest) return;
-    const bool is_reduction = size.out == 0; /* which would count the columns twice */
     if (whole && !is_reduction && (!span || rest % span == 0) && can_overlap(worker)) {
         tile.cols += rest;
         run_last_step(worker, codelet, tile, size, width, span);

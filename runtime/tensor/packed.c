@@ -53,21 +53,59 @@ static inline void put_item(packed_lines lines, char *slot, int64_t i, uint32_t 
         slot[i] = (char)value;
 }
 
-/* `after` is bytes that are known to follow the line. */
-static void read_bits(packed_lines lines, const uint8_t *line, int64_t after, int64_t at,
-                      char *slot, int64_t count) {
+/* ---- Up to eight values of a byte each, in one word ---- */
+
+static const uint64_t EACH_BYTE = 0x0101010101010101;
+
+/* The low `bits` of each of its lanes of `width`. */
+static inline uint64_t low_bits(unsigned bits, unsigned width) {
+    return ((UINT64_C(1) << bits) - 1) * (UINT64_MAX / ((UINT64_C(1) << width) - 1));
+}
+
+static inline uint64_t add_to_bytes(uint64_t bytes, unsigned addend, unsigned bits) {
+    const uint64_t each = (addend & 0xFF) * EACH_BYTE, tops = 0x80 * EACH_BYTE;
+    return (((bytes & ~tops) + (each & ~tops)) ^ ((bytes ^ each) & tops)) & low_bits(bits, 8);
+}
+
+/* Each step halves the values that lie side by side. */
+static inline uint64_t items_of(packed_lines lines, uint64_t word) {
     const unsigned bits = lines.bits;
-    uint64_t bit = (uint64_t)at * bits;
-    /* Whole words while they stay inside the array. */
-    const uint64_t last = (bit + (uint64_t)count * bits + 7) / 8;
-    const uint64_t end = after ? (uint64_t)(lines.bytes + after) : last;
-    for (int64_t i = 0; i < count; i++, bit += bits) {
-        uint32_t word = 0;
-        if (bit / 8 + sizeof word <= end)
+    const uint64_t fours = (UINT64_C(1) << 4 * bits) - 1, twos = low_bits(2 * bits, 32);
+    const uint64_t ones = low_bits(bits, 16), signs = lines.is_signed * EACH_BYTE << (bits - 1);
+    word = (word & fours) | (word >> 4 * bits & fours) << 32;
+    word = (word & twos) | (word >> 2 * bits & twos) << 16;
+    word = (word & ones) | (word >> bits & ones) << 8;
+    if (lines.offset) word = add_to_bytes(word, -lines.offset, bits);
+    return word | (word & signs) * ((512U >> bits) - 2);
+}
+
+static inline uint64_t word_of(packed_lines lines, uint64_t items) {
+    const unsigned bits = lines.bits;
+    items = add_to_bytes(items, lines.offset, bits);
+    items = (items & low_bits(8, 16)) | (items >> 8 & low_bits(8, 16)) << bits;
+    items = (items & low_bits(16, 32)) | (items >> 16 & low_bits(16, 32)) << 2 * bits;
+    return (items & UINT32_MAX) | items >> 32 << 4 * bits;
+}
+
+/* ---- Streams ---- */
+
+/* `room` is the bytes from the line's start that may be read. */
+static void read_bits(packed_lines lines, const uint8_t *line, uint64_t room, int64_t at,
+                      char *slot, int64_t count) {
+    const int64_t step = lines.item_size == 1 ? 8 : 1;
+    uint64_t bit = (uint64_t)at * lines.bits;
+    for (int64_t i = 0; i < count; i += step, bit += (uint64_t)step * lines.bits) {
+        uint64_t word = 0;
+        if (bit / 8 + sizeof word <= room)
             memcpy(&word, line + bit / 8, sizeof word);
         else
-            for (uint64_t byte = last; byte > bit / 8; byte--) word = word << 8 | line[byte - 1];
-        put_item(lines, slot, i, word >> bit % 8);
+            for (uint64_t byte = room; byte > bit / 8; byte--) word = word << 8 | line[byte - 1];
+        if (step == 1) {
+            put_item(lines, slot, i, (uint32_t)(word >> bit % 8));
+        } else {
+            word = items_of(lines, word >> bit % 8);
+            memcpy(slot + i, &word, sizeof word);
+        }
     }
 }
 
@@ -77,7 +115,16 @@ static void write_bits(packed_lines lines, uint8_t *line, int64_t at, const char
     uint8_t *next = line + at * bits / 8;
     unsigned held = (unsigned)(at * bits % 8);
     uint64_t pending = held ? *next & ((1U << held) - 1) : 0;
-    for (int64_t i = 0; i < count; i++) {
+    int64_t i = 0;
+    /* A whole word is stored, so these stop short of the bytes that others may be writing. */
+    for (; lines.item_size == 1 && (count - i) * bits >= 64; i += 8, next += bits) {
+        uint64_t items = 0;
+        memcpy(&items, slot + i, sizeof items);
+        pending |= word_of(lines, items) << held;
+        memcpy(next, &pending, sizeof pending);
+        pending = pending >> 4 * bits >> 4 * bits;
+    }
+    for (; i < count; i++) {
         pending |= (uint64_t)take_item(lines, slot, i) << held;
         held += bits;
         if (held < 32) continue;
@@ -128,6 +175,9 @@ QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geom
                                 bool store) {
     const packed_lines lines = lines_of(format, geometry, &format->field[field]);
     uint8_t *line = (uint8_t *)array + first / lines.length * lines.bytes;
+    const int64_t last = first + count - 1;
+    const uint8_t *end = (uint8_t *)array + last / lines.length * lines.bytes +
+                         ql_ceil_div((last % lines.length + 1) * lines.bits, 8);
     for (int64_t at = first % lines.length; count; at = 0, line += lines.bytes) {
         const int64_t length = ql_min(count, lines.length - at);
         if (lines.place || lines.addend)
@@ -135,8 +185,7 @@ QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geom
         else if (store)
             write_bits(lines, line, at, items, length);
         else
-            read_bits(lines, line, count - length >= lines.length ? lines.bytes : 0, at, items,
-                      length);
+            read_bits(lines, line, (uint64_t)(end - line), at, items, length);
         items += (size_t)length * lines.item_size;
         count -= length;
     }

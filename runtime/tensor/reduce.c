@@ -124,6 +124,12 @@ QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const q
     int64_t batch = 1;
     if (in_lanes && !rows_differ && nest->row + 1 == nest->col) batch = QL_LANE_ROWS;
     if (!in_lanes && rows_differ && slab->pitch == 1) batch = QL_SLAB_BLOCKS;
+    /* Rows that only a packed field keeps apart are one run of blocks. */
+    const int64_t cols = box->end[nest->col] - box->begin[nest->col];
+    const bool is_seamless = QL_WITH_PACKED && !in_lanes && rows_differ && slab->pitch > 1 &&
+                             cols == (int64_t)slab->pitch * col->span &&
+                             row->stride[QL_IN] == cols * col->stride[QL_IN];
+    if (is_seamless) batch = QL_SLAB_BLOCKS;
 
     int64_t at[QL_MAX_LOOPS];
     int64_t step[QL_MAX_LOOPS];
@@ -149,6 +155,9 @@ QL_INTERNAL void ql_reduce_box(ql_worker *worker, const ql_sweep *sweep, const q
             tile.cols = (size_t)(box->end[nest->col] - at[nest->col]);
             ql_run_padded(worker, sweep->lanes, tile, (ql_items){ql_type_size(job->type), 0},
                           (size_t)worker->codelets->width.elements, 1);
+        } else if (is_seamless) {
+            tile.rows = 1;
+            reduce_runs(worker, sweep, tile, at[nest->col], at[nest->col] + rows * cols);
         } else {
             reduce_runs(worker, sweep, tile, at[nest->col], box->end[nest->col]);
         }

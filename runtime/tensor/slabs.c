@@ -80,7 +80,12 @@ static int64_t choose_cols(const ql_nest *nest, int64_t target, int64_t capacity
         limit = ql_min(limit, fit(capacity / block_rows, nest->slot_align, 1) * col->span);
     }
     if (nest->has_inline && nest->cut != QL_CUT_ANYWHERE) limit = ql_min(limit, nest->tile_cols);
-    return fit(limit, lcm(required, col_unit), required);
+    const int64_t step = lcm(required, col_unit), cols = fit(limit, step, required);
+    /* A last slab of less than a step would be copied and padded, so the first makes way. */
+    const int64_t others = col->extent - step;
+    const bool leaves_sliver =
+        QL_WITH_LANES && cols < col->extent && cols > others && others >= step;
+    return leaves_sliver && required == 1 && !nest->has_inline ? others : cols;
 }
 
 /* Two granules must never write to one byte of a packed field. */

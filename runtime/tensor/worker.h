@@ -89,7 +89,8 @@ QL_INTERNAL void ql_load_fields(ql_worker *worker, bool inline_ones);
 QL_INTERNAL void ql_store_fields(const ql_worker *worker);
 QL_INTERNAL void ql_clear_missing_blocks(ql_worker *worker);
 
-/* packed.c: values [first, first + count) of a packed field, to or from an array of its type. */
+/* packed.c: values [first, first + count) of a packed field, to or from an array of its type.
+ * Loading may write seven items more. */
 QL_INTERNAL void ql_move_packed(const ql_format *format, const ql_geometry *geometry, int field,
                                 void *array, int64_t first, int64_t count, char *items, bool store);
 

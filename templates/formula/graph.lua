@@ -148,6 +148,21 @@ function graph.may_be_negative_zero(node)
     return true
 end
 
+--- What a value lies between, unless it is NaN. As above, nothing is known of a coefficient.
+---@param node Node
+---@return number, number
+function graph.bounds(node)
+    if node.op == "constant" and node.value == node.value then return node.value, node.value end
+    if node.scope ~= "element" then return -math.huge, math.huge end
+    if node.op == "abs" then return 0, math.huge end
+    if node.op == "sub" and node[1] == node[2] then return 0, 0 end
+    if node.op == "add" and graph.bounds(node[1]) == 0 and select(2, graph.bounds(node[1])) == 0 then
+        return graph.bounds(node[2])
+    end
+    if node.op == "mul" and graph.bounds(node[1]) >= 0 and graph.bounds(node[2]) >= 0 then return 0, math.huge end
+    return -math.huge, math.huge
+end
+
 local numbers, count = {}, 0
 
 --- Text that is equal for roots that give the same C, where `slots` stand in for their nodes.

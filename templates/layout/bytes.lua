@@ -44,6 +44,16 @@ function bytes.extend_sign(plane, target)
     return (plane ~ sign) - sign
 end
 
+--- Few ISAs move single bytes between registers in one step. Values of four bytes need not: once each
+--- sixteen bytes are transposed, whole words move.
+local function moves_words(size, lanes)
+    return size == 4 and lanes >= 16
+end
+
+local function transpose_squares(v)
+    return simd.pick_bytes(v:as("u8"), list.of(v.type.bytes, function(i) return i % 4 * 4 + i % 16 // 4 end))
+end
+
 --- Values of `size` bytes at an address, as a vector of their first bytes, their second, and so on.
 ---@param address fun(offset: integer): string
 ---@param size integer
@@ -52,12 +62,15 @@ end
 function bytes.load_planes(address, size, lanes)
     local type = types.vector("u8", lanes)
     local vectors = list.of(size, function(i) return value.load(type, address(i * lanes)) end)
+    if moves_words(size, lanes) then
+        vectors = list.map(vectors, function(v) return transpose_squares(v):unfused("squares"):as("u32") end)
+    end
     for _ = 1, math.log(size, 2) do
         local level = vectors
         vectors = {}
         for i = 1, size // 2 do vectors[i], vectors[size // 2 + i] = simd.unzip(level[2 * i - 1], level[2 * i]) end
     end
-    return list.map(vectors, function(v) return v:let("bytes") end)
+    return list.map(vectors, function(v) return v:as("u8"):let("bytes") end)
 end
 
 --- The reverse, as vectors to store in a row.
@@ -65,12 +78,14 @@ end
 ---@return Value[]
 function bytes.interleave(planes)
     local size = #planes
+    local in_words = moves_words(size, planes[1].type.lanes)
+    if in_words then planes = list.map(planes, function(v) return v:as("u32") end) end
     for _ = 1, math.log(size, 2) do
         local level = planes
         planes = {}
         for i = 1, size // 2 do planes[2 * i - 1], planes[2 * i] = simd.zip(level[i], level[size // 2 + i]) end
     end
-    return planes
+    return in_words and list.map(planes, function(v) return transpose_squares(v:unfused("squares")) end) or planes
 end
 
 return bytes

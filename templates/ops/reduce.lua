@@ -72,10 +72,11 @@ end
 local function accumulate(r, order, chain, terms)
     for s, statistic in ipairs(r.statistics) do
         local prepare = reductions[statistic.op].prepare
-        if prepare then terms[s] = prepare(terms[s]):let("term") end
+        if prepare then terms[s] = prepare(terms[s], statistic.term):let("term") end
     end
     each_accumulator(r, order, function(accumulator, s, a)
-        chain[a]:set(accumulator.merge(chain[a], accumulator.part and accumulator.part(terms[s]) or terms[s]))
+        local part = accumulator.part and accumulator.part(terms[s], r.statistics[s].term)
+        chain[a]:set(accumulator.merge(chain[a], part or terms[s]))
     end)
 end
 
@@ -138,9 +139,9 @@ local function fold_transposed(r, leaf, first, count)
     end)
 end
 
---- The first `count` lanes of each accumulator, and its start in the others.
-local function keep_lanes(r, order, chain, count)
-    local real = lanes_below(count):let("real")
+--- The first `count` lanes of each accumulator, but for `skipped` of them, and its start in the others.
+local function keep_lanes(r, order, chain, count, skipped)
+    local real = (skipped and lanes_below(count) & ~lanes_below(skipped) or lanes_below(count)):let("real")
     return each_accumulator(r, order, function(accumulator, _, a)
         return simd.select(real, chain[a], start_of(accumulator)):let(accumulator.name)
     end)
@@ -231,9 +232,12 @@ local function write_runs(r, length)
     end)
 end
 
+--- A last step overlaps the one before where it can, and leaves out the lanes that are done.
 local function write_lanes(r)
     local registers = #r.statistics > 2 and 2 or transform.width() // simd.lanes
-    code.loop("col", "cols", registers * simd.lanes, function()
+    local width = registers * simd.lanes
+    code.loop("done", "cols", width, function()
+        code.define("const size_t", "col", "done && cols - done < %d ? cols - %d : done", width, width)
         local chains = list.of(registers, function() return start_chain(r, "in_order") end)
         code.loop("row", "rows", 1, function()
             point_at_row("row")
@@ -245,7 +249,8 @@ local function write_lanes(r)
         end)
         for i, chain in ipairs(chains) do
             local offset = (i - 1) * simd.lanes
-            local kept = keep_lanes(r, "in_order", chain, code.plus("(int32_t)(cols - col)", -offset))
+            local kept = keep_lanes(r, "in_order", chain, code.plus("(int32_t)(cols - col)", -offset),
+                code.plus("(int32_t)(done - col)", -offset))
             for s, parts in ipairs(by_statistic(r, "in_order", kept)) do
                 local address = state_address(r.statistics[s], code.plus("first + col", offset))
                 reductions[r.statistics[s].op].deposit(address, table.unpack(parts))

@@ -48,21 +48,32 @@ function extreme.resolve(_, high, low)
     return simd.select(depth:gt(high), low, high), depth:eq(high) & high:gt(0)
 end
 
--- Summed as two halves of 15 bits, which 32 bits hold for the longest run that the driver passes.
+-- Summed modulo 2^32, and again without the low 15 bits. For the longest run that the driver passes,
+-- 32 bits hold that sum and what it lacks. Small terms need only the first.
+local function is_small(term)
+    local low, high = graph.bounds(term)
+    return math.max(-low, high) < 2 ^ 15
+end
+
 local halves = {
-    { name = "upper", kind = "i32", start = 0, merge = add, part = function(term) return term >> 15 end },
-    { name = "lower", kind = "i32", start = 0, merge = add, part = function(term) return term & 0x7FFF end },
+    {
+        name = "upper", kind = "i32", start = 0, merge = add,
+        part = function(whole, term) return is_small(term) and value.splat(whole.type, 0) or whole >> 15 end,
+    },
+    { name = "wrapped", kind = "u32", start = 0, merge = add, part = function(whole) return whole:as("u32") end },
 }
 local total = { any_order = halves, in_order = halves, nothing = 0, size = 8 }
 
-function total.prepare(term)
-    term = (term:as("i32") & term:eq(term)):as("f32")
+function total.prepare(v, term)
+    local function splat(number) return value.splat(v.type, number) end
+    local low, high = graph.bounds(term)
     local limit = 2.0 ^ 30
-    return simd.to_int(min(max(term, value.splat(term.type, -limit)), value.splat(term.type, limit)), "even")
+    v = low >= 0 and max(splat(0), v) or max((v:as("i32") & v:eq(v)):as("f32"), splat(-limit))
+    return simd.to_int(high <= limit and v or min(v, splat(limit)), "even")
 end
 
-function total.deposit(address, upper, lower)
-    local uppers, lowers = upper:halves(), lower:halves()
+function total.deposit(address, upper, wrapped)
+    local uppers, lowers = upper:halves(), (wrapped - (upper:as("u32") << 15)):as("i32"):halves()
     for i = 1, 2 do
         local at = code.plus(address, (i - 1) * simd.bytes)
         local sum = (simd.widen(uppers[i], "i64"):as("u64") << 15) + simd.widen(lowers[i], "i64"):as("u64");

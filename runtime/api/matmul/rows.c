@@ -138,7 +138,7 @@ static void dequantize_in_block(const stored_rows *self, window at, int64_t bloc
     ql_format view = self->view;
     view.blocking = QL_BLOCK_TENSOR;
     ql_job job;
-    char unpacked[QLOOM_MAX_FIELDS][sizeof(uint16_t)];
+    char unpacked[QLOOM_MAX_FIELDS][sizeof(uint64_t)];
     start_window(&job, self, &view, at, out, at.cols * (int64_t)sizeof *out);
     for (int field = QLOOM_SCALE; field <= QLOOM_ZERO_SCALE; field++) {
         ql_field_format *stored = &view.field[field];
