@@ -42,6 +42,7 @@ void ql_compile_or_die(const qloom_scheme *schemes, size_t count, unsigned ops);
 
 void ql_bench_quantize(const ql_bench_options *options);
 void ql_bench_cliff(const ql_bench_options *options);
+void ql_bench_maps(const ql_bench_options *options); /* a part of that */
 void ql_bench_matmul(const ql_bench_options *options);
 
 /* ---- library.c ---- */

@@ -1,5 +1,4 @@
-/* No cliff: every scheme of the test matrix beside contiguous int8 in the same blocks, and
- * block=map beside plain blocks. */
+/* No cliff: every scheme of the test matrix beside contiguous int8 in the same blocks. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,8 +11,7 @@ enum { LONG_SIDE = 384, SHORT_SIDE = 160 };
 enum { OPS = 1 << QLOOM_QUANTIZE | 1 << QLOOM_DEQUANTIZE, MATRIX_SEED = 1, SLOWEST_SHOWN = 10 };
 
 static const char *const BLOCKS[] = {"32", "48", "128", "token", "channel", "tensor"};
-static const char *const MAPPED[] = {"gptq", "bits=4,scale=f16", "bits=8,zero=int"};
-static const double SHARE_OF_INT8 = 0.4, SHARE_OF_PLAIN_BLOCKS = 0.4;
+static const double SHARE_OF_INT8 = 0.4;
 
 typedef struct trial {
     const ql_cell *cell;
@@ -22,14 +20,12 @@ typedef struct trial {
     double rate, share;
 } trial;
 
-static qloom_shape matrix_of(int64_t lines, int64_t length, bool strided) {
-    return (qloom_shape){2, {strided ? length : lines, strided ? lines : length}};
-}
-
-static void open_checked(ql_workload *w, const qloom_scheme *scheme, qloom_op op, qloom_shape shape,
+static void open_checked(ql_workload *w, const qloom_scheme *scheme, qloom_op op, bool strided,
                          const char *name) {
+    const qloom_shape rows = {2, {SHORT_SIDE, LONG_SIDE}};
+    const qloom_shape columns = {2, {LONG_SIDE, SHORT_SIDE}};
     qloom_error error;
-    *w = (ql_workload){scheme, op, QLOOM_F32, .shape = shape};
+    *w = (ql_workload){scheme, op, QLOOM_F32, .shape = strided ? columns : rows};
     if (ql_workload_open(w, &error) || ql_workload_check(w, &error))
         ql_die("%s: %s", name, error.message);
 }
@@ -43,8 +39,7 @@ static void run_trial(trial *t, const qloom_scheme *scheme, ql_workload *int8, i
     ql_race race = {0};
     ql_workload workload;
     memcpy(race.name, t->name, sizeof race.name);
-    open_checked(&workload, scheme, t->op, matrix_of(SHORT_SIDE, LONG_SIDE, t->cell->strided),
-                 t->name);
+    open_checked(&workload, scheme, t->op, t->cell->strided, t->name);
     enter(&race, &workload, "qloom");
     enter(&race, int8, "own int8");
     ql_run_race(&race, (ql_effort){rounds, 2e-4});
@@ -70,7 +65,7 @@ static void run_trials(trial *trials, size_t count, const char *block, int round
 
     for (qloom_op op = QLOOM_QUANTIZE; op <= QLOOM_DEQUANTIZE; op++) {
         ql_workload int8;
-        open_checked(&int8, &schemes[count], op, matrix_of(SHORT_SIDE, LONG_SIDE, false), text);
+        open_checked(&int8, &schemes[count], op, false, text);
         for (size_t i = 0; i < count; i++)
             if (trials[i].op == op) run_trial(&trials[i], &schemes[i], &int8, rounds);
         ql_workload_close(&int8);
@@ -107,30 +102,6 @@ static void print_slowest(trial *trials, size_t count) {
                t->share, t->rate, t->name);
 }
 
-/* A timed map has groups of 128, shuffled. */
-static void run_map(const ql_bench_options *options, const char *keys, qloom_op op, bool strided) {
-    enum { INPUTS = 4096, OUTPUTS = 256 };
-    static const char *const blocks[] = {"map", "128"};
-    ql_race race = {0};
-    qloom_scheme schemes[2];
-    ql_workload workloads[2];
-    snprintf(race.name, sizeof race.name, "%s %s %s,block=map", qloom_op_name(op),
-             strided ? "strided" : "contiguous", keys);
-    if (!ql_selected(options, race.name)) return;
-    for (int i = 0; i < 2; i++) {
-        char text[QL_MAX_NAME];
-        snprintf(text, sizeof text, "%s,axis=%d,block=%s", keys, strided ? 0 : -1, blocks[i]);
-        ql_parse_or_die(&schemes[i], text);
-        ql_compile_or_die(&schemes[i], 1, OPS);
-        open_checked(&workloads[i], &schemes[i], op, matrix_of(OUTPUTS, INPUTS, strided), text);
-        enter(&race, &workloads[i], i ? "own block=128" : "qloom");
-    }
-    ql_run_race(&race, (ql_effort){options->rounds, 2e-3});
-    ql_report_race(&race, true);
-    ql_report_lead(&race, "own block=128", SHARE_OF_PLAIN_BLOCKS);
-    for (int i = 0; i < 2; i++) ql_workload_close(&workloads[i]);
-}
-
 void ql_bench_cliff(const ql_bench_options *options) {
     ql_buffers buffers = {0};
     ql_cells matrix = {0};
@@ -142,9 +113,7 @@ void ql_bench_cliff(const ql_bench_options *options) {
         if (count) run_trials(trials + total, count, BLOCKS[i], options->rounds);
         total += count;
     }
-    for (size_t i = 0; i < 2 * QL_COUNT(MAPPED); i++)
-        for (qloom_op op = QLOOM_QUANTIZE; op <= QLOOM_DEQUANTIZE; op++)
-            run_map(options, MAPPED[i / 2], op, i % 2);
+    ql_bench_maps(options);
     if (total) print_slowest(trials, total);
     ql_buffers_free(&buffers);
     free(matrix.cells);

@@ -7,6 +7,7 @@ benchmark_sources = files(
   'ggml.c',
   'library.c',
   'main.c',
+  'maps.c',
   'matmul/ggml_product.c',
   'matmul/heat.c',
   'matmul/limits.c',

@@ -84,6 +84,14 @@ QLOOM_API qloom_status qloom_unpack_repacked(const qloom_matmul_kernel *kernel,
                                              void *const field[QLOOM_MAX_FIELDS],
                                              qloom_error *error);
 
+/* Makes weights in block=map, whose groups have N columns each but for the last, into the same in
+ * block=N, which is the kernel's scheme. It sorts the codes by group into `data`, which is laid out
+ * as theirs is, and writes the k columns in that order, for qloom_activations.columns. The other
+ * fields serve as they are. */
+QLOOM_API qloom_status qloom_sort_columns(const qloom_matmul_kernel *kernel,
+                                          const qloom_weights *mapped, int32_t *columns, void *data,
+                                          qloom_error *error);
+
 /* ---- Activations ---- */
 
 typedef struct qloom_activations {
@@ -93,6 +101,7 @@ typedef struct qloom_activations {
     qloom_type type;
     int64_t stride;                      /* bytes between rows; 0 if dense */
     qloom_given given[QLOOM_MAX_FIELDS]; /* for the activations' scheme */
+    const int32_t *columns;              /* column i of W meets this one of A; NULL for i */
 } qloom_activations;
 
 /* The bytes that qloom_prepare writes; 0 if the shape is negative or too large. */

@@ -78,17 +78,23 @@ static bool bind_weights(ql_py_buffers *buffers, PyObject *tuple, qloom_weights 
     return true;
 }
 
-/* From (array, type, given parameters). */
+/* From (array, type, given parameters, columns or None). */
 static bool bind_activations(ql_py_buffers *buffers, PyObject *tuple, qloom_activations *a) {
-    PyObject *data, *parameters;
+    PyObject *data, *parameters, *columns;
     int type;
-    matrix rows;
+    matrix rows, order;
     void *unused[QLOOM_MAX_FIELDS];
-    if (!PyArg_ParseTuple(tuple, "OiO!", &data, &type, &PyList_Type, &parameters) ||
+    if (!PyArg_ParseTuple(tuple, "OiO!O", &data, &type, &PyList_Type, &parameters, &columns) ||
+        !bind_matrix(buffers, columns, PyBUF_ND, &order) ||
         !bind_matrix(buffers, data, PyBUF_STRIDED_RO, &rows))
         return false;
-    *a = (qloom_activations){sizeof *a, rows.rows,        rows.cols,
-                             rows.data, (qloom_type)type, .stride = rows.stride};
+    *a = (qloom_activations){sizeof *a,
+                             rows.rows,
+                             rows.cols,
+                             rows.data,
+                             (qloom_type)type,
+                             .stride = rows.stride,
+                             .columns = order.data};
     return ql_py_bind_parameters(buffers, parameters, unused, a->given);
 }
 
@@ -128,6 +134,21 @@ static PyObject *repack(PyObject *module, PyObject *args) {
     PyThreadState *thread = PyEval_SaveThread();
     const qloom_status status =
         qloom_repack(kernel, &self.w, 0, self.w.n, self.out.data, self.out.size, &self.error);
+    PyEval_RestoreThread(thread);
+    return finish(&self, status);
+}
+
+static PyObject *sort_columns(PyObject *module, PyObject *args) {
+    (void)module;
+    const qloom_matmul_kernel *kernel;
+    PyObject *w, *columns, *out;
+    operands self;
+    if (!PyArg_ParseTuple(args, "O&OOO", to_matmul_kernel, &kernel, &w, &columns, &out))
+        return NULL;
+    if (!bind(&self, w, Py_None, columns, out)) return finish(&self, QLOOM_BAD_ARGUMENT);
+    PyThreadState *thread = PyEval_SaveThread();
+    const qloom_status status =
+        qloom_sort_columns(kernel, &self.w, self.vector.data, self.out.data, &self.error);
     PyEval_RestoreThread(thread);
     return finish(&self, status);
 }
@@ -272,6 +293,7 @@ PyMethodDef ql_py_matmul_functions[] = {
     {"matmul_lookup", matmul_lookup, METH_VARARGS, NULL},
     {"repacked_size", repacked_size, METH_VARARGS, NULL},
     {"repack", repack, METH_VARARGS, NULL},
+    {"sort_columns", sort_columns, METH_VARARGS, NULL},
     {"unpack_repacked", unpack_repacked, METH_VARARGS, NULL},
     {"matmul", matmul, METH_VARARGS, NULL},
     {"linear", linear, METH_VARARGS, NULL},

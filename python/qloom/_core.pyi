@@ -10,7 +10,7 @@ _Array: TypeAlias = NDArray[Any]
 _Shape: TypeAlias = tuple[int, ...]
 _Parameters: TypeAlias = list[tuple[int, _Array] | tuple[int, _Array, int]]
 _Weights: TypeAlias = tuple[int, int, _Array, _Parameters]
-_Activations: TypeAlias = tuple[_Array, int, _Parameters]
+_Activations: TypeAlias = tuple[_Array, int, _Parameters, _Array | None]
 
 VERSION: Final[str]
 TYPES: Final[tuple[str, ...]]
@@ -77,6 +77,7 @@ def ensure_matmul(
 ) -> str | None: ...
 def repacked_size(kernel: MatmulHandle, n: int, k: int, /) -> int: ...
 def repack(kernel: MatmulHandle, w: _Weights, out: _Array, /) -> None: ...
+def sort_columns(kernel: MatmulHandle, w: _Weights, columns: _Array, out: _Array, /) -> None: ...
 def unpack_repacked(
     kernel: MatmulHandle, w: _Weights, codes: _Array | None, fields: _Parameters, /
 ) -> bool: ...

@@ -128,7 +128,10 @@ def matmul(
     """
     weights, kernel = _choose_kernel(w, activations, transposed)
     rows, leading = _as_rows(a, weights.k, "K")
-    tokens = rows, TYPE_OF[rows.dtype], _give(kernel, rows, given)
+    columns = weights.columns
+    if columns is not None and kernel.schemes[1]:  # the library gathers only what it rounds itself
+        rows, columns = rows.take(columns, axis=1), None
+    tokens = rows, TYPE_OF[rows.dtype], _give(kernel, rows, given), columns
     addend = None if bias is None else _as_bias(bias, weights.n)
     c_type, workers = choose_float_type(dtype, out), count_threads(threads)
 
@@ -157,7 +160,7 @@ def mix_rows(a: T, w: Quantized[Any], *, out: T | None = None) -> T:
     tokens = with_dense_rows(rows.astype(FLOAT32, copy=False))
 
     def write(c: Array) -> None:
-        _core.mix_rows(kernel.handle, weights.operand, (tokens, TYPE_OF[FLOAT32], []), c)
+        _core.mix_rows(kernel.handle, weights.operand, (tokens, TYPE_OF[FLOAT32], [], None), c)
 
     target = _fill(out, (*leading, weights.k), FLOAT32, [weights.data, tokens], write)
     result: T = converter_to(a)(target) if out is None else out

@@ -12,7 +12,7 @@ from ._kernels import INTERPRETER, find_kernel, isa_limit, limit_isa
 from ._layout import SUPPLIED, Layout, apart_from, choose_float_type, find_layout, prepare_output
 from ._params import Fields, as_parameters, load_field, store_field
 from ._scheme import Levels, Scheme, sort_levels
-from ._weights import Repacked, Weights, repack
+from ._weights import Repacked, Weights, repack, sort_columns
 
 
 class Quantized(Generic[T]):
@@ -118,7 +118,10 @@ class Quantized(Generic[T]):
 
     def repack(self, *, transposed: bool = False) -> Repacked:
         """A copy that `matmul` reads faster. With `transposed`, this matrix is [K, N]."""
-        return Repacked(repack(self._as_weights(transposed)))
+        weights = self._as_weights(transposed)
+        if self.scheme.block == "map":
+            weights = sort_columns(weights, self._fields["group_index"], self._layout.groups)
+        return Repacked(repack(weights))
 
     def to_bytes(self) -> bytes:
         """The data, then each parameter that is not inline, unpadded. `from_bytes` reads it."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _core
-from ._arrays import BYTE, Array, Shape
+from ._arrays import BYTE, Array, Shape, dense
 from ._kernels import INTERPRETER, should_compile, warn_of_interpreter
 from ._layout import Parameter
 from ._scheme import Scheme
@@ -25,6 +25,7 @@ class Weights(NamedTuple):
     is_transposed: bool
     is_repacked: bool
     isa: str | None  # the highest that may serve
+    columns: Array | None = None  # of A, for each of theirs, if those were sorted
 
     @property
     def operand(self) -> tuple[int, int, Array, list[Parameter]]:
@@ -67,6 +68,19 @@ def find_product_kernel(
     w: Weights, activations: Scheme | None = None, float_path: bool = False
 ) -> ProductKernel:
     return _find_kernel(w.scheme, activations, (float_path, w.is_repacked, w.is_transposed), w.isa)
+
+
+def sort_columns(mapped: Weights, group_index: Array, groups: int) -> Weights:
+    """From block=map to the same weights in block=N."""
+    block = int(np.bincount(group_index).max(initial=1))
+    if mapped.k and groups != -(-mapped.k // block):
+        raise ValueError(
+            f"a product needs {block} columns in each of the {groups} groups but the last"
+        )
+    plain = mapped._replace(scheme=Scheme(mapped.scheme, block=block), data=dense(mapped.data))
+    columns, data = np.empty(mapped.k, np.int32), np.empty_like(plain.data)
+    _core.sort_columns(find_product_kernel(plain).handle, plain.operand, columns, data)
+    return plain._replace(data=data, columns=columns)
 
 
 def repack(stored: Weights) -> Weights:

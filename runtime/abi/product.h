@@ -79,6 +79,7 @@ typedef struct ql_token_map {
     ql_grouping grouping;
     int64_t k, columns; /* stored, and with all padding */
     uint64_t marks, rests, size;
+    const int32_t *gathered; /* the column of A's floats for each stored one; may be NULL */
 } ql_token_map;
 
 QL_INTERNAL void ql_map_token(const ql_product *product, int64_t k, ql_token_map *map);

@@ -16,6 +16,7 @@ enum {
     QL_WITH_UNPACKING = 1,   /* qloom_unpack_repacked, which no bundle has */
     QL_WITH_SPANS = 1,       /* weights whose scales last for several groups */
     QL_WITH_STACKS = 1,      /* products of stacked tokens, which only some ISAs have */
+    QL_WITH_GATHERING = 1,   /* qloom_activations.columns; likewise */
     QL_WITH_LANES = 1,       /* the `lanes` codelets, for blocks side by side in columns */
     QL_WITH_ACROSS = 1       /* the `across` packers, for a pack_axis that is not the last */
 };

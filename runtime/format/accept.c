@@ -185,18 +185,30 @@ static qloom_status ql_check_field(const ql_job *job, int field, const qloom_arr
     return ql_has_use(array) ? QLOOM_OK : ql_refuse_unused(field, error);
 }
 
+QL_INTERNAL qloom_status ql_check_indexes(const char *name, const void *indexes, int64_t count,
+                                          const char *things, int64_t limit, qloom_error *error) {
+    const uint32_t bound = limit > INT32_MAX ? 1U << 31 : (uint32_t)limit;
+    uint32_t index = 0, any = 0;
+    for (int64_t i = 0; i < count; i++) { /* with no exit, so that it runs in vectors */
+        memcpy(&index, (const char *)indexes + 4 * i, 4);
+        any |= index >= bound;
+    }
+    for (int64_t i = 0; any; i++) {
+        const long long found = (long long)ql_callers_number(indexes, QLOOM_I32, i);
+        if (found < 0 || found >= limit)
+            return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                           "%s[%lld] is %lld, out of range: the %s are 0 to %lld", name,
+                           (long long)i, found, things, (long long)limit - 1);
+    }
+    return QLOOM_OK;
+}
+
 static qloom_status ql_check_group_index(const ql_job *job, qloom_error *error) {
     const void *indexes = job->call.field[QLOOM_GROUP_INDEX];
     if (!QL_WITH_INDEXED || !indexes) return QLOOM_OK;
     const int axis = job->geometry.map_axis;
-    const int64_t outlier =
-        ql_first_outside(indexes, job->geometry.extent[axis], job->geometry.grid[axis]);
-    if (outlier < job->geometry.extent[axis])
-        return ql_fail(error, QLOOM_BAD_ARGUMENT,
-                       "group_index[%lld] is %.0f, out of range: the groups are 0 to %lld",
-                       (long long)outlier, ql_callers_number(indexes, QLOOM_I32, outlier),
-                       (long long)job->geometry.grid[axis] - 1);
-    return QLOOM_OK;
+    return ql_check_indexes("group_index", indexes, job->geometry.extent[axis], "groups",
+                            job->geometry.grid[axis], error);
 }
 
 QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,

@@ -164,21 +164,10 @@ QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error);
 QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,
                                         qloom_error *error);
 
-/* The place of the first of some unaligned int32 that is not from 0 to `limit` - 1; else `count`.
- * The first loop has no exit, so that it runs in vectors. */
-static inline int64_t ql_first_outside(const void *indexes, int64_t count, int64_t limit) {
-    const uint32_t bound = limit > INT32_MAX ? 1U << 31 : (uint32_t)limit;
-    uint32_t index = 0, any = 0;
-    for (int64_t i = 0; i < count; i++) {
-        __builtin_memcpy(&index, (const char *)indexes + 4 * i, 4);
-        any |= index >= bound;
-    }
-    for (int64_t i = 0; any; i++) {
-        __builtin_memcpy(&index, (const char *)indexes + 4 * i, 4);
-        if (index >= bound) return i;
-    }
-    return count;
-}
+/* Refuses an array of int32, which need not be aligned, unless all are below `limit` and not
+ * negative. */
+QL_INTERNAL qloom_status ql_check_indexes(const char *name, const void *indexes, int64_t count,
+                                          const char *things, int64_t limit, qloom_error *error);
 
 QL_INTERNAL size_t ql_type_size(qloom_type type);
 

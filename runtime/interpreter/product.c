@@ -115,19 +115,21 @@ void ql_round_activations(void *floats, int64_t count) {
     }
 }
 
-void ql_interpret_floats(const ql_product *product, const void *floats, qloom_type type, int64_t k,
+static int64_t named_row(const int32_t *rows, int64_t i) {
+    return rows ? (int64_t)ql_item(QLOOM_I32, rows, i) : i;
+}
+
+void ql_interpret_floats(const ql_product *product, const qloom_activations *a, const void *floats,
                          void *out) {
+    const int64_t k = a->k;
     const int64_t block = ql_grouping_of(product->format).default_activation_block;
-    for (int64_t i = 0; i < k; i++) ql_set_item(QLOOM_F32, out, i, ql_item(type, floats, i));
+    for (int64_t i = 0; i < k; i++)
+        ql_set_item(QLOOM_F32, out, i, ql_item(a->type, floats, named_row(a->columns, i)));
     for (int64_t i = 0; i < k && product->operand != QL_OPERAND_FLOATS; i += block)
         ql_round_activations((char *)out + i * (int64_t)sizeof(float), ql_min(block, k - i));
 }
 
 /* ---- Products ---- */
-
-static int64_t named_row(const int32_t *rows, int64_t i) {
-    return rows ? (int64_t)ql_item(QLOOM_I32, rows, i) : i;
-}
 
 void ql_write_result(const ql_multiplication *job, int64_t m, int64_t n, double sum) {
     const qloom_matmul_call *call = job->call;

@@ -10,7 +10,7 @@ void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,
                          const ql_stored *stored, int64_t begin, int64_t end, void *panels);
 
 void ql_interpret_codes(const ql_token *token, int64_t k, void *out);
-void ql_interpret_floats(const ql_product *product, const void *floats, qloom_type type, int64_t k,
+void ql_interpret_floats(const ql_product *product, const qloom_activations *a, const void *floats,
                          void *out);
 
 /* Replaces one block of f32 activations with what the int8 path makes of them by default. */

@@ -57,6 +57,29 @@ static void widen(const ql_panels *panels, const char *in, qloom_type type, size
     memcpy(out + 4 * (count - rest), floats, 4 * rest);
 }
 
+static inline void gather_floats(char *to, const char *floats, const int32_t *columns, size_t count,
+                                 size_t size) {
+    for (size_t i = 0; i < count; i++) {
+        int32_t column = 0;
+        memcpy(&column, (const char *)columns + 4 * i, 4);
+        memcpy(to + i * size, floats + (size_t)column * size, size);
+    }
+}
+
+/* Stored columns from `first`, as f32. Narrower floats gather at the end, and widen in place. */
+static void take_columns(const ql_token_map *map, const char *floats, qloom_type type,
+                         int64_t first, size_t count, char *out) {
+    const ql_panels *panels = map->product->codelets->panels;
+    if (!QL_WITH_GATHERING || !map->gathered) {
+        widen(panels, floats + (size_t)first * ql_type_size(type), type, count, out);
+    } else if (type == QLOOM_F32) {
+        gather_floats(out, floats, map->gathered + first, count, 4);
+    } else {
+        gather_floats(out + 2 * count, floats, map->gathered + first, count, 2);
+        widen(panels, out + 2 * count, type, count, out);
+    }
+}
+
 /* Columns [begin, end) of the token, as f32. */
 static void space_out(const ql_token_map *map, const char *floats, qloom_type type, int64_t begin,
                       int64_t end, char *out) {
@@ -67,8 +90,7 @@ static void space_out(const ql_token_map *map, const char *floats, qloom_type ty
         const int64_t at = ql_spaced_column(grouping, col) - begin;
         count = ql_unspaced_run(grouping, col, last);
         memset(out + 4 * written, 0, 4 * (size_t)(at - written));
-        widen(map->product->codelets->panels, floats + (size_t)col * ql_type_size(type), type,
-              (size_t)count, out + 4 * at);
+        take_columns(map, floats, type, col, (size_t)count, out + 4 * at);
         written = at + count;
     }
     memset(out + 4 * written, 0, 4 * (size_t)(end - begin - written));
@@ -91,7 +113,8 @@ static void round_rests(const ql_token_map *map, int64_t first, int64_t blocks, 
 static void round_floats(const ql_token_map *map, const char *floats, qloom_type type, char *out) {
     const ql_token_form *form = &ql_arithmetic_of(map->product)->tokens;
     const int64_t end = ql_round_up(ql_spaced_column(&map->grouping, map->k), form->block);
-    const bool is_plain = type == QLOOM_F32 && !ql_is_spaced(&map->grouping);
+    const bool is_plain =
+        type == QLOOM_F32 && !ql_is_spaced(&map->grouping) && !(QL_WITH_GATHERING && map->gathered);
     const int64_t plain_end = is_plain ? map->k - ql_mod(map->k, form->block) : 0;
     const size_t used = (size_t)ql_token_bytes(form, end);
     _Alignas(QL_CACHE_LINE) float piece[PIECE];

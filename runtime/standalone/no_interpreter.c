@@ -47,7 +47,7 @@ void ql_interpret_codes(const ql_token *token, int64_t k, void *out) {
 void ql_interpret_weighting(const ql_scheme *scheme, const ql_stored *stored,
                             const ql_weighting *sum) {
 }
-void ql_interpret_floats(const ql_product *product, const void *floats, qloom_type type, int64_t k,
+void ql_interpret_floats(const ql_product *product, const qloom_activations *a, const void *floats,
                          void *out) {
 }
 void ql_interpret_repack(const ql_scheme *scheme, const ql_product *product,

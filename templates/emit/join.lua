@@ -7,7 +7,7 @@ local list = require "dsl.list"
 local JOINED = {
     "base/", "format/", "tensor/", "product/", "api/call.c", "api/matmul/", "interpreter/numbers.c", "standalone/",
 }
-local LEFT_OUT = { ["api/matmul/activations.c"] = true }
+local LEFT_OUT = { ["api/matmul/activations.c"] = true, ["api/matmul/sort.c"] = true }
 
 --- standalone/bundle.h includes these, or does without them.
 local HOSTED = { ["math.h"] = "", ["stdio.h"] = "", ["stdlib.h"] = "", ["string.h"] = "" }

@@ -37,6 +37,7 @@ local SWITCHES = {
         test = function(format) return has_blocks_in_columns(format) or format.pack_axis ~= -1 end,
     },
     { name = "UNPACKING", codelets = "%.read_codes = ql_[%w_]+,%s*" },
+    { name = "GATHERING" },
     { name = "LANES", test = has_blocks_in_columns, codelets = "%.lanes = ql_[%w_]+,%s*" },
     {
         name = "ACROSS", test = function(format) return format.pack_axis ~= -1 end,

@@ -125,3 +125,13 @@ def test_rows(w):
 def test_refusals(w, call, reason):
     with pytest.raises(ValueError, match=reason):
         call(w)
+
+
+@pytest.mark.parametrize("activations", ["int8", "float", "bits=8,block=token"])
+def test_a_map_is_sorted_by_repacking(activations):
+    index = np.random.default_rng(3).permutation(K) // 32
+    w = qloom.quantize(normal(K, N), "gptq,block=map", group_index=index)
+    a = np.random.default_rng(4).choice(np.float32([-127, 127]), (5, K))  # rounds to itself
+    assert_product(qloom.matmul(a, w.repack(transposed=True), activations), a, w.dequantize().T)
+    with pytest.raises(ValueError, match="repack"):
+        qloom.matmul(a, w, transposed=True)

@@ -5,5 +5,6 @@ runtime_sources += files(
   'multiply.c',
   'prepare.c',
   'rows.c',
+  'sort.c',
   'weights.c',
 )

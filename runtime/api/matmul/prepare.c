@@ -134,6 +134,14 @@ static qloom_status check_parameters(const ql_matmul *kernel, const qloom_activa
     return has_scheme(kernel, a) ? check_givens(kernel, a, error) : QLOOM_OK;
 }
 
+static qloom_status check_columns(const ql_matmul *kernel, const qloom_activations *a,
+                                  qloom_error *error) {
+    if (!QL_WITH_GATHERING || has_scheme(kernel, a))
+        return ql_fail(error, QLOOM_BAD_ARGUMENT,
+                       "a.columns needs the library's own rounding; gather the columns yourself");
+    return ql_check_indexes("columns", a->columns, a->k, "columns", a->k, error);
+}
+
 qloom_status ql_accept_activations(ql_preparation *preparation, const ql_matmul *kernel,
                                    const qloom_activations *a, qloom_error *error) {
     qloom_activations *ours = &preparation->a;
@@ -147,6 +155,7 @@ qloom_status ql_accept_activations(ql_preparation *preparation, const ql_matmul 
     if (preparation->size == 0) return ql_fail(error, QLOOM_BAD_SHAPE, "A is too large to prepare");
     if (ours->m == 0 || ours->k == 0) return QLOOM_OK;
     if (!ours->data) return ql_fail(error, QLOOM_BAD_ARGUMENT, "the data of A is NULL");
+    if (ours->columns) QL_TRY(check_columns(kernel, ours, error));
     return ql_is_float_path(kernel) ? QLOOM_OK : check_parameters(kernel, ours, error);
 }
 
@@ -303,13 +312,14 @@ static void prepare_floats(const ql_preparation *preparation, int64_t begin, int
                            char *tokens, int64_t stride) {
     const ql_product *product = &preparation->kernel->product;
     const qloom_activations *a = &preparation->a;
-    const ql_token_map map = token_map(preparation->kernel, a->k);
+    ql_token_map map = token_map(preparation->kernel, a->k);
+    map.gathered = a->columns;
     for (int64_t row = begin; row < end; row++) {
         const char *floats = (const char *)a->data + row * a->stride;
         if (product->codelets)
             ql_lay_out_floats(&map, floats, a->type, tokens + row * stride);
         else
-            ql_interpret_floats(product, floats, a->type, a->k, tokens + row * stride);
+            ql_interpret_floats(product, a, floats, tokens + row * stride);
     }
 }
 

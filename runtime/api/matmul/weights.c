@@ -21,8 +21,8 @@ static bool runs_along(const ql_format *format, int axis) {
 qloom_status ql_check_weight_format(const ql_format *format, bool transposed, qloom_error *error) {
     if (format->blocking == QL_BLOCK_MAP)
         return ql_fail(error, QLOOM_BAD_SCHEME,
-                       "matmul does not take block=map; sort the columns of W and A by group, and "
-                       "use block=N");
+                       "matmul takes block=map once its columns are sorted: use block=N and "
+                       "qloom_sort_columns, or in Python, repack()");
     ql_format any_size = *format;
     any_size.refuse_tail = false;
     ql_geometry geometry;
