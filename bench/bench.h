@@ -66,7 +66,7 @@ typedef struct ql_contender {
     ql_timed timed;
     const char *unit;
     double work;  /* of one run, counted in what the unit has billions of */
-    double bytes; /* that one run reads from DRAM, if that is what bounds it; else 0 */
+    double bytes; /* that one run reads, if that is what bounds it; else 0 */
     double error; /* of its output; NaN if that is not a matter of degree */
 } ql_contender;
 

@@ -42,6 +42,7 @@ def label(name: str, ggml_type: str) -> str | None:
 def best_rates(cases: list[Case], weights: str, height: str) -> Bars:
     """Each library's rate in its fastest mode and build."""
     wanted = {weights, height, "repacked", "k=4096", "threads=1"}
+    wanted |= {"cold"} if height == "m=1" else set()
     bars: Bars = {}
     for case in cases:
         if wanted <= set(case["name"].split()):

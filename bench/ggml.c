@@ -7,7 +7,7 @@ enum { LOG_ERROR = 4 };
 
 const char *const ql_ggml_compilers[QL_GGML_BUILDS] = {"gcc", "clang"};
 
-static void *find_repack_buffer_type(void *library) {
+static void *find_buffer_type(void *library, const char *wanted) {
     void *(*registry)(void) = (void *(*)(void))ql_find_function(library, "ggml_backend_cpu_reg");
     if (!registry) return NULL;
 
@@ -21,7 +21,7 @@ static void *find_repack_buffer_type(void *library) {
 
     list_function *list = find(registry(), "ggml_backend_dev_get_extra_bufts");
     for (void **type = list ? list(device(registry(), 0)) : NULL; type && *type; type++)
-        if (strcmp(name(*type), "CPU_REPACK") == 0) return *type;
+        if (strcmp(name(*type), wanted) == 0) return *type;
     return NULL;
 }
 
@@ -49,7 +49,8 @@ ql_ggml ql_ggml_open(const char *directory, const char *file) {
     quieten(ggml.library);
     ggml.free(ggml.init((ql_ggml_arena){0})); /* fills the f16 tables of older versions */
     ggml.backend = ggml.backend_cpu_init();
-    ggml.repack_buffer_type = find_repack_buffer_type(ggml.library);
+    ggml.repack_buffer_type = find_buffer_type(ggml.library, "CPU_REPACK");
+    ggml.tile_buffer_type = find_buffer_type(ggml.library, "AMX");
     return ggml;
 }
 

@@ -40,6 +40,7 @@ typedef struct ql_ggml_arena {
 typedef struct ql_ggml {
     void *library, *backend;
     void *repack_buffer_type; /* NULL in forks that have row-interleaved types instead */
+    void *tile_buffer_type;   /* NULL without AMX */
 #define QL_MEMBER(result, name, ...) result (*name)(__VA_ARGS__);
     QL_GGML_FUNCTIONS(QL_MEMBER)
 #undef QL_MEMBER

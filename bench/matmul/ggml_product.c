@@ -35,10 +35,9 @@ static void release(void *context) {
     }
 }
 
-/* The types of large blocks are searched, which is slow, so a quarter of the rows is repeated. */
 static const void *quantize(ql_heat *heat, const ql_ggml *ggml, int type) {
     const ql_product_shape shape = heat->problem.shape;
-    const int64_t copies = ggml->blck_size(type) >= 256 ? 4 : 1;
+    const int64_t copies = shape.n / QL_DISTINCT_ROWS;
     const size_t bytes = ggml->row_size(type, shape.k) * (size_t)(shape.n / copies);
     char *data = ql_need(&heat->buffers, bytes * (size_t)copies);
     ggml->quantize_chunk(type, heat->w, data, 0, shape.n / copies, shape.k, NULL, NULL);
@@ -108,14 +107,15 @@ void ql_enter_ggml(ql_heat *heat, const ql_ggml *ggml, const char *family, const
     const ql_problem *problem = &heat->problem;
     const char *type_name = problem->format->ggml_type;
     const int type = ql_ggml_type(ggml, type_name);
-    if (problem->path == QL_PATH_FLOAT || type < 0 || problem->shape.k % ggml->blck_size(type))
-        return;
+    const bool rounds_a = problem->path <= QL_PATH_STORED;
+    if (!rounds_a || type < 0 || problem->shape.k % ggml->blck_size(type)) return;
 
     ql_ggml_row *decode = ql_ggml_row_function(ggml->library, "dequantize_row_", type_name, "");
     decode(quantize(heat, ggml, type), heat->decoded, problem->shape.n * problem->shape.k);
 
     const mode modes[] = {{type, ggml->backend_cpu_buffer_type(), "stored"},
-                          repacked_mode(ggml, type_name, type)};
+                          repacked_mode(ggml, type_name, type),
+                          {ggml->tile_buffer_type ? type : -1, ggml->tile_buffer_type, "amx"}};
     const size_t count = problem->path == QL_PATH_STORED ? 1 : QL_COUNT(modes);
     for (size_t i = 0; i < count && modes[i].type >= 0; i++) {
         char name[QL_MAX_NAME];

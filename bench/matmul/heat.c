@@ -7,10 +7,11 @@ void ql_heat_open(ql_heat *heat) {
     const ql_product_shape shape = heat->problem.shape;
     const size_t activations = (size_t)(shape.m * shape.k);
     const size_t weights = (size_t)(shape.n * shape.k);
+    const size_t distinct = (size_t)(QL_DISTINCT_ROWS * shape.k);
     float *a = ql_need(&heat->buffers, activations * sizeof *a);
-    float *w = ql_need(&heat->buffers, weights * sizeof *w);
+    float *w = ql_need(&heat->buffers, distinct * sizeof *w);
     ql_fill_bell(a, QLOOM_F32, activations, QL_ACTIVATION_SEED);
-    ql_fill_bell(w, QLOOM_F32, weights, QL_WEIGHT_SEED);
+    ql_fill_bell(w, QLOOM_F32, distinct, QL_WEIGHT_SEED);
     heat->a = a;
     heat->w = w;
     heat->decoded = ql_need(&heat->buffers, weights * sizeof *w);
@@ -20,7 +21,7 @@ void ql_heat_enter(ql_heat *heat, const ql_problem *problem, ql_entrant entry, c
     const ql_product_shape shape = problem->shape;
     const double operations = 2 * (double)(shape.m * shape.n * shape.k) * (double)entry.copies;
     ql_contender *contender = ql_enter(&heat->race, entry.timed, operations, "GOP/s", "%s", name);
-    if (problem->cold_bytes) contender->bytes = (double)(entry.copies * entry.weight_bytes);
+    if (shape.m == 1) contender->bytes = (double)(entry.copies * entry.weight_bytes);
     contender->error = ql_product_error(shape, entry.a, entry.decoded, entry.c);
     if (contender->error <= ql_product_tolerance(entry.float_path)) return;
     /* A library given by path may trade accuracy for speed. It still races, with its error shown.

@@ -46,14 +46,14 @@ static void read_memory(void *context) {
         }
 }
 
-static void enter_readings(ql_heat *heat, size_t size) {
+static void enter_readings(ql_heat *heat, size_t size, const char *source) {
     const char *bytes = ql_need(&heat->buffers, size);
     for (size_t i = 0; i < QL_COUNT(READINGS); i++) {
         reading *r = memcpy(ql_need(&heat->buffers, sizeof *r), &READINGS[i], sizeof *r);
         r->bytes = bytes;
         r->size = size;
         ql_enter(&heat->race, (ql_timed){.run = read_memory, .context = r}, (double)size, "GB/s",
-                 "limit dram, %zu streams", r->streams);
+                 "limit %s, %zu streams", source, r->streams);
     }
 }
 
@@ -96,8 +96,10 @@ void ql_enter_limits(ql_heat *heat) {
         return;
     const bool is_wide = __builtin_cpu_supports("avx512vnni");
     if (problem->cold_bytes) {
-        enter_readings(heat, problem->cold_bytes);
-    } else if (problem->path == QL_PATH_FLOAT || problem->format->is_floats) {
+        enter_readings(heat, problem->cold_bytes, "dram");
+    } else if (problem->shape.m == 1 && problem->path == QL_PATH_REPACKED) {
+        enter_readings(heat, (size_t)heat->race.contender[0].bytes, "cache");
+    } else if (problem->path >= QL_PATH_FLOAT || problem->format->is_floats) {
         enter_peak(heat, peak_f32, 8, "fma");
         if (is_wide) enter_peak(heat, peak_wide_f32, 16, "fma, 512 bits");
     } else {

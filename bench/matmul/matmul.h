@@ -5,7 +5,12 @@
 #include "ggml.h"
 #include "measure/timing/product.h"
 
-typedef enum ql_product_path { QL_PATH_REPACKED, QL_PATH_STORED, QL_PATH_FLOAT } ql_product_path;
+typedef enum ql_product_path {
+    QL_PATH_REPACKED,
+    QL_PATH_STORED,
+    QL_PATH_FLOAT,
+    QL_PATH_BF16 /* the float path, with A in bf16 */
+} ql_product_path;
 
 /* A weight format, and the nearest that each peer has. */
 typedef struct ql_matmul_format {
@@ -21,14 +26,15 @@ typedef struct ql_problem {
     ql_product_shape shape;
     int threads;
     size_t cold_bytes; /* as in ql_timed_product */
+    const char *isa;   /* qloom's, if not the best */
 } ql_problem;
 
 /* A race in the making, and what its contenders share. */
 typedef struct ql_heat {
     ql_race race;
     ql_problem problem;
-    const float *a, *w;
-    float *decoded; /* room for W, as the contender that is entering has quantized it */
+    const float *a, *w; /* all of A, and the distinct rows of W */
+    float *decoded;     /* room for W, as the contender that is entering has quantized it */
     ql_buffers buffers;
     struct {
         void (*close)(void *context);
@@ -46,6 +52,9 @@ typedef struct ql_entrant {
 } ql_entrant;
 
 /* ---- heat.c ---- */
+
+/* Peers' weights repeat after this many rows, since some of their quantizers are slow. */
+enum { QL_DISTINCT_ROWS = 64 };
 
 void ql_heat_open(ql_heat *heat);
 
@@ -67,7 +76,9 @@ typedef struct ql_onnx ql_onnx;
 const ql_onnx *ql_onnx_open(const char *peers);
 void ql_enter_onnx(ql_heat *heat, const ql_onnx *onnx);
 
-/* The DRAM read limit for a cold problem, and otherwise the arithmetic peaks. */
+bool ql_bench_has_amx(void);
+
+/* The limit of reading for one token, and otherwise the arithmetic peaks. */
 void ql_enter_limits(ql_heat *heat);
 
 /* Runs the program now, and enters the figure that it prints under `key`. */

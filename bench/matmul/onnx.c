@@ -99,7 +99,8 @@ static size_t quantize(ql_heat *heat, ql_onnx_weights *w) {
         for (int64_t column = 0; column < w->k; column += w->block, codes += block_bytes) {
             const int64_t at = row * w->k + column;
             const int64_t count = w->k - column < w->block ? w->k - column : w->block;
-            *scales++ = quantize_block(heat->w + at, count, w->bits, codes, heat->decoded + at);
+            *scales++ = quantize_block(heat->w + at % (QL_DISTINCT_ROWS * w->k), count, w->bits,
+                                       codes, heat->decoded + at);
         }
     return blocks * (block_bytes + sizeof *scales);
 }
@@ -134,7 +135,7 @@ void ql_enter_onnx(ql_heat *heat, const ql_onnx *onnx) {
     const bool float_path = problem->path == QL_PATH_FLOAT;
     ql_onnx_weights weights = {problem->format->onnx_bits, problem->format->onnx_block,
                                float_path ? FLOAT_LEVEL : INT8_LEVEL, .n = shape.n, .k = shape.k};
-    if (!weights.bits || problem->path == QL_PATH_STORED) return;
+    if (!weights.bits || problem->path == QL_PATH_STORED || problem->path == QL_PATH_BF16) return;
 
     const size_t bytes = quantize(heat, &weights);
     const size_t copies = ql_product_copies(problem->cold_bytes, bytes);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "format/format.h"
+#include "interpreter/numbers.h"
 
 static qloom_status out_of_memory(qloom_error *error) {
     return ql_fail(error, QLOOM_BAD_SHAPE, "out of memory for the product; try a smaller shape");
@@ -62,12 +63,17 @@ static qloom_status allocate(ql_timed_product *p, qloom_error *error) {
         p->copy[i] = p->options.repacked ? room_to_repack(p) : copy_stored(p);
     float *a = ql_buffer(&p->buffers, (size_t)(shape.m * shape.k) * sizeof *a);
     float *c = ql_buffer(&p->buffers, (size_t)(shape.m * shape.n) * sizeof *c);
+    const qloom_type type = p->in_bf16 ? QLOOM_BF16 : QLOOM_F32;
+    void *data = p->in_bf16 ? ql_buffer(&p->buffers, (size_t)(shape.m * shape.k) * 2) : a;
     if (p->buffers.failed) return out_of_memory(error);
 
-    ql_fill_bell(a, QLOOM_F32, (size_t)(shape.m * shape.k), QL_ACTIVATION_SEED);
+    ql_fill_bell(data, type, (size_t)(shape.m * shape.k), QL_ACTIVATION_SEED);
+    for (int64_t i = 0; p->in_bf16 && i < shape.m * shape.k; i++)
+        a[i] = (float)ql_item(type, data, i);
+    p->floats = a;
     memset(c, 0xFF, (size_t)(shape.m * shape.n) * sizeof *c); /* NaN, so that gaps show */
     p->a = (qloom_activations){
-        .size = sizeof p->a, .m = shape.m, .k = shape.k, .data = a, .type = QLOOM_F32};
+        .size = sizeof p->a, .m = shape.m, .k = shape.k, .data = data, .type = type};
     p->call = (qloom_matmul_call){.size = sizeof p->call,
                                   .w = p->copy,
                                   .a = &p->a,

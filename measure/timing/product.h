@@ -29,6 +29,7 @@ typedef struct ql_timed_product {
     const qloom_scheme *scheme;
     ql_product_shape shape;
     qloom_matmul_options options;
+    bool in_bf16;                   /* A is */
     size_t cold_bytes;              /* a run goes through this much of weights; 0 for one copy */
     const qloom_parallel *parallel; /* or NULL */
 
@@ -38,6 +39,7 @@ typedef struct ql_timed_product {
     qloom_matmul_info info;
     qloom_weights stored, *copy;
     qloom_activations a;
+    const float *floats; /* its values */
     qloom_matmul_call call;
     ql_buffers buffers;
 } ql_timed_product;

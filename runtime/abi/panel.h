@@ -129,7 +129,7 @@ typedef struct ql_panel_field {
     qloom_field field;
     int size;
     int columns;     /* of the panel that share a value; 0 if all do */
-    int offset;      /* in each unit, if a unit has one value; else 0, and it follows the units */
+    int offset;      /* in each unit, of its own values; 0 if the field follows the units */
     int bits, shift; /* where it is in a byte that it shares with another; else 0 */
 } ql_panel_field;
 

@@ -15,9 +15,9 @@ QL_INTERNAL char *ql_panel_field_at(const ql_panel_source *source, int f, int64_
     if (!field->offset)
         return source->fields + (source->map->field_offset[f] - source->map->codes_size) +
                value * panels->rows * field->size;
-    return column >= source->begin && column < source->end
-               ? ql_panel_unit_at(source, column) + field->offset
-               : NULL;
+    if (column < source->begin || column >= source->end) return NULL;
+    return ql_panel_unit_at(source, column) + field->offset +
+           ql_mod(value, panels->unit / field->columns) * panels->rows * field->size;
 }
 
 /* Where the stored array has the value for a row and column of W. */

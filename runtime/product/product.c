@@ -21,11 +21,10 @@ static size_t choose_tokens(ql_multiplier *const *by_tokens, size_t most, size_t
     return count;
 }
 
-/* A codelet for more tokens than are left multiplies the last one again. */
 static void multiply_some(const ql_tile_product *m, ql_multiplier *codelet, size_t count,
-                          ql_strip *strip, const char *const *token, size_t left) {
-    for (size_t t = 0; t < count; t++)
-        strip->token[t] = token[t < left ? t : left - 1] + strip->first * m->token_unit;
+                          ql_strip *restrict strip, const char *const *token) {
+    const size_t at = strip->first * m->token_unit;
+    for (size_t t = 0; t < QL_MOST_TOKENS; t++) strip->token[t] = token[t] + at;
     codelet(strip);
     strip->totals += count * (size_t)m->panels->rows;
 }
@@ -40,7 +39,7 @@ QL_INTERNAL void ql_multiply_tokens(const ql_tile_product *m, ql_multiplier *con
                                     ql_strip *strip, const char *const *token, size_t count) {
     for (size_t first = 0, some = 0; first < count; first += some) {
         some = choose_tokens(by_tokens, most_tokens(m), count - first);
-        multiply_some(m, by_tokens[some], some, strip, token + first, count - first);
+        multiply_some(m, by_tokens[some], some, strip, token + first);
     }
 }
 
@@ -53,20 +52,17 @@ static void multiply_strip(const ql_tile_product *m, ql_strip strip) {
     }
     const size_t first = (size_t)expanded->tokens;
     strip.expanded = m->space.expanded;
-    multiply_some(m, expanded->expand, first, &strip, m->token, m->tokens);
-    /* Memory is slower than expanding, so the other tokens fetch ahead for the next strip. */
+    multiply_some(m, expanded->expand, first, &strip, m->token);
     const int64_t columns = (int64_t)strip.units * m->panels->unit;
-    const int64_t next =
-        m->in_parts ? strip.panel_size : (int64_t)strip.units * m->panels->unit_bytes;
-    strip.ahead += next + (ptrdiff_t)((uintptr_t)strip.codes - (uintptr_t)m->space.expanded);
+    strip.ahead = ql_next_strip(m, &strip);
     strip.codes = m->space.expanded;
     strip.units = (size_t)ql_div(columns, expanded->unit);
+    const int64_t fetched = columns * m->panels->rows / QL_CODES_A_BYTE_FETCHED;
     for (size_t done = first, some = 0; done < m->tokens; done += some) {
         if (!some || m->tokens - done < 2 * some)
             some = choose_tokens(expanded->by_tokens, most_tokens(m), m->tokens - done);
-        multiply_some(m, expanded->by_tokens[some], some, &strip, m->token + done,
-                      m->tokens - done);
-        strip.ahead += columns * m->panels->rows / QL_CODES_A_BYTE_FETCHED;
+        multiply_some(m, expanded->by_tokens[some], some, &strip, m->token + done);
+        strip.ahead += fetched;
     }
 }
 
@@ -148,7 +144,7 @@ static ql_strip stored_strip(const ql_tile_product *m, int64_t panel, int64_t pl
 static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end) {
     for (int64_t first = 0; first < m->map.units; first += m->chunk) {
         const int64_t units = ql_min(m->chunk, m->map.units - first);
-        if (is_stacked(m)) ql_stack_tokens(m, first, units);
+        if (is_stacked(m) && m->in_parts) ql_stack_tokens(m, first, units);
         for (int64_t panel = begin; panel < end; panel++) {
             ql_strip strip = m->job->product->repacked
                                  ? repacked_strip(m, panel, first, units)
@@ -164,20 +160,6 @@ static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end
     finish_panels(m, begin, end, m->space.totals);
 }
 
-/* The address may be past the end of the weights. */
-static void prefetch(const char *base, int64_t offset) {
-    __builtin_prefetch(
-        (const void *)((uintptr_t)base + (uintptr_t)offset)); // NOLINT(performance-no-int-to-ptr)
-}
-
-/* A codelet's prefetches run on into the fields, and miss that much of each next panel. */
-static void prefetch_missed(const ql_tile_product *m, const ql_strip *strip) {
-    const int64_t missed = ql_min(strip->ahead, (int64_t)(m->map.size - m->map.codes_size));
-    for (int64_t i = 0; i < (int64_t)strip->panels; i++)
-        for (int64_t at = strip->ahead - missed; at < strip->ahead; at += QL_CACHE_LINE)
-            prefetch(strip->codes, i * strip->panel_stride + strip->panel_size + at);
-}
-
 /* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
 static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t apart,
                              int64_t count) {
@@ -187,10 +169,7 @@ static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t ap
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
     strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
-    /* One stream is fastest read in order, and looks far enough ahead to wait its turn. */
-    if (count > 1) prefetch_missed(m, &strip);
     multiply_strip(m, strip);
-    if (count == 1) prefetch_missed(m, &strip);
     for (int64_t i = 0; i < count; i++, strip.totals += totals) {
         if (m->rests) {
             ql_strip own = repacked_strip(m, first + i * apart, 0, m->map.units);
@@ -236,6 +215,9 @@ static void multiply_columns(const ql_tile_product *m, int64_t begin, int64_t en
             multiply_streams(m, rest, 1, ql_min(streams, end - rest));
         return;
     }
+    for (int64_t first = 0; is_stacked(m) && !m->in_parts && first < m->map.units;
+         first += m->chunk)
+        ql_stack_tokens(m, first, ql_min(m->chunk, m->map.units - first));
     const int64_t step = m->in_parts ? m->space.panels : 1;
     for (int64_t panel = begin; panel < end; panel += step)
         multiply_panels(m, panel, ql_min(panel + step, end));
@@ -246,12 +228,12 @@ static bool can_expand(const ql_tile_product *m) {
     return tokens && tokens <= most_tokens(m);
 }
 
-/* The codelet that expands is the only one of its count. Above that, a plain one may take them all.
- */
+/* Only if no plain codelet takes all the tokens, or the one that expands wastes far less. */
 static bool is_worth_expanding(const ql_tile_product *m) {
     if (!can_expand(m) || m->tokens <= QL_FEW_TOKENS) return false;
-    return m->tokens <= (size_t)m->arithmetic->expanded.tokens ||
-           m->tokens > choose_tokens(m->arithmetic->by_tokens, most_tokens(m), m->tokens);
+    const size_t expanding = (size_t)m->arithmetic->expanded.tokens;
+    const size_t plain = choose_tokens(m->arithmetic->by_tokens, most_tokens(m), m->tokens);
+    return plain < m->tokens || (m->tokens <= expanding && 2 * expanding <= plain);
 }
 
 static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
@@ -268,13 +250,14 @@ static void take_tokens(ql_tile_product *m, int64_t first, int64_t count) {
         m->c_row[t] =
             (char *)job->call->c + (job->call->c_rows ? rows[1] : first + t) * job->c_stride;
     }
+    ql_pad_tokens(m->token, m->tokens);
     ql_find_rests(m);
 }
 
 static void choose_strips(ql_tile_product *m) {
     m->stacking = QL_WITH_STACKS ? ql_choose_stacking(m) : NULL;
     m->expands = is_stacked(m) || m->decodes || is_worth_expanding(m);
-    m->in_parts = is_stacked(m) || (m->expands && (int64_t)m->tokens > m->fitting);
+    m->in_parts = is_stacked(m) ? !ql_stacks_fit(m) : m->expands && (int64_t)m->tokens > m->fitting;
     const int64_t columns = is_stacked(m) ? m->space.stacked_columns
                             : m->expands  ? m->space.expanded_columns
                                           : m->space.spread_columns;

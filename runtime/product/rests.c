@@ -37,12 +37,13 @@ static void copy_totals(float *to, const float *from, size_t rows) {
 static void multiply_gathering(const ql_tile_product *m, const ql_gathering *gathering,
                                ql_strip *strip, float *totals) {
     const size_t rows = (size_t)m->panels->rows;
-    const char *token[QL_TOKENS_AT_ONCE];
+    const char *token[QL_TOKENS_AT_ONCE + QL_MOST_TOKENS];
     float *gathered = strip->totals = m->space.gathered;
     for (size_t i = 0; i < gathering->count; i++) {
         token[i] = m->token[gathering->token[i]] + m->token_map.rests;
         copy_totals(gathered + i * rows, totals + gathering->token[i] * rows, rows);
     }
+    ql_pad_tokens(token, gathering->count);
     ql_multiply_tokens(m, m->arithmetic->by_tokens, strip, token, gathering->count);
     for (size_t i = 0; i < gathering->count; i++)
         copy_totals(totals + gathering->token[i] * rows, gathered + i * rows, rows);

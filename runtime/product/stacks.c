@@ -28,11 +28,24 @@ static size_t stacks_of(const ql_tile_product *m) {
     return (size_t)ql_ceil_div((int64_t)m->tokens, m->stacking->tokens);
 }
 
+/* Of all the stacks, for some units of a panel. */
+static size_t stacks_size(const ql_tile_product *m, int64_t units) {
+    return stacks_of(m) * stacked_units(m, units) * (size_t)m->stacking->stack_bytes;
+}
+
+QL_INTERNAL bool ql_stacks_fit(const ql_tile_product *m) {
+    return stacks_size(m, m->map.units) <= m->space.stacks_size;
+}
+
+static char *stacks_at(const ql_tile_product *m, int64_t first) {
+    return m->space.stacks + (m->in_parts ? 0 : stacks_size(m, first));
+}
+
 /* The last token also fills the places that are left. */
 QL_INTERNAL void ql_stack_tokens(const ql_tile_product *m, int64_t first, int64_t units) {
     const ql_stacking *stacking = m->stacking;
     const size_t count = stacked_units(m, units);
-    char *stack = m->space.stacks;
+    char *stack = stacks_at(m, first);
     for (size_t t = 0; t < m->tokens; stack += count * (size_t)stacking->stack_bytes)
         for (size_t place = 0; place < (size_t)stacking->tokens; place++, t++) {
             const char *token = m->token[t < m->tokens ? t : m->tokens - 1];
@@ -51,7 +64,8 @@ QL_INTERNAL void ql_multiply_stacks(const ql_tile_product *m, ql_strip strip) {
     stacking->multiply(&(ql_strip){.codes = strip.expanded,
                                    .units = units,
                                    .stacks = stacks_of(m),
-                                   .token = {m->space.stacks},
+                                   .ahead = ql_next_strip(m, &strip),
+                                   .token = {stacks_at(m, (int64_t)strip.first)},
                                    .totals = strip.totals,
                                    .book = strip.book});
 }

@@ -111,6 +111,19 @@ function code.loop(counter, limit, step, write, start)
     code.block(("ROLLED for (size_t %s = %s; %s < %s; %s)"):format(counter, start or 0, counter, limit, advance), write)
 end
 
+--- The same, for a loop that runs at least once. With no way round it, sums keep their registers.
+---@param counter string
+---@param limit string
+---@param step integer
+---@param write fun()
+---@param start? string
+function code.sure_loop(counter, limit, step, write, start)
+    code.block(("ROLLED for (size_t %s = %s;;)"):format(counter, start or 0), function()
+        write()
+        code.line("if (%s >= %s) break;", step == 1 and "++" .. counter or ("(%s += %d)"):format(counter, step), limit)
+    end)
+end
+
 --- C for the address of an item in an array of bytes.
 ---@param array string
 ---@param size integer

@@ -10,13 +10,14 @@ local call, suffix = x86.call, x86.suffix
 local isa = {
     parent = "avx2",
     bytes = 64,
-    integer_tokens = { 1, 2, 4, 8 },
+    integer_tokens = { 1, 2, 4, 6, 8 },
     expanded_tokens = { 2, 4, 6 }, -- the totals of six stay in registers
     float_tokens = { 4, 8 },
     sum_registers = 26,
     -- On a Zen 4, prefetches into the L1 cache are worse than none.
     prefetch_level = 2,
     fetching = { streams = 2, ahead = 1024, ahead_of_narrow = 4096, ahead_alone = 8192 },
+    may_read_one_stream = true,
     byte_dot = { lane_bits = 32, lowest = 0, highest = 255 },
     -- The driver asks the CPU before it calls these, and compilers use BF16 only where they are told to.
     stacked_bf16 = "pairs",

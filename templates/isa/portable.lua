@@ -18,6 +18,7 @@ local isa = {
     -- `ahead_of_narrow` is for codes with planes of one or two bits, which take longer to unpack.
     prefetch_level = 1,
     fetching = { streams = 4, ahead = 1024, ahead_of_narrow = 1024, ahead_alone = 1024 },
+    may_read_one_stream = false, -- some of its CPUs do instead, so codelets have a body for that
     -- Where bytes multiply: { lane_bits of the sums, the lowest and highest weight }.
     byte_dot = nil,
     -- The modules of matmul/stacks/ that multiply many tokens, where the ISA has their instructions.

@@ -32,6 +32,11 @@ local function constant(number)
     return { op = "constant", type = "f32", scope = "constant", value = number }
 end
 
+local function negated(node)
+    if node.op ~= "mul" then return { op = "neg", type = "f32", scope = "block", node } end
+    return { op = "mul", type = "f32", scope = "block", node[1], negated(node[2]) } -- the outer scale, as a rule
+end
+
 --- a op b, where nil is zero.
 local function combine(op, a, b)
     if op == "mul" or op == "div" then
@@ -40,7 +45,7 @@ local function combine(op, a, b)
     elseif not b then
         return a
     elseif not a then
-        return op == "add" and b or combine("mul", constant(-1), b)
+        return op == "add" and b or negated(b)
     end
     return { op = op, type = "f32", scope = "block", a, b }
 end

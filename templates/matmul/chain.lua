@@ -16,6 +16,20 @@ local function token_address(token, offset, at)
     return code.plus(("token%d + %s"):format(token, at or "at"), offset)
 end
 
+--- How many a group has.
+---@param k Product
+---@return integer
+function chain.count(k)
+    return k.panel.group // k.arithmetic.chain
+end
+
+--- The bytes that a token has for a unit of the panel.
+---@param k Product
+---@return integer
+function chain.token_unit(k)
+    return tokens.size(k.layout, k.panel.unit)
+end
+
 --- A token's "scale" or "sum" for a group of the current unit, in every lane.
 ---@param k Product
 ---@param token integer
@@ -87,10 +101,10 @@ function chain.sum(k, group, index, onto)
         return list.of(k.halves, function() return start:var("sum") end)
     end)
     local loaded = list.map(sums, function() return {} end)
-    local planes = k.tokens == 1 and {} or nil -- loads limit one token, and it has registers to spare
+    if begin == 0 then k.planes = k.tokens == 1 and {} or nil end -- loads limit it, and it has registers to spare
     for column = begin, begin + a.chain - 1, panel.STEP do
         local step = column // panel.STEP
-        local operands = list.of(k.halves, function(h) return weights.step(k, step, h, planes) end)
+        local operands = list.of(k.halves, function(h) return weights.step(k, step, h, k.planes) end)
         for product = 0, a.item_size - 1 do
             local w = list.map(operands, function(operand, h)
                 return weights.use(k, operand(product), step * a.item_size + product, h - 1)

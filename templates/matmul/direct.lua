@@ -1,6 +1,7 @@
 -- One token times stored rows. With nothing to share a panel between, its units are spread and
 -- multiplied at once, and never leave the registers.
 local code = require "dsl.code"
+local groups = require "matmul.groups"
 local integer = require "matmul.integer"
 local list = require "dsl.list"
 local record = require "layout.record"
@@ -32,7 +33,7 @@ local function write(k, r)
                 local token_unit = tokens.size(k.layout, p.unit)
                 code.define("const size_t", "at", "(tile * %d + %d) * %d", units, unit, token_unit)
                 local one = setmetatable({ tokens = 1, halves = 1 }, { __index = k })
-                integer.multiply_unit(one, running.new(one, "f32", "totals"))
+                groups.multiply_unit(one, running.new(one, "f32", "totals"))
             end)
         end
     end)

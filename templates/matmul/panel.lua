@@ -44,7 +44,7 @@ panel.HALVES = 2 -- vectors of rows
 ---@field is_ternary? boolean
 ---@field is_expanded? boolean see weights.lua
 
-local widths = { { 1 }, { 2 }, { 2, 1 }, { 4 }, { 4, 1 }, { 4, 2 }, { 8 }, { 8 } }
+local widths = { { 1 }, { 2 }, { 2, 1 }, { 4 }, { 4, 1 }, { 4, 2 }, { 4, 2, 1 }, { 8 } }
 
 local TERNARY_UNIT = 256 -- columns that waste one digit in 65
 
@@ -63,13 +63,17 @@ local function place_fields(p, format)
         local stored = format.field[field.name]
         return stored.placement == "inline" and stored.type == "u8" and stored.bits > 0 and stored.bits <= 4
     end
+    local function is_own(field)
+        local is_inline = format.field[field.name].placement == "inline"
+        return field.columns == p.unit or is_inline and field.columns > 0 and p.unit % field.columns == 0
+    end
     local half_empty
-    for _, field in ipairs(list.filter(p.fields, function(own) return own.columns == p.unit end)) do
-        if half_empty and is_nibble(field) then
+    for _, field in ipairs(list.filter(p.fields, is_own)) do
+        if half_empty and is_nibble(field) and field.columns == half_empty.columns then
             half_empty.bits, half_empty.shift = 4, 0
             field.offset, field.bits, field.shift, half_empty = half_empty.offset, 4, 4, nil
         else
-            field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.rows * field.size
+            field.offset, p.unit_bytes = p.unit_bytes, p.unit_bytes + p.unit // field.columns * p.rows * field.size
             half_empty = is_nibble(field) and field
         end
     end
@@ -143,6 +147,22 @@ local function step_digits(p, unit, step, loaded)
     return loaded[address][step % ternary.DIGITS + 1]
 end
 
+--- Two planes that fit a nibble are merged for two steps at once, half a unit apart.
+local function step_of_nibbles(p, unit, step, loaded)
+    local apart, low = p.unit // panel.STEP // 2, p.planes[1]
+    local key = unit .. " " .. step % apart
+    if not loaded[key] then
+        local moved = list.map(p.planes, function(plane)
+            local vector, at = panel.place(plane, step % apart)
+            local held = value.load(simd.register("u32"), code.plus(unit, panel.offset(plane, vector)))
+            return at > plane.from and held >> at - plane.from or held << plane.from - at
+        end)
+        local low_bits = 0x11111111 * ((1 << low.width) - 1)
+        loaded[key] = (moved[1] & low_bits | moved[2] & 0xFFFFFFFF - low_bits):as("u8"):unfused("nibbles")
+    end
+    return bytes.union(simd.register("u8"), { bytes.move(loaded[key], step // apart * 4, low.width + 1, 0) })
+end
+
 --- A step's codes: their low bytes, and their high ones if they have any.
 ---@param p Panel
 ---@param unit string the address of the unit, for these rows
@@ -151,6 +171,7 @@ end
 ---@return Value[]
 function panel.step_bytes(p, unit, step, loaded)
     if p.is_ternary then return { step_digits(p, unit, step, loaded or {}) } end
+    if loaded and #p.planes == 2 and p.planes[1].width == 2 then return { step_of_nibbles(p, unit, step, loaded) } end
     local type, parts = simd.register("u8"), { {}, {} }
     for _, plane in ipairs(p.planes) do
         local vector, at = panel.place(plane, step)
@@ -173,7 +194,7 @@ function panel.each_panel(streams, write)
         code.define("const ptrdiff_t", "fields_offset", streams and "(ptrdiff_t)stream * panel_stride" or "0")
         write()
     end
-    if streams then code.loop("stream", "panels", 1, one_panel) else one_panel() end
+    if streams then code.sure_loop("stream", "panels", 1, one_panel) else one_panel() end
 end
 
 local function unit_address(p, unit)
@@ -201,11 +222,29 @@ function panel.prefetch_codes(first, size)
     code.block("else", function() prefetch_lines(first, size) end)
 end
 
---- An expanded panel is in the cache already, so its products fetch a little of what is expanded next.
-local function prefetch_unit(p)
-    if not p.is_expanded then return panel.prefetch_codes("codes", p.unit_bytes) end
-    local size = p.unit * p.rows // driver.CODES_A_BYTE_FETCHED
-    prefetch_lines(code.item("first_codes", size, "unit"), size)
+--- The current unit's share of a panel, for prefetches: an address and a size. It counts the fields
+--- that follow the units, so that the last share ends where the next panel begins.
+---@param p Panel
+---@return string, integer
+function panel.share(p)
+    local extra = 0
+    for _, field in ipairs(p.fields) do
+        if field.columns > 0 and not field.offset then extra = extra + p.rows * field.size * p.unit // field.columns end
+    end
+    return extra > 0 and code.item("codes", extra, "unit") or "codes", p.unit_bytes + extra
+end
+
+--- Expanded weights are in the cache already, so their products fetch a little of what is expanded next.
+---@param columns integer that a turn multiplies
+---@param turn string
+function panel.prefetch_next(columns, turn)
+    local size = columns * panel.HALVES * simd.lanes // driver.CODES_A_BYTE_FETCHED
+    prefetch_lines(code.item("first_codes", size, turn), size)
+end
+
+---@param p Panel
+function panel.prefetch_unit(p)
+    if p.is_expanded then panel.prefetch_next(p.unit, "unit") else panel.prefetch_codes(panel.share(p)) end
 end
 
 --- Enters each unit of each panel of the strip, or those in a range, and runs `write`.
@@ -216,10 +255,10 @@ end
 ---@param begin? string
 ---@param limit? string
 function panel.each_unit(p, token_unit, streams, write, begin, limit)
-    code.loop("unit", limit or "units", 1, function()
+    code.sure_loop("unit", limit or "units", 1, function()
         panel.each_panel(streams, function()
             panel.enter_unit(p, token_unit)
-            prefetch_unit(p)
+            panel.prefetch_unit(p)
             write()
         end)
     end, begin)
@@ -253,7 +292,10 @@ end
 function panel.field_address(p, name, group, unit)
     local field, number = panel.field(p, name)
     local base, columns = ("field%d + fields_offset"):format(number), field.columns
-    if field.offset then return code.plus(unit and unit_address(p, unit) or "codes", field.offset), field end
+    if field.offset then
+        local offset = field.offset + group * p.group // columns * p.rows * field.size
+        return code.plus(unit and unit_address(p, unit) or "codes", offset), field
+    end
     if columns == 0 then return base, field end
     local place = "first + " .. (unit or "unit")
     local index = p.unit % columns == 0

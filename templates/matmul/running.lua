@@ -1,7 +1,6 @@
 -- Sums that outlast a chain: an array [token][row] of four-byte items. The first tokens' stay in
 -- registers for as long as a loop runs, if the chains leave any free.
 local code = require "dsl.code"
-local driver = require "driver"
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
@@ -18,10 +17,10 @@ Running.__index = Running
 
 local running = {}
 
---- `array` is the name that it has wherever it is used.
+--- `array` is the name that it has wherever it is used; nil if it is all in registers.
 ---@param k Product
 ---@param kind string
----@param array string
+---@param array? string
 ---@return Running
 function running.new(k, kind, array)
     return setmetatable({ product = k, type = simd.register(kind), array = array, held = {} }, Running)
@@ -45,6 +44,30 @@ function Running:set(t, h, v)
     if self.held[t + 1] then self.held[t + 1][h + 1]:set(v) else v:store(address(self, self.array, t, h)) end
 end
 
+---@param make fun(token: integer, half: integer): Value
+function Running:change(make)
+    for h = 0, self.product.halves - 1 do
+        for t = 0, self.product.tokens - 1 do self:set(t, h, make(t, h)) end
+    end
+end
+
+--- Points its array at the current stream's part of one that is [stream][token][row].
+---@param streams string
+function Running:enter(streams)
+    local k = self.product
+    local size = 4 * k.tokens * k.panel.rows
+    code.define("char *const", self.array, code.item(streams, size, k.has_streams and "stream" or 0))
+end
+
+---@param make fun(token: integer, half: integer): Value
+---@return Running
+function Running:hold_all(make)
+    self.held = list.of(self.product.tokens, function(t)
+        return list.of(self.product.halves, function(h) return make(t, h):var("held") end)
+    end)
+    return self
+end
+
 --- Takes what fits into registers: from the array of that name, or as zeros.
 ---@param from? string
 function Running:hold(from)
@@ -52,7 +75,7 @@ function Running:hold(from)
     local planes = #k.panel.planes
     local working = planes * REGISTERS_TO_UNPACK_A_PLANE + (planes > 1 and k.form.intercept and k.halves or 0)
     local free = simd.sum_registers - k.tokens * k.halves - working
-    local tokens = k.tokens > driver.FEW_TOKENS and math.min(k.tokens, free // k.halves) or 0
+    local tokens = k.has_streams and 0 or math.min(k.tokens, free // k.halves)
     self.held = list.of(math.max(tokens, 0), function(t)
         return list.of(k.halves, function(h)
             return (from and value.load(self.type, address(self, from, t, h)) or value.splat(self.type, 0)):var("held")

@@ -133,6 +133,14 @@ local function spread_codes(p, r)
     end
 end
 
+--- From a field's first value to another.
+local function value_offset(p, field, index)
+    local size = p.rows * field.size
+    if not field.offset then return index * size end
+    local in_unit = p.unit // field.columns
+    return index // in_unit * p.unit_bytes + index % in_unit * size
+end
+
 local function spread_fields(p, r, field_address)
     local values = 0
     local function one_row(row)
@@ -141,9 +149,8 @@ local function spread_fields(p, r, field_address)
             local target = r.target[field.name]
             local parts = target and record.by_value(r, target)
             for index = 0, target and target.count - 1 or -1 do
-                local stride = field.offset and p.unit_bytes or p.rows * field.size
-                local first = field_address(field, f, target.count * stride)
-                local address = code.plus(code.item(first, field.size, row), index * stride)
+                local first = field_address(field, f, value_offset(p, field, target.count))
+                local address = code.plus(code.item(first, field.size, row), value_offset(p, field, index))
                 local bits = read.field_bits(code.row_of("data", "stride", row), target, parts[index])
                 if field.shift == 0 then
                     low_halves[index] = bits

@@ -21,8 +21,11 @@ local weights = {}
 ---@field is_one_chain? boolean a whole span is
 ---@field fold? Fold see folding.lua
 ---@field folders? function[] the current group's, for each half
+---@field planes? table what one token keeps of the current unit, as in panel.step_bytes
 ---@field tokens? integer
 ---@field halves? integer
+---@field awaits_memory? boolean it has so few tokens that reading the weights is the limit
+---@field has_streams? boolean it takes several panels side by side
 ---@field keeps? Panel the expanded one, if this product writes it
 
 local function slot_offset(slot, half)

@@ -51,12 +51,13 @@ end
 --- Asks for the lines ahead that fall to one column of a half. All at once, they would leave memory
 --- idle for the rest of the unit.
 local function prefetch_share(p, column)
-    local share = p.unit_bytes // panel.HALVES
+    local start, size = panel.share(p)
+    local share = size // panel.HALVES
     local function asked_before(own)
         return -(-share * own // p.unit // PREFETCHED_AT_ONCE) * PREFETCHED_AT_ONCE
     end
     local first, limit = asked_before(column), math.min(share, asked_before(column + 1))
-    if first < limit then panel.prefetch_codes(code.plus(code.item("codes", share, "half"), first), limit - first) end
+    if first < limit then panel.prefetch_codes(code.plus(code.item(start, share, "half"), first), limit - first) end
 end
 
 --- Adds one token's products with the unit to `total`, for the rows of `half`.

@@ -50,6 +50,7 @@ local function multiply_unit(s, set, turns)
             simd.add_tile_products(plane < s.planes - 1 and "u8" or "i8", sum, x, w)
         end)
     end
+    panel.prefetch_next(s.unit, code.plus("turn", set))
     code.line("levels += %d, codes += %d;", s.stack_bytes, s.unit_bytes)
     code.line("if (codes == last_codes) codes = first_codes;")
 end

@@ -1,5 +1,5 @@
 -- Both sides of a stacked product of signed bytes. A unit is a span, or else a group. Its sums are
--- scaled just as integer.lua scales them, so a result does not depend on how many tokens there are.
+-- scaled just as groups.lua and spans.lua scale them, so the number of tokens changes no result.
 --
 -- Weights are their operands, then the slope, the intercepts and the multipliers. A stack is its
 -- levels as [column / depth][token][column % depth], then the scales and the sums.
@@ -70,9 +70,8 @@ end
 ---@param float fun(slot: integer): Value
 ---@return Value
 function bytes.add_unit(s, total, sum, field, float)
-    total = chain.scaled(sum, float(bytes.SCALE), field(bytes.SCALE), total)
-    for slot = 1, s.intercepts do total = simd.multiply_add(field(slot), float(slot), total:let("total")) end
-    return total
+    for slot = 1, s.intercepts do total = simd.multiply_add(field(slot), float(slot), total):let("total") end
+    return chain.scaled(sum, float(bytes.SCALE), field(bytes.SCALE), total)
 end
 
 local function write_stack(s)

@@ -53,9 +53,11 @@ end
 return function(scheme, decode, p)
     local level, factor = affine.factors(decode)
     if bf16.planes(scheme, level) > 1 then return nil end
+    -- Wide weights wait for memory, which a plain product keeps busier than one or two stacks do.
+    local least = scheme.format.bits > 8 and 2 * TOKENS or driver.FEW_TOKENS + 1
     return bf16.lay_out {
         name = "pairs", scheme = scheme, panel = p, level = level, factor = factor, needs_bf16_dots = true,
-        least = driver.FEW_TOKENS + 1, tokens = TOKENS, unit = p.group, planes = 1,
+        least = least, tokens = TOKENS, unit = p.group, planes = 1,
         multiply = function(s) stacking.each_stack(s, function() multiply_stack(s) end) end,
     }
 end

@@ -52,6 +52,7 @@ function stacking.each_unit(s, write)
     code.loop("unit", "units", 1, function()
         code.define("const char *const", "codes", code.item("first_codes", s.unit_bytes, "unit"))
         code.define("const char *const", "tokens", code.item("token0", s.stack_bytes, "stack * units + unit"))
+        panel.prefetch_next(s.unit, "stack * units + unit")
         write()
     end)
 end
