@@ -75,7 +75,7 @@ class Quantized(Generic[T]):
 
     @property
     def scale(self) -> T:
-        """The scales as the scheme stores them, shaped like the grid of blocks; 1 if it has none."""
+        """The scales as the scheme stores them, shaped like the grid of blocks; 1 if none."""
         if "scale" not in self._layout.fields:
             return self._convert(np.ones(self._layout.grid, np.float32))
         return self._convert(self._load_field("scale"))

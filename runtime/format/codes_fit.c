@@ -37,8 +37,9 @@ __attribute__((noinline)) static bool codes_fit(code_range range, const unsigned
             all |= some + addend;
         }
     }
-    const code_words beyond = (code_words)all & (uint16_t) ~((span | 1) * each);
-    return memcmp(&beyond, &(code_words){0}, sizeof beyond) == 0;
+    uint16_t beyond = 0;
+    for (size_t lane = 0; lane < sizeof all / 2; lane++) beyond |= ((code_words)all)[lane];
+    return !(beyond & ~((span | 1) * each));
 }
 
 /* `first` is the run's place in its array, in row-major order. */
