@@ -90,7 +90,7 @@ def trace(lines: list[str], mnemonic: str, least: int = 1) -> list[str]:
     turns = -(-least // sum(mnemonic in lines[at] for at in inner))
     places = list(inner) * turns
     if turns > 1:
-        around = next(loop for loop in outer if any("cvt" in lines[at] for at in loop))
+        around = next(loop for loop in outer if any("fmul" in lines[at] for at in loop))
         places += [*range(inner.stop, around.stop), *range(around.start, inner.start)]
     return [lines[at] for at in places if not lines[at].startswith(".")]
 

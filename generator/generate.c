@@ -40,8 +40,8 @@ static bool check_prefix(const char *prefix, qloom_error *error) {
 static bool check_profile(const ql_request *request, qloom_error *error) {
     const char *tuned = request->profile->isa;
     for (const char *const *isa = request->fallbacks; isa && *isa; isa++)
-        if (strcmp(tuned, *isa) == 0) return true;
-    return strcmp(tuned, request->isa) == 0 ||
+        if (ql_profile_suits(request->profile, *isa)) return true;
+    return ql_profile_suits(request->profile, request->isa) ||
            QL_FAILED(error,
                      "the profile is for %s, and these kernels are for %s; tune with --isa %s",
                      tuned, request->isa, request->isa);

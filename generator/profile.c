@@ -29,6 +29,15 @@ static uint32_t *slot_for(const ql_profile *profile, ql_kernel_id kernel) {
     }
 }
 
+/* What AMX adds to AVX-512 has no knobs. */
+static const char *tuned_as(const char *isa) {
+    return strcmp(isa, "amx") == 0 ? "avx512" : isa;
+}
+
+bool ql_profile_suits(const ql_profile *profile, const char *isa) {
+    return strcmp(tuned_as(profile->isa), tuned_as(isa)) == 0;
+}
+
 const ql_profile_line *ql_profile_find(const ql_profile *profile, ql_kernel_id kernel) {
     const size_t place = profile->count ? *slot_for(profile, kernel) : 0;
     return place ? &profile->lines[place - 1] : NULL;

@@ -2,6 +2,7 @@
 #ifndef QL_PROFILE_H
 #define QL_PROFILE_H
 
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "generator/knobs.h"
@@ -29,6 +30,9 @@ typedef struct ql_profile {
 
 /* Equal for schemes that a lookup does not tell apart. */
 uint64_t ql_scheme_id(const qloom_scheme *scheme);
+
+/* Whether its timings hold for that ISA's kernels. */
+bool ql_profile_suits(const ql_profile *profile, const char *isa);
 
 /* NULL if there is none. */
 const ql_profile_line *ql_profile_find(const ql_profile *profile, ql_kernel_id kernel);

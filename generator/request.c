@@ -4,6 +4,7 @@
 
 #include "abi/codelet.h"
 #include "abi/product.h"
+#include "base/cpu.h"
 #include "generator/host.h"
 #include "generator/profile.h"
 #include "scheme/program.h"
@@ -396,8 +397,14 @@ void ql_push_request(lua_State *lua, const ql_request *request) {
     BOOLEAN(request, stands_in);
     NAMED(request, mode, modes);
     INTEGER(request, shards);
-    set_string(lua, "tuned_isa", request->profile ? request->profile->isa : NULL);
     set_string(lua, "prefix", request->prefix ? request->prefix : "kernels");
+
+    lua_newtable(lua);
+    for (const ql_isa *isa = ql_isas; request->profile && isa->name; isa++) {
+        lua_pushboolean(lua, ql_profile_suits(request->profile, isa->name));
+        lua_setfield(lua, -2, isa->name);
+    }
+    lua_setfield(lua, -2, "is_tuned");
 
     lua_newtable(lua);
     for (const char *const *isa = request->fallbacks; isa && *isa; isa++) {

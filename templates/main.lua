@@ -73,7 +73,7 @@ local function plan_isa(request, isa)
     for _, scheme in ipairs(request.schemes) do
         for _, variant in ipairs(scheme.variants) do
             local ops = ops_of(request, variant)
-            variant.tuning = isa == request.tuned_isa and scheme.tunings[variant.type] or nil
+            variant.tuning = request.is_tuned[isa] and scheme.tunings[variant.type] or nil
             if next(ops) then add(plan_kernel(request, unit, scheme, variant, ops, parse)) end
         end
     end

@@ -26,9 +26,9 @@ static bool use_profile(char **words, ql_profile *profile, ql_request *request,
                         qloom_error *error) {
     if (!words[0]) return true;
     if (!ql_profile_read(profile, words[0], error)) return false;
-    if (strcmp(profile->isa, request->isa) == 0) request->profile = profile;
+    if (ql_profile_suits(profile, request->isa)) request->profile = profile;
     for (char **isa = words + 1; *isa; isa++)
-        if (strcmp(*isa, profile->isa) == 0) return true;
+        if (ql_profile_suits(profile, *isa)) return true;
     return QL_FAILED(error,
                      "%s is a profile for %s, which this build has no kernels for; add it to "
                      "-Disas, or tune with --isa %s",

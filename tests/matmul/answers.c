@@ -4,6 +4,7 @@
 
 #include "../runtime/common.h"
 #include "../support/engines.h"
+#include "interpreter/numbers.h"
 #include "measure/check/values.h"
 #include "rig.h"
 
@@ -250,7 +251,7 @@ static void expect_the_bits_of_a_few_at_a_time(int64_t few) {
     call.a = &some;
     call.m = some.m = few;
     for (int64_t first = 0; first < m; first += few) {
-        some.data = (const float *)rig.a.data + first * rig.a.k;
+        some.data = (const char *)rig.a.data + (size_t)(first * rig.a.k) * ql_type_size(rig.a.type);
         call.c = c + first * n;
         SUCCEEDS(qloom_matmul(&rig.kernel, &call, NULL, &error));
     }
@@ -261,8 +262,8 @@ static void expect_the_bits_of_a_few_at_a_time(int64_t few) {
 /* So many overflow the cache, and meet batches of panels in parts. The interpreter has no panels.
  */
 START_TEST(many_long_tokens_give_the_bits_of_few) {
-    enum { M = 180, ROWS = 3, N = 17 * 32 + 1, K = 4608 };
-    static const char *const schemes[] = {"ggml.q4_1", "ggml.q2_k"};
+    enum { M = 204, ROWS = 3, N = 17 * 32 + 1, K = 4608 };
+    static const char *const schemes[] = {"ggml.q4_1", "ggml.q2_k", "ggml.q4_0"};
     for (int i = 0; i < COUNT(schemes); i++) {
         ql_rig_open(&rig, _i, schemes[i], M, ROWS, K);
         ql_rig_quantize(&rig, noise(&rig, (int64_t)ROWS * K), NULL);
@@ -274,6 +275,10 @@ START_TEST(many_long_tokens_give_the_bits_of_few) {
             ql_rig_look_up(&rig, NULL);
             expect_the_bits_of_a_few_at_a_time(way % 2 ? 6 : 2);
         }
+        for (int64_t at = 0; at < (int64_t)M * K; at++)
+            ql_set_item(QLOOM_BF16, rig.floats, at, ql_item(QLOOM_F32, rig.a.data, at));
+        rig.a = (qloom_activations){sizeof rig.a, M, K, rig.floats, .type = QLOOM_BF16};
+        expect_the_bits_of_a_few_at_a_time(12);
     }
 }
 END_TEST

@@ -114,7 +114,7 @@ START_TEST(the_interpreter_can_be_forbidden) {
 END_TEST
 
 START_TEST(an_unknown_isa_is_an_error) {
-    REFUSES(look_up("avx3", 0), QLOOM_BAD_ARGUMENT, "unknown ISA 'avx3'; use avx512, ");
+    REFUSES(look_up("avx3", 0), QLOOM_BAD_ARGUMENT, "unknown ISA 'avx3'; use amx, avx512, ");
     setenv("QLOOM_ISA", "fast", 1);
     REFUSES(look_up(NULL, 0), QLOOM_BAD_ARGUMENT, "'fast' in QLOOM_ISA");
 }

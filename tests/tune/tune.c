@@ -189,6 +189,14 @@ START_TEST(a_profile_gives_the_same_sources_every_time) {
 }
 END_TEST
 
+/* A Xeon that was tuned as avx512 now has amx for its best ISA. */
+START_TEST(a_profile_for_avx512_serves_amx) {
+    write_extreme_profile("p", "avx512", true);
+    ql_expect(GEN(ODD, "--isa=amx", "--profile=p", "-o", "out"), 0, "");
+    ck_assert_int_eq(QL_RUN("grep", "-q", "quantize_ahead = ", "out/kernels.c").status, 0);
+}
+END_TEST
+
 START_TEST(gen_says_why_a_profile_does_not_apply) {
     write_extreme_profile("p", "portable", true);
     ql_write_text("cut", "qloom-profile 1\nisa portable\n");
@@ -222,6 +230,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, tune_writes_a_profile_that_gen_takes);
     tcase_add_test(tests, the_emitted_program_prints_a_profile_that_gen_takes);
     tcase_add_test(tests, a_profile_gives_the_same_sources_every_time);
+    tcase_add_test(tests, a_profile_for_avx512_serves_amx);
     tcase_add_test(tests, gen_says_why_a_profile_does_not_apply);
     tcase_add_test(tests, tune_refuses_bad_usage_before_it_starts);
     return suite;
