@@ -23,6 +23,7 @@ typedef struct ql_ggml_arena {
     X(size_t, row_size, int, int64_t)                                                              \
     X(size_t, quantize_chunk, int, const float *, void *, int64_t, int64_t, int64_t, void *,       \
       void *)                                                                                      \
+    X(void, quantize_init, int)                                                                    \
     X(void *, new_tensor_2d, void *, int, int64_t, int64_t)                                        \
     X(void *, mul_mat, void *, void *, void *)                                                     \
     X(void *, get_data, void *)                                                                    \

@@ -21,11 +21,13 @@ typedef struct target {
 } target;
 
 static const target TARGETS[] = {
-    {"q4_0", 4, 4, 1.2},  {"q4_1", 4, 4, 1.2},  {"q5_0", 4, 4, 1.2},   {"q5_1", 4, 4, 1.2},
-    {"q8_0", 0, 0, 1.2},  {"q1_0", 4, 1.2, 0},  {"q2_0", 4, 1.2, 0},   {"tq1_0", 4, 1.2, 0},
-    {"tq2_0", 4, 1.2, 0}, {"mxfp4", 4, 1.2, 0}, {"nvfp4", 4, 1.2, 0},  {"q8_1", 1.2, 0, 0},
-    {"q8_k", 4, 1.2, 0},  {"q2_k", 5, 1.2, 0},  {"q3_k", 5, 1.2, 0},   {"q4_k", 5, 1.2, 0},
-    {"q5_k", 5, 1.2, 0},  {"q6_k", 5, 1.2, 0},  {"iq4_nl", 5, 1.2, 0}, {"iq4_xs", 5, 1.2, 0},
+    {"q4_0", 4, 4, 1.2},  {"q4_1", 4, 4, 1.2},    {"q5_0", 4, 4, 1.2},    {"q5_1", 4, 4, 1.2},
+    {"q8_0", 0, 0, 1.2},  {"q1_0", 4, 1.2, 0},    {"q2_0", 4, 1.2, 0},    {"tq1_0", 4, 1.2, 0},
+    {"tq2_0", 4, 1.2, 0}, {"mxfp4", 4, 1.2, 0},   {"nvfp4", 4, 1.2, 0},   {"q8_1", 1.2, 0, 0},
+    {"q8_k", 4, 1.2, 0},  {"q2_k", 5, 1.2, 0},    {"q3_k", 5, 1.2, 0},    {"q4_k", 5, 1.2, 0},
+    {"q5_k", 5, 1.2, 0},  {"q6_k", 5, 1.2, 0},    {"iq4_nl", 5, 1.2, 0},  {"iq4_xs", 5, 1.2, 0},
+    {"iq1_s", 5, 1.2, 0}, {"iq1_m", 5, 1.2, 0},   {"iq2_xxs", 5, 1.2, 0}, {"iq2_xs", 5, 1.2, 0},
+    {"iq2_s", 5, 1.2, 0}, {"iq3_xxs", 5, 1.2, 0}, {"iq3_s", 5, 1.2, 0},
 };
 static const double SHARE_OF_MEMCPY = 0.7, MX_SHARE_OF_MEMCPY = 0.9; /* from DRAM */
 
@@ -39,6 +41,7 @@ typedef struct peers {
 typedef struct routine {
     ql_ggml_row *function;
     const ql_workload *workload;
+    const float *importance;
 } routine;
 
 typedef struct contest {
@@ -73,7 +76,7 @@ static void run_routine(void *context) {
     const int64_t elements = (int64_t)r->workload->elements;
     if (searches(r->workload))
         ((quantize_rows *)(ql_function *)r->function)(call->in, call->out, elements / ROW, ROW,
-                                                      NULL);
+                                                      r->importance);
     else
         r->function(call->in, call->out, elements);
 }
@@ -83,13 +86,21 @@ static void copy_floats(void *context) {
     memcpy(w->result, w->floats, w->elements * sizeof(float));
 }
 
+/* ggml refuses most grids without one. */
+static const float *even_importance(void) {
+    static float ones[ROW];
+    for (int i = 0; i < ROW; i++) ones[i] = 1;
+    return ones;
+}
+
 static void enter_routine(contest *c, void *library, const char *suffix, const char *build,
                           const char *compiler) {
     const char *prefix = searches(&c->workload)             ? "quantize_"
                          : c->workload.op == QLOOM_QUANTIZE ? "quantize_row_"
                                                             : "dequantize_row_";
     routine *r = &c->routines[c->race.count];
-    *r = (routine){ql_ggml_row_function(library, prefix, c->type, suffix), &c->workload};
+    *r = (routine){ql_ggml_row_function(library, prefix, c->type, suffix), &c->workload,
+                   ql_scheme_of(c->workload.scheme)->grid ? even_importance() : NULL};
     if (!r->function) return;
     ql_enter(&c->race, (ql_timed){.run = run_routine, .context = r}, (double)c->workload.elements,
              UNIT, "ggml %s %s%s", build, compiler, *suffix ? " reference" : "");
@@ -99,6 +110,12 @@ static void enter_routine(contest *c, void *library, const char *suffix, const c
 static void enter_ggml(contest *c, const peers *p) {
     const char *reference =
         c->workload.op == QLOOM_QUANTIZE && !searches(&c->workload) ? "_ref" : "";
+    /* Each build takes seconds to make a grid's tables, so one stands for all. */
+    if (searches(&c->workload) && ql_scheme_of(c->workload.scheme)->grid) {
+        p->native->quantize_init(ql_ggml_type(p->native, c->type));
+        enter_routine(c, p->native->library, "", "default", *ql_ggml_compilers);
+        return;
+    }
     for (int i = 0; i < QL_GGML_BUILDS; i++) {
         const char *compiler = ql_ggml_compilers[i];
         enter_routine(c, p->native[i].library, "", "default", compiler);
@@ -130,10 +147,12 @@ static void check_against_ggml(contest *c, void *reference) {
     const ql_workload *w = &c->workload;
     ql_ggml_row *encode = ql_ggml_row_function(reference, "quantize_row_", c->type, "_ref");
     ql_ggml_row *decode = ql_ggml_row_function(reference, "dequantize_row_", c->type, "");
-    if (!encode) ql_die("the pinned ggml has no type %s", c->type);
+    const bool is_grid = ql_scheme_of(w->scheme)->grid;
+    if (!(is_grid ? decode : encode)) ql_die("the pinned ggml has no type %s", c->type);
     if (!decode) return; /* an activation format, which ggml only ever multiplies */
 
-    encode(w->floats, w->data, (int64_t)w->elements);
+    if (!is_grid) encode(w->floats, w->data, (int64_t)w->elements);
+    if (is_grid && searches(w)) run_routine(&c->routines[c->race.count - 1]);
     decode(w->data, w->result, (int64_t)w->elements);
     const double expected = relative_error(w->result, w->floats, w->elements);
     for (ql_contender *each = c->race.contender; each < c->race.contender + c->race.count; each++) {

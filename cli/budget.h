@@ -6,7 +6,9 @@
 #include "measure/budget/budget.h"
 
 /* What a budget chooses from, unless it is told: ggml's types that every back end multiplies by. */
-#define QL_BUDGET_TYPES "ggml.{q2_k,q3_k,iq4_xs,iq4_nl,q4_k,q4_0,q4_1,q5_k,q5_0,q5_1,q6_k,q8_0}"
+#define QL_BUDGET_TYPES                                                                            \
+    "ggml.{iq1_s,iq1_m,iq2_xxs,iq2_xs,iq2_s,iq3_xxs,iq3_s,"                                        \
+    "q2_k,q3_k,iq4_xs,iq4_nl,q4_k,q4_0,q4_1,q5_k,q5_0,q5_1,q6_k,q8_0}"
 
 // clang-format off
 #define QL_BUDGET_OPTIONS \

@@ -147,9 +147,7 @@ static void label_piece(const bit_map *map, const piece *first, int width, char 
         length = snprintf(label, LABEL_SIZE, "%s", ql_target_name(first->target));
     }
     if (is_code && map->is_ternary) return;
-    if (first->target != QL_CODE_SUMS &&
-        width == (is_code ? format->bits : format->field[first->target].bits))
-        return;
+    if (width == ql_target_bits(format, first->target)) return;
     const size_t room = LABEL_SIZE - (size_t)length;
     if (width == 1)
         snprintf(label + length, room, "[%d]", first->from);

@@ -32,6 +32,7 @@ static const char *const elements[] = {[QL_ELEMENT_INT] = "int",
 static const char *const stores[] = {[QL_STORE_DENSE] = "dense",
                                      [QL_STORE_NATIVE] = "native",
                                      [QL_STORE_SLICES] = "slices",
+                                     [QL_STORE_GRID] = "grid",
                                      [QL_STORE_TERNARY] = "ternary"};
 static const char *const zeros[] = {[QL_ZERO_NONE] = "none",
                                     [QL_ZERO_INT] = "int",
@@ -92,6 +93,7 @@ int ql_open_driver(lua_State *lua) {
     CONSTANT(GRADIENT_SLOT);
     CONSTANT(LONGEST_RUN);
     CONSTANT(FLAT);
+    CONSTANT(GRID_REACH);
     CONSTANT(COLUMNS_A_STEP);
     CONSTANT(CACHE_LINE);
     CONSTANT(PANEL_FIELDS);
@@ -143,12 +145,22 @@ static void set_fields(lua_State *lua, const ql_field_format *fields) {
     lua_setfield(lua, -2, "field");
 }
 
+static void set_vectors(lua_State *lua, const ql_vectors *vectors) {
+    lua_newtable(lua);
+    INTEGER(vectors, length);
+    INTEGER(vectors, entry_bits);
+    INTEGER(vectors, run);
+    INTEGER(vectors, sign_bits);
+    lua_setfield(lua, -2, "vectors");
+}
+
 static void set_format(lua_State *lua, const ql_format *format) {
     lua_newtable(lua);
     TYPE(format, code_type);
     INTEGER(format, bits);
     INTEGER(format, table_size);
     BOOLEAN(format, is_ternary);
+    if (format->vectors.length) set_vectors(lua, &format->vectors);
     NAMED(format, blocking, blockings);
     INTEGER(format, block);
     INTEGER(format, block_rows);
@@ -161,6 +173,7 @@ static void set_format(lua_State *lua, const ql_format *format) {
     BOOLEAN(format, whole_records);
     BOOLEAN(format, refuse_tail);
     BOOLEAN(format, refuse_empty);
+    BOOLEAN(format, whole_blocks);
     INTEGER(format, min_rank);
     BOOLEAN(format, weighs);
     INTEGER(format, mismatch);
@@ -308,6 +321,19 @@ static void set_levels(lua_State *lua, const qloom_scheme *scheme) {
     lua_pop(lua, 1);
 }
 
+static void set_grid(lua_State *lua, const ql_grid *grid) {
+    lua_newtable(lua);
+    set_string(lua, "name", grid->name);
+    INTEGER(grid, level_count);
+    lua_createtable(lua, grid->entry_count, 0);
+    for (int i = 0; i < grid->entry_count; i++) {
+        lua_pushinteger(lua, grid->entries[i]);
+        append(lua);
+    }
+    lua_setfield(lua, -2, "entries");
+    lua_setfield(lua, -2, "grid");
+}
+
 static void set_grouping(lua_State *lua, const ql_format *format) {
     const ql_grouping grouping = ql_grouping_of(format);
     lua_newtable(lua);
@@ -345,6 +371,7 @@ static void push_scheme(lua_State *lua, const ql_named_scheme *named, unsigned t
     INTEGER(scheme, level_count);
     if (scheme->element == QL_ELEMENT_TABLE || scheme->element == QL_ELEMENT_APOT)
         set_levels(lua, named->scheme);
+    if (scheme->grid) set_grid(lua, ql_grid_of(scheme));
     NAMED(scheme, zero, zeros);
     NAMED(scheme, store, stores);
     INTEGER(scheme, summed_codes);

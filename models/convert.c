@@ -330,7 +330,8 @@ static bool quantize_weight(slab *job, qloom_error *error) {
         const int axis = weight->shape.rank - (ql_lies_k_by_n(&weight->scheme->scheme) ? 2 : 1);
         const ql_layer layer = {weight->name, weight->shape.extent[axis],
                                 ql_experts_in(&weight->shape)};
-        ok = ql_read_metric(converter->importance, &layer, &job->metric, error);
+        ok = ql_read_metric(converter->importance, &layer, ql_feedback_run(&weight->scheme->scheme),
+                            &job->metric, error);
     } else if (converter->importance && job->layer.inputs) {
         job->stored_importance = ql_find_importance(converter->importance, weight->name);
     }

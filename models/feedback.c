@@ -6,13 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "abi/codelet.h"
+#include "api/kernel.h"
 #include "base/counts.h"
+#include "interpreter/grid.h"
 #include "models/memory.h"
 #include "models/plan/plan.h"
 #include "scheme/scheme.h"
 
-/* Rows go through side by side, a tile at a time, and inputs in runs that one product updates. */
-enum { TILE = 128, RUN = 32, ROWS_A_LINE = 16 };
+/* Rows go through side by side, a tile at a time, and inputs in batches that one product updates.
+ */
+enum { TILE = 128, BATCH = 32, ROWS_A_LINE = 16 };
 
 bool ql_run_held(const ql_held *held, qloom_op op, const void *in, void *out, qloom_error *error) {
     const qloom_lookup_options options = {.size = sizeof options, .isa = held->isa};
@@ -42,6 +46,10 @@ void ql_share_blas_tasks(const qloom_parallel *parallel, qloom_task *task, void 
 bool ql_takes_feedback(const qloom_scheme *scheme) {
     const ql_format *format = &ql_scheme_of(scheme)->format;
     return format->bits <= 8 && format->field[QLOOM_SUM].placement == QL_ABSENT;
+}
+
+int ql_feedback_run(const qloom_scheme *scheme) {
+    return (int)ql_max(ql_scheme_of(scheme)->format.vectors.run, 1);
 }
 
 /* ---- The levels, as a ladder from 0 to 1 ---- */
@@ -99,6 +107,8 @@ typedef struct feedback {
     int32_t *place;                    /* of each input in the metric's order */
     const float *weights, *foot, *top; /* the last two: what the ladder's ends decode to */
     uint8_t *codes;
+    ql_kernel
+        grid; /* that quantizes, if the codes are a grid's: its ladder's top is a level of 1 */
 } feedback;
 
 /* One input of a tile's rows. */
@@ -107,7 +117,10 @@ typedef struct tile_input {
     uint8_t code[TILE];
 } tile_input;
 
-enum { INPUT_PITCH = sizeof(tile_input) / sizeof(float) };
+enum {
+    INPUT_PITCH = sizeof(tile_input) / sizeof(float),
+    MOST_COLUMNS = QL_LONGEST_GRID_BLOCK * 16 /* floats of a run, in the widest vectors */
+};
 
 static void load_tile(const feedback *job, int64_t first, int rows, tile_input *tile) {
     for (int begin = 0; begin < rows; begin += ROWS_A_LINE) {
@@ -137,21 +150,70 @@ static void round_input(const ladder *levels, int rows, tile_input *input) {
     }
 }
 
+/* The generated search takes a row to each lane of its columns, and the interpreter's one row. */
+static void encode_run(const ql_kernel *kernel, const float *weights, int rows, tile_input *run) {
+    const int length = kernel->scheme->format.vectors.run;
+    const int lanes = kernel->codelets ? kernel->codelets->gather.lanes : 1;
+    float values[MOST_COLUMNS], spread[MOST_COLUMNS];
+    int32_t codes[MOST_COLUMNS];
+    for (int i = 0; i < length * lanes; i++) spread[i] = weights[i / lanes];
+    for (int first = 0; first < rows; first += lanes) {
+        for (int i = 0; i < length; i++)
+            for (int lane = 0, row = first; lane < lanes; lane++, row++)
+                values[i * lanes + lane] =
+                    (run[i].weight[row] + run[i].error[row]) / run[i].span[row];
+        if (kernel->codelets) {
+            kernel->codelets->book->encode(values, spread, (size_t)length, codes);
+        } else {
+            uint8_t bytes[QL_LONGEST_GRID_BLOCK];
+            ql_grid_encode(kernel->scheme, values, spread, length, bytes);
+            for (int i = 0; i < length; i++) codes[i] = bytes[i];
+        }
+        for (int i = 0; i < length; i++)
+            for (int lane = 0; lane < lanes; lane++)
+                run[i].code[first + lane] = (uint8_t)codes[i * lanes + lane];
+    }
+}
+
+/* As round_input. The run aims at the point that would cancel all that it should make up for, and
+ * each input's miss weighs what it would cost alone. */
+static void round_run(const feedback *job, int64_t first, int rows, tile_input *run) {
+    const int64_t k = job->metric->inputs;
+    const int length = job->metric->run;
+    const float *factor = job->metric->factor + first * k + first,
+                *cost = job->metric->cost + first;
+    float weights[QL_LONGEST_GRID_BLOCK] = {0};
+    cblas_strsm(CblasRowMajor, CblasLeft, CblasUpper, CblasNoTrans, CblasUnit, length, rows, 1,
+                factor, (blasint)k, run->error, INPUT_PITCH);
+    for (int j = 0; j < length; j++)
+        for (int i = j; i < length; i++)
+            weights[i] += cost[j] / cost[0] * factor[j * k + i] * factor[j * k + i];
+    encode_run(&job->grid, weights, rows, run);
+    const float *levels = job->grid.scheme->levels;
+    for (tile_input *input = run; input < run + length; input++)
+        for (int row = 0; row < rows; row++)
+            input->error[row] = input->weight[row] - input->span[row] * levels[input->code[row]];
+}
+
 /* The strongest input goes first, since the most others can then make up for it. */
 static void round_tile(const feedback *job, int rows, tile_input *tile) {
-    const blasint k = (blasint)job->metric->inputs;
+    const blasint k = (blasint)job->metric->inputs, run = job->metric->run;
+    const blasint batch = (blasint)ql_max(BATCH, run);
     const float *factor = job->metric->factor;
-    for (blasint end = k; end > 0; end -= RUN) {
-        const blasint begin = (blasint)ql_max(end - RUN, 0);
+    for (blasint end = k; end > 0; end -= batch) {
+        const blasint begin = (blasint)ql_max(end - batch, 0);
         if (end < k)
             cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, end - begin, rows, k - end, 1,
                         factor + (int64_t)begin * k + end, k, tile[end].error, INPUT_PITCH, 0,
                         tile[begin].error, INPUT_PITCH);
-        for (blasint j = end - 1; j >= begin; j--) {
-            if (j + 1 < end)
-                cblas_sgemv(CblasRowMajor, CblasTrans, end - j - 1, rows, 1, tile[j + 1].error,
-                            INPUT_PITCH, factor + (int64_t)j * k + j + 1, 1, 1, tile[j].error, 1);
-            round_input(&job->levels, rows, &tile[j]);
+        for (blasint done = end; done > begin; done -= run) {
+            for (blasint j = done - run; j < done && done < end; j++)
+                cblas_sgemv(CblasRowMajor, CblasTrans, end - done, rows, 1, tile[done].error,
+                            INPUT_PITCH, factor + (int64_t)j * k + done, 1, 1, tile[j].error, 1);
+            if (run > 1)
+                round_run(job, done - run, rows, &tile[done - run]);
+            else
+                round_input(&job->levels, rows, &tile[done - 1]);
         }
     }
 }
@@ -206,6 +268,31 @@ static bool decode_as(const ql_held *held, uint8_t code, uint8_t *codes, float *
            ql_run_held(held, QLOOM_DEQUANTIZE, held->part[QL_DATA], values, error);
 }
 
+static bool find_ends(const ql_held *held, feedback *job, float *ends, qloom_error *error) {
+    const ladder_rung *foot = job->levels.rung, *top = foot + job->levels.count - 1;
+    return decode_as(held, foot->code, job->codes, ends, error) &&
+           decode_as(held, top->code, job->codes, ends + elements_of(held), error);
+}
+
+/* A grid has no such matrices, but its levels start from 0, so the codes that it has will do. */
+static bool find_steps(const ql_held *held, feedback *job, float *ends, qloom_error *error) {
+    const qloom_lookup_options options = {.size = sizeof options, .isa = held->isa};
+    const ql_scheme *scheme = ql_scheme_of(held->scheme);
+    const int64_t count = elements_of(held), run = scheme->format.vectors.run;
+    float *steps = ends + count;
+    if (ql_find_kernel(&job->grid, scheme, QLOOM_QUANTIZE, QLOOM_F32, &options, error) ||
+        !ql_run_held(held, QLOOM_DEQUANTIZE, held->part[QL_DATA], steps, error))
+        return false;
+    memset(ends, 0, (size_t)count * sizeof *ends);
+    for (int64_t first = 0; first < count; first += run) {
+        int64_t known = first;
+        while (known + 1 < first + run && scheme->levels[job->codes[known]] == 0) known++;
+        const float step = steps[known] == 0 ? 0 : steps[known] / scheme->levels[job->codes[known]];
+        for (int64_t i = first; i < first + run; i++) steps[i] = step;
+    }
+    return true;
+}
+
 bool ql_feed_back(const ql_held *held, const float *weights, ql_metric *metric, int64_t expert,
                   qloom_error *error) {
     qloom_sizes sizes = {.size = sizeof sizes};
@@ -228,10 +315,8 @@ bool ql_feed_back(const ql_held *held, const float *weights, ql_metric *metric, 
                     .foot = ends,
                     .top = ends + count,
                     .codes = ql_allocate((size_t)count)};
-    const ladder_rung *foot = job.levels.rung, *top = foot + job.levels.count - 1;
     bool ok = ql_run_held(&opened, QLOOM_UNPACK, held->part[QL_DATA], job.codes, error) &&
-              decode_as(&opened, foot->code, job.codes, ends, error) &&
-              decode_as(&opened, top->code, job.codes, ends + count, error) &&
+              (metric->run > 1 ? find_steps : find_ends)(&opened, &job, ends, error) &&
               feed_matrices(&job, held, metric, expert, error) &&
               ql_run_held(&opened, QLOOM_PACK, job.codes, held->part[QL_DATA], error);
 

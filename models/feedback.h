@@ -27,8 +27,11 @@ enum { QL_FEEDBACK_OPS = 1 << QLOOM_DEQUANTIZE | 1 << QLOOM_PACK | 1 << QLOOM_UN
 /* Codes above 8 bits have nothing to gain, and a stored sum would no longer be theirs. */
 bool ql_takes_feedback(const qloom_scheme *scheme);
 
+/* How many neighbouring inputs get their codes at once: more than one only from a grid. */
+int ql_feedback_run(const qloom_scheme *scheme);
+
 /* Chooses the codes of finite weights again, and keeps their scales. The metric's layer has a
- * covariance, and `expert` is that of the first matrix. */
+ * covariance and the scheme's run, and `expert` is that of the first matrix. */
 bool ql_feed_back(const ql_held *held, const float *weights, ql_metric *metric, int64_t expert,
                   qloom_error *error);
 

@@ -64,10 +64,17 @@ static double error_under(tasting *job, const ql_plan_scheme *scheme) {
     return error + (job->trials->is_for_ggml ? input_rounding_error(job, scheme) : 0);
 }
 
+/* Feedback to a grid takes inputs in another order, which needs a metric of its own. */
+static int run_of(const ql_trials *trials, const ql_menu_offer *offer) {
+    const ql_plan_scheme *scheme = offer->planned.scheme;
+    return scheme && trials->feeds_back ? ql_feedback_run(&scheme->scheme) : 1;
+}
+
 static void try_offer(void *argument, size_t index, size_t worker) {
     (void)worker;
     tasting *job = argument;
     ql_menu_offer *offer = &job->menu->offers[index];
+    if (run_of(job->trials, offer) != job->metric.run) return;
     const ql_plan_scheme *scheme = offer->planned.scheme;
     const double divergence = scheme ? job->metric.sensitivity * error_under(job, scheme) : 0;
     offer->bill.divergence += isnan(divergence) ? INFINITY : job->share * divergence;
@@ -89,11 +96,11 @@ static bool try_rows(tasting *job, const ql_tensor *source, qloom_error *error) 
     return ok;
 }
 
-bool ql_try_offers(const ql_trials *trials, const ql_weight *weight, ql_menu *menu,
-                   qloom_error *error) {
+static bool try_run(const ql_trials *trials, const ql_weight *weight, ql_menu *menu, int run,
+                    qloom_error *error) {
     const ql_layer layer = ql_planned_layer(&menu->offers->planned);
     tasting job = {.trials = trials, .menu = menu};
-    bool ok = ql_read_metric(trials->statistics, &layer, &job.metric, error);
+    bool ok = ql_read_metric(trials->statistics, &layer, run, &job.metric, error);
     const int tries = job.metric.is_by_expert ? TRIED_EXPERTS : 1;
     job.share = 1.0 / tries;
     for (int i = 0; ok && i < tries; i++)
@@ -101,4 +108,13 @@ bool ql_try_offers(const ql_trials *trials, const ql_weight *weight, ql_menu *me
              try_rows(&job, weight->part[QL_DATA], error);
     ql_free_metric(&job.metric);
     return ok;
+}
+
+bool ql_try_offers(const ql_trials *trials, const ql_weight *weight, ql_menu *menu,
+                   qloom_error *error) {
+    unsigned runs = 0; /* each is a power of two */
+    for (size_t i = 0; i < menu->count; i++) runs |= (unsigned)run_of(trials, &menu->offers[i]);
+    for (unsigned run = 1; run <= runs; run *= 2)
+        if (runs & run && !try_run(trials, weight, menu, (int)run, error)) return false;
+    return true;
 }

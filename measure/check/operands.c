@@ -140,7 +140,7 @@ static qloom_status store_codes(weight_draft *work, row_kind kind, void *data, f
             ql_set_item_bits(work->sizes.codes.type, codes, stored_index(work, row, col),
                              draw_code(work, own));
     }
-    ql_fit_codes(&ql_scheme_of(work->scheme)->format, codes, work->sizes.codes.bytes);
+    ql_fit_codes(ql_scheme_of(work->scheme), codes, work->n * work->k);
     qloom_call call = work->call;
     call.in = codes;
     call.out = data;

@@ -90,7 +90,7 @@ static void orient(product_checker *self, bool flipped) {
     self->scheme = *request->scheme;
     self->reference = *(request->reference ? request->reference : request->scheme);
     self->transposed = !can_multiply(&self->scheme, false);
-    if (!flipped) return;
+    if (!flipped || ql_scheme_of(&self->scheme)->grid) return;
     flip_axes(&self->scheme);
     flip_axes(&self->reference);
     if (can_multiply(&self->scheme, !self->transposed)) self->transposed = !self->transposed;

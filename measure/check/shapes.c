@@ -1,5 +1,7 @@
 #include "measure/check/shapes.h"
 
+#include "base/counts.h"
+
 int64_t ql_element_count(const qloom_shape *shape) {
     int64_t count = 1;
     for (int axis = 0; axis < shape->rank; axis++) count *= shape->extent[axis];
@@ -84,6 +86,9 @@ typedef struct list {
 static void add(list *all, qloom_shape shape) {
     if (shape.rank < least_rank(all->format)) return;
     if (all->format->refuse_tail) remove_tails(all->format, &shape);
+    if (all->format->whole_blocks)
+        shape.extent[shape.rank - 1] =
+            ql_round_up(shape.extent[shape.rank - 1], all->format->block);
     ql_geometry geometry;
     if (ql_resolve(all->format, &shape, 1, &geometry, NULL) == QLOOM_OK)
         all->shapes[all->count++] = shape;

@@ -77,16 +77,31 @@ static ql_buffer *add_tensor(builder *work, const char *name, ql_content kind, i
     return buffer;
 }
 
-static void copy_rows(const ql_buffer *buffer, const char *dense) {
-    if (buffer->size == 0) return;
+static ql_region rows_of(const ql_buffer *buffer) {
     ql_region rows = {.rank = buffer->shape.rank > 0 ? buffer->shape.rank - 1 : 0};
     memcpy(rows.end.on, buffer->shape.extent, sizeof rows.end.on);
+    return rows;
+}
+
+static void copy_rows(const ql_buffer *buffer, const char *dense) {
+    if (buffer->size == 0) return;
+    ql_region rows = rows_of(buffer);
     size_t length = buffer->shape.rank > 0 ? (size_t)buffer->shape.extent[rows.rank] : 1;
     size_t bytes = length * ql_type_size(buffer->type);
     ql_point row = rows.begin;
     do {
         memcpy(items_of(buffer) + ql_point_offset(rows.rank, &row, buffer->stride), dense, bytes);
         dense += bytes;
+    } while (ql_next_point(&rows, &row));
+}
+
+static void fit_rows(const ql_buffer *buffer, const ql_scheme *scheme) {
+    if (buffer->size == 0) return;
+    ql_region rows = rows_of(buffer);
+    ql_point row = rows.begin;
+    do {
+        ql_fit_codes(scheme, items_of(buffer) + ql_point_offset(rows.rank, &row, buffer->stride),
+                     buffer->shape.rank > 0 ? buffer->shape.extent[rows.rank] : 1);
     } while (ql_next_point(&rows, &row));
 }
 
@@ -97,8 +112,7 @@ static void add_tensors(builder *work) {
     trial->in = add_tensor(work, "input", in, trial->in_strides, &call->in_strides);
     call->in = items_of(trial->in);
     if (in == QL_HOLDS_FLOATS) copy_rows(trial->in, work->sample->call.in);
-    if (in == QL_HOLDS_CODES)
-        ql_fit_codes(&work->sample->subject->format, items_of(trial->in), trial->in->size);
+    if (in == QL_HOLDS_CODES) fit_rows(trial->in, ql_scheme_of(work->sample->subject->scheme));
 
     if (in == out && ql_one_in(&work->random, 3)) {
         trial->out = trial->in;

@@ -165,8 +165,31 @@ static void wrap_into(unsigned count, qloom_type type, void *items, size_t bytes
                          (ql_item_bits(type, items, i) + negative) % count - negative);
 }
 
-void ql_fit_codes(const ql_format *format, void *codes, size_t bytes) {
-    wrap_into(format->is_ternary ? 3 : 1U << format->bits, format->code_type, codes, bytes);
+/* Each vector's digits pick an entry, so equal ones stay equal. */
+static void fit_run(const ql_scheme *scheme, uint8_t *codes) {
+    const ql_vectors *vectors = &scheme->format.vectors;
+    const ql_grid *grid = ql_grid_of(scheme);
+    const int digit_bits = scheme->format.bits - 1, sign_bit = 1 << digit_bits;
+    for (int first = 0, parity = 0; first < vectors->run; first += vectors->length) {
+        int number = 0;
+        for (int i = first; i < first + vectors->length; i++) number = 3 * number + codes[i];
+        int digits = grid->entries[number % grid->entry_count];
+        for (int i = first; i < first + vectors->length; i++, digits >>= digit_bits) {
+            const int sign = i < vectors->sign_bits    ? codes[i] & sign_bit
+                             : vectors->sign_bits == 1 ? codes[0] & sign_bit
+                                                       : parity;
+            codes[i] = (uint8_t)(sign | digits % sign_bit);
+            parity ^= sign;
+        }
+    }
+}
+
+void ql_fit_codes(const ql_scheme *scheme, void *codes, int64_t count) {
+    const ql_format *format = &scheme->format;
+    wrap_into(format->is_ternary ? 3 : 1U << format->bits, format->code_type, codes,
+              (size_t)count * ql_type_size(format->code_type));
+    for (int64_t first = 0; scheme->grid && first < count; first += format->vectors.run)
+        fit_run(scheme, (uint8_t *)codes + first);
 }
 
 void ql_fit_field(const ql_field_format *field, void *values, size_t bytes) {

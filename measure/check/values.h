@@ -2,8 +2,8 @@
 #ifndef QL_CHECK_VALUES_H
 #define QL_CHECK_VALUES_H
 
-#include "format/format.h"
 #include "measure/check/random.h"
+#include "scheme/scheme.h"
 
 /* A zero, an infinity, a NaN, or a number at the edge of some type. */
 double ql_special_value(ql_random *random);
@@ -24,8 +24,8 @@ void ql_plant_ties(ql_random *random, qloom_type type, const float *rounded, flo
 /* Noise, with runs of the bytes that extreme codes are made of. */
 void ql_fill_bytes(ql_random *random, uint8_t *bytes, size_t count);
 
-/* Wrap any numbers into the range that pack takes, as codes or as one field's values. */
-void ql_fit_codes(const ql_format *format, void *codes, size_t bytes);
+/* Make any numbers into what pack takes, as a row of codes or as one field's values. */
+void ql_fit_codes(const ql_scheme *scheme, void *codes, int64_t count);
 void ql_fit_field(const ql_field_format *field, void *values, size_t bytes);
 
 #endif

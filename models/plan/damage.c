@@ -204,6 +204,7 @@ bool ql_overflowed(const ql_damage *damage, uint32_t findings, qloom_error *how)
 
 /* Levels that are not evenly spaced may lie as far apart as sixteen that are. */
 static int even_levels(const ql_scheme *scheme) {
+    if (scheme->grid) return 3; /* one element may be given up for the rest of its vector */
     if (scheme->element == QL_ELEMENT_INT) return scheme->hi - scheme->lo + 1;
     return 1 << ql_min(scheme->format.bits, 4);
 }

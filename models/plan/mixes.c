@@ -6,22 +6,37 @@
 #include "models/plan/planner.h"
 #include "scheme/text.h"
 
-typedef enum mix_part { ANY, HEAD, EMBEDDING, DELICATE, VALUES, KEYS, MERGE, DOWN, PARTS } mix_part;
+typedef enum mix_part {
+    ANY,
+    HEAD,
+    EMBEDDING,
+    DELICATE,
+    VALUES,
+    QUERIES,
+    KEYS,
+    MERGE,
+    UP,
+    DOWN,
+    PARTS
+} mix_part;
 
-/* The first five go by a tensor's place among the layers that have its part. */
+/* The first six go by a tensor's place among the layers that have its part. */
 enum {
     FIRST_TWO = 1 << 0,
     FIRST_FOUR = 1 << 1,
     FIRST_SIXTEENTH = 1 << 2,
     FIRST_EIGHTH = 1 << 3,
-    SPREAD = 1 << 4,  /* the first and last eighths, and every third between */
-    EXPERTS = 1 << 5, /* the tensor is an expert, or a stack of them */
-    GROUPED = 1 << 6, /* four heads or more share their keys and values */
-    EIGHT_EXPERTS = 1 << 7,
-    EIGHTY_LAYERS = 1 << 8, /* with shared keys and values, as models of 70 billion weights have */
-    FALCON = 1 << 9,
-    WEIGHED = 1 << 10,
-    UNWEIGHED = 1 << 11
+    INNER = 1 << 4,        /* in neither the first eighth nor the last */
+    SPREAD = 1 << 5,       /* those eighths, and every third between */
+    EXPERTS = 1 << 6,      /* the tensor is an expert, or a stack of them */
+    GROUPED = 1 << 7,      /* four heads or more share their keys and values */
+    MANY_EXPERTS = 1 << 8, /* four or more */
+    EIGHT_EXPERTS = 1 << 9,
+    EIGHTY_LAYERS = 1 << 10, /* with shared keys and values, as in models of 70 billion weights */
+    FALCON = 1 << 11,
+    WEIGHED = 1 << 12,
+    UNWEIGHED = 1 << 13,
+    ODD_ROWS = 1 << 14 /* that are not whole blocks of 256 */
 };
 
 enum { MOST_LAYERS = 512 };
@@ -98,10 +113,11 @@ static unsigned conditions_at(const bool has_layer[MOST_LAYERS], int layer) {
         count += has_layer[i];
     }
     const int eighth = count / 8;
-    const bool is_spread = place < eighth || place >= 7 * count / 8 || (place - eighth) % 3 == 2;
+    const bool is_inner = place >= eighth && place < 7 * count / 8;
+    const bool is_spread = !is_inner || (place - eighth) % 3 == 2;
     return (place < 2 ? FIRST_TWO : 0) | (place < 4 ? FIRST_FOUR : 0) |
            (place < count / 16 ? FIRST_SIXTEENTH : 0) | (place < eighth ? FIRST_EIGHTH : 0) |
-           (is_spread ? SPREAD : 0) | (count == 80 ? EIGHTY_LAYERS : 0);
+           (is_inner ? INNER : 0) | (is_spread ? SPREAD : 0) | (count == 80 ? EIGHTY_LAYERS : 0);
 }
 
 static unsigned conditions_of(const ql_model_plan *plan, const ql_planned *tensor,
@@ -110,6 +126,9 @@ static unsigned conditions_of(const ql_model_plan *plan, const ql_planned *tenso
     const bool is_falcon = plan->model_type && strcmp(plan->model_type, "falcon") == 0;
     unsigned conditions = conditions_at(has_layer, layer_of(tensor));
     if (plan->heads_per_key < 2) conditions &= ~(unsigned)EIGHTY_LAYERS;
+    if (plan->experts >= 4) conditions |= MANY_EXPERTS;
+    if (tensor->shape.rank > 0 && tensor->shape.extent[tensor->shape.rank - 1] % 256 != 0)
+        conditions |= ODD_ROWS;
     return conditions | (is_expert ? EXPERTS : 0) | (is_falcon ? FALCON : 0) |
            (plan->heads_per_key >= 4 ? GROUPED : 0) | (plan->experts == 8 ? EIGHT_EXPERTS : 0) |
            (plan->has_importance ? WEIGHED : UNWEIGHED);

@@ -131,11 +131,7 @@ bool ql_check_model_scheme(const ql_catalog *catalog, const char *scheme, const 
     qloom_scheme parsed;
     const bool parses = ql_catalog_parse(catalog, scheme, &parsed, error) == QLOOM_OK;
     *mix = parses ? NULL : ql_find_mix(scheme);
-    if (!*mix || ql_ggml_preset((*mix)->type)) return parses || *mix;
-    return QL_FAILED(error,
-                     "the mix %s needs ggml's type %s, which qloom cannot write; the nearest that "
-                     "it can are q2_k_s, q2_k and q3_k_s",
-                     (*mix)->name, (*mix)->type);
+    return parses || *mix;
 }
 
 bool ql_plan_model(ql_model_plan *plan, const char *scheme, const ql_plan_rule *rules,

@@ -38,7 +38,7 @@ static const struct {
 int ql_ggml_type_of(const qloom_scheme *scheme) {
     for (int i = 0; i < QL_COUNT(ggml_types); i++) {
         qloom_scheme preset;
-        if (ggml_types[i].preset && !qloom_scheme_parse(&preset, ggml_types[i].preset, NULL) &&
+        if (!qloom_scheme_parse(&preset, ggml_types[i].preset, NULL) &&
             ql_same_format(scheme, &preset))
             return i;
     }

@@ -82,7 +82,7 @@ static bool read_power(ql_metric *metric, double *tokens, qloom_error *error) {
 /* ---- Factoring ---- */
 
 typedef struct ranked_input {
-    float power;
+    float power; /* of its run */
     int32_t index;
 } ranked_input;
 
@@ -97,7 +97,9 @@ static void rank_inputs(ql_metric *metric) {
     ranked_input *ranked = ql_allocate((size_t)k * sizeof *ranked);
     double mean = 0;
     for (int32_t i = 0; i < k; i++) {
-        ranked[i] = (ranked_input){metric->power[i], i};
+        ranked[i] = (ranked_input){0, i};
+        for (int j = 0; j < metric->run; j++)
+            ranked[i].power += metric->power[i - i % metric->run + j];
         mean += metric->power[i] / (double)k;
     }
     qsort(ranked, (size_t)k, sizeof *ranked, compare_inputs);
@@ -105,7 +107,7 @@ static void rank_inputs(ql_metric *metric) {
     const double least = LEAST_NOISE * (mean + extra > 0 ? mean : 1) + extra;
     for (int64_t j = 0; j < k; j++) {
         metric->order[j] = ranked[j].index;
-        metric->cost[j] = (float)(ranked[j].power + least);
+        metric->cost[j] = (float)(metric->power[ranked[j].index] + least);
     }
     free(ranked);
 }
@@ -160,7 +162,7 @@ static bool read_costs(ql_metric *metric, qloom_error *error) {
     return true;
 }
 
-bool ql_read_metric(const ql_tensor_file *file, const ql_layer *layer, ql_metric *metric,
+bool ql_read_metric(const ql_tensor_file *file, const ql_layer *layer, int run, ql_metric *metric,
                     qloom_error *error) {
     const size_t k = (size_t)layer->inputs;
     const ql_tensor *products = ql_find_statistic(file, layer->name, QL_PRODUCTS);
@@ -170,6 +172,7 @@ bool ql_read_metric(const ql_tensor_file *file, const ql_layer *layer, ql_metric
                                           products->elements != half_square(layer->inputs),
                           .expert = QL_ALL_EXPERTS,
                           .inputs = layer->inputs,
+                          .run = run,
                           .order = ql_allocate(k * sizeof(int32_t)),
                           .cost = ql_allocate(k * sizeof(float)),
                           .power = ql_need(calloc(k, sizeof(float))),

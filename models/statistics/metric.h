@@ -14,6 +14,7 @@ typedef struct ql_metric {
     int64_t expert;    /* that the rest is about, or QL_ALL_EXPERTS */
 
     int64_t inputs;
+    int run;        /* neighbouring inputs that stay together in the order */
     int32_t *order; /* from the faintest input to the strongest */
     float *cost;
     float *factor; /* inputs × inputs; NULL if there is no covariance */
@@ -24,8 +25,9 @@ typedef struct ql_metric {
     double lookup_power; /* of white inputs that would matter as much as its rows' look-ups do */
 } ql_metric;
 
-/* Of all experts together. The metric must be freed whether or not this succeeds. */
-bool ql_read_metric(const ql_tensor_file *file, const ql_layer *layer, ql_metric *metric,
+/* Of all experts together, and whole runs. The metric must be freed whether or not this succeeds.
+ */
+bool ql_read_metric(const ql_tensor_file *file, const ql_layer *layer, int run, ql_metric *metric,
                     qloom_error *error);
 void ql_free_metric(ql_metric *metric);
 

@@ -19,6 +19,10 @@ enum {
     QL_LONGEST_RUN = 32768 /* that a reduction takes at once, so that its sums fit 32 bits */
 };
 
+/* A grid's codes for whole runs of values, in levels. All three are columns, as a search's are. */
+typedef void ql_vector_encoder(const float *values, const float *weights, size_t count,
+                               int32_t *codes);
+
 /* A table of levels. Its arrays are padded to a power of two, and at least a vector. */
 typedef struct ql_codebook {
     const float *levels;  /* by code */
@@ -30,6 +34,13 @@ typedef struct ql_codebook {
     const float *bucket_midpoints, *bucket_sorted;
     const int32_t *bucket_codes;
     float lowest, highest;
+
+    /* A grid's, as far as the operations need them. */
+    const uint16_t *entries; /* as in ql_grid */
+    const uint16_t *numbers; /* of the entries, by their digits in the base of the levels */
+    const uint64_t *digits;  /* of each entry, a byte for each element */
+    const uint64_t *signs;   /* by the stored bits, what eight codes have above their digits */
+    ql_vector_encoder *encode;
 } ql_codebook;
 
 /* Slots go by qloom_field. Each block has its own copy of an outer scale. */
@@ -41,6 +52,7 @@ typedef struct ql_blocks {
     uint32_t *coef[QL_COEF_SLOTS]; /* what the next step needs for each element */
     char *field[QL_STORED_FIELDS]; /* in their stored types */
     char *given[QL_GIVEN_FIELDS];
+    char *chosen; /* a grid's codes, for all the elements of each block */
     unsigned given_mask;
     const ql_codebook *book;
     const char *group_of; /* block=map: an int32 for each column of the tile */
@@ -120,6 +132,7 @@ struct ql_codelets {
     /* Reductions, in order. Their `blocks` and `rows` take a block to a row, of any length. */
     ql_sweep stage[QL_STAGES];
     ql_search *search[QL_STAGES];
+    ql_search *choose;               /* after all stages, a grid's codes; sweeps then read those */
     ql_derivation *share[QL_STAGES]; /* leaves each block's own term in the QL_STAT_SHARED slots */
     ql_gatherers gather;
     /* Bit m: still needed when the bits of m say that scale, zero, min and the two outer scales

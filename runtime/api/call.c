@@ -1,8 +1,10 @@
 /* Tensor-level calls, handed to the driver or to the interpreter. */
 #include <string.h>
 
+#include "abi/codelet.h"
 #include "api/kernel.h"
 #include "base/float_mode.h"
+#include "base/switches.h"
 #include "interpreter/interpreter.h"
 #include "tensor/driver.h"
 
@@ -53,13 +55,18 @@ qloom_status ql_check_parallel(const qloom_parallel *parallel, qloom_error *erro
     return QLOOM_OK;
 }
 
+static const uint16_t *entries_of(const ql_kernel *kernel, const ql_format *format) {
+    if (!QL_WITH_GRIDS || !format->vectors.length) return NULL;
+    return kernel->codelets ? kernel->codelets->book->entries : ql_grid_of(kernel->scheme)->entries;
+}
+
 qloom_status ql_run_call(const ql_kernel *kernel, const ql_format *format, const qloom_call *call,
                          const qloom_parallel *parallel, qloom_error *error) {
     QL_DEFAULT_FLOAT_MODE();
     QL_TRY(ql_check_parallel(parallel, error));
     ql_job job;
     QL_TRY(ql_accept(&job, format, kernel->op, kernel->type, call, error));
-    QL_TRY(ql_check_codes(&job, error));
+    QL_TRY(ql_check_codes(&job, entries_of(kernel, format), error));
     if (kernel->codelets) return ql_run_job(kernel->codelets, &job, parallel, error);
     ql_interpret(kernel->scheme, &job);
     return QLOOM_OK;
@@ -98,7 +105,7 @@ qloom_status qloom_get_plan(const qloom_kernel *kernel, const qloom_call *call, 
     QL_DEFAULT_FLOAT_MODE();
     planned_call planned;
     QL_TRY(plan_call(&planned, kernel, call, error));
-    QL_TRY(ql_check_codes(&planned.job, error));
+    QL_TRY(ql_check_codes(&planned.job, entries_of(&planned.kernel, &planned.format), error));
     return ql_write_sized(plan, &planned.plan, sizeof planned.plan, "qloom_plan", error);
 }
 

@@ -134,7 +134,7 @@ static qloom_status compare(small_call *test, const ql_kernel *kernel, const ql_
     test->call = (qloom_call){.size = sizeof test->call, .shape = shape, .groups = TRIAL_GROUPS};
     ql_bind(kernel->scheme, kernel->type, &test->format);
     test->format.axis = test->format.last_axis = test->format.pack_axis = axis;
-    test->format.refuse_tail = false;
+    ql_allow_tails(&test->format);
     test->format.min_rank = 0;
     test->format.mismatch = QL_MISMATCH_NONE;
     QL_TRY(prepare(test, reference, error));
@@ -157,9 +157,10 @@ qloom_status ql_compare_to_interpreter(const ql_kernel *kernel, const ql_scheme 
     static small_call test;
     static atomic_flag is_taken = ATOMIC_FLAG_INIT;
     while (atomic_flag_test_and_set(&is_taken)) continue;
-    /* Contiguous, then strided; both end in a partial vector. */
-    qloom_status status = compare(&test, kernel, &reference, 1, (qloom_shape){2, {2, 291}}, error);
-    if (!status) status = compare(&test, kernel, &reference, 0, (qloom_shape){2, {67, 9}}, error);
+    /* Contiguous, then strided; both end in a partial vector. A grid has only whole blocks. */
+    const qloom_shape along = {2, {2, scheme->grid ? 320 : 291}}, down = {2, {67, 9}};
+    qloom_status status = compare(&test, kernel, &reference, 1, along, error);
+    if (!status && !scheme->grid) status = compare(&test, kernel, &reference, 0, down, error);
     atomic_flag_clear(&is_taken);
     return status;
 }

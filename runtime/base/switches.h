@@ -8,6 +8,7 @@ enum {
     QL_WITH_TABLES = 1,      /* levels given at run time */
     QL_WITH_PACKED = 1,      /* fields of QL_PACKED */
     QL_WITH_SEARCH = 1,      /* search codelets */
+    QL_WITH_GRIDS = 1,       /* element=grid(...) */
     QL_WITH_NESTED = 1,      /* outer scales */
     QL_WITH_INDEXED = 1,     /* block=map, or pack_axis=flat */
     QL_WITH_LONG_BLOCKS = 1, /* above QL_LONGEST_RUN */

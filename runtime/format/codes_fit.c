@@ -57,7 +57,52 @@ static qloom_status check_run(const char *name, code_range range, const unsigned
                    range.highest);
 }
 
-static qloom_status check_tensor_codes(const ql_job *job, qloom_error *error) {
+/* ---- Grids ---- */
+
+/* A bit for each way that an entry's digits could be. */
+typedef struct entry_set {
+    uint8_t has[(UINT16_MAX + 1) / 8];
+} entry_set;
+
+static const char *fault_of_run(const ql_format *format, const entry_set *grid,
+                                const unsigned char *codes) {
+    const ql_vectors *vectors = &format->vectors;
+    const int digit_bits = format->bits - 1;
+    int signs = 0;
+    for (int first = 0; first < vectors->run; first += vectors->length) {
+        int digits = 0;
+        for (int i = 0; i < vectors->length; i++) {
+            digits |= (codes[first + i] & ((1 << digit_bits) - 1)) << digit_bits * i;
+            signs += codes[first + i] >> digit_bits;
+        }
+        if (!(grid->has[digits / 8] >> digits % 8 & 1)) return "are not on the grid";
+    }
+    if (vectors->sign_bits == 1) return signs % vectors->run ? "must all have one shift" : NULL;
+    return vectors->sign_bits < vectors->run && signs % 2 ? "have an odd number of signs" : NULL;
+}
+
+static qloom_status check_vectors(const ql_format *format, const entry_set *grid,
+                                  const unsigned char *codes, int64_t first, int64_t count,
+                                  qloom_error *error) {
+    for (int64_t at = 0; at < count; at += format->vectors.run) {
+        const char *fault = fault_of_run(format, grid, codes + at);
+        if (fault)
+            return ql_fail(error, QLOOM_BAD_ARGUMENT, "the %d codes from index %lld %s",
+                           format->vectors.run, (long long)(first + at), fault);
+    }
+    return QLOOM_OK;
+}
+
+/* ---- Tensors ---- */
+
+static qloom_status check_tensor_codes(const ql_job *job, const uint16_t *entries,
+                                       qloom_error *error) {
+    entry_set grid;
+    if (QL_WITH_GRIDS && entries) {
+        memset(&grid, 0, sizeof grid);
+        for (int i = 0; i < 1 << job->format->vectors.entry_bits; i++)
+            grid.has[entries[i] / 8] |= (uint8_t)(1 << entries[i] % 8);
+    }
     const ql_geometry *geometry = &job->geometry;
     code_range range = range_of_codes(job->format->code_type, job->format->bits);
     if (job->format->is_ternary) range.highest = 2;
@@ -71,11 +116,14 @@ static qloom_status check_tensor_codes(const ql_job *job, qloom_error *error) {
         for (int axis = strided - 1; axis >= 0; rest /= geometry->extent[axis--])
             codes += rest % geometry->extent[axis] * job->in_stride[axis];
         QL_TRY(check_run("code", range, codes, first, run, error));
+        if (QL_WITH_GRIDS && entries)
+            QL_TRY(check_vectors(job->format, &grid, codes, first, run, error));
     }
     return QLOOM_OK;
 }
 
-QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error) {
+QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, const uint16_t *entries,
+                                        qloom_error *error) {
     if (ql_operations[job->op].in != QL_HOLDS_CODES || job->geometry.elements == 0) return QLOOM_OK;
     for (qloom_field f = QLOOM_SCALE; QL_WITH_NESTED && f <= QLOOM_ZERO; f++) {
         const ql_field_format *field = &job->format->field[f];
@@ -83,5 +131,5 @@ QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error) {
             QL_TRY(check_run(ql_field_name(f), range_of_codes(field->type, field->bits),
                              job->call.field[f], 0, job->geometry.blocks, error));
     }
-    return check_tensor_codes(job, error);
+    return check_tensor_codes(job, entries, error);
 }

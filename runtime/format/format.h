@@ -45,11 +45,24 @@ typedef struct ql_field_format {
 /* What of a recipe is at odds with the decode formula. Such a scheme can still decode. */
 typedef enum ql_mismatch { QL_MISMATCH_NONE, QL_MISMATCH_SCALE, QL_MISMATCH_CODES } ql_mismatch;
 
+/* With a grid, a code is a digit with a sign bit above it. Several elements' digits are stored as
+ * the number of an entry, so only those that the grid has can go together. */
+typedef struct ql_vectors {
+    int length; /* elements of an entry; 0 without a grid */
+    int entry_bits;
+    /* Each `run` elements store `sign_bits`: one each; one fewer, so that an even number are set;
+     * or one for all. */
+    int run, sign_bits;
+} ql_vectors;
+
+enum { QL_SIGNS_A_BYTE = 8, QL_LONGEST_GRID_BLOCK = 64, QL_GRID_REACH = 4 };
+
 typedef struct ql_format {
     qloom_type code_type; /* I8, U8, I16 or U16 */
     int bits;
     int table_size;  /* levels given at run time, or 0 */
     bool is_ternary; /* only the codes 0 to 2 can be stored */
+    ql_vectors vectors;
 
     ql_blocking blocking;
     int block, block_rows;
@@ -63,11 +76,17 @@ typedef struct ql_format {
     bool whole_records;
 
     bool refuse_tail, refuse_empty;
+    bool whole_blocks; /* a grid has no short ones */
     int min_rank;
     bool weighs; /* the recipe reads the importance */
     ql_mismatch mismatch;
     ql_field_format field[QLOOM_MAX_FIELDS];
 } ql_format;
+
+/* For looking at a part of a tensor that has been accepted whole. */
+static inline void ql_allow_tails(ql_format *format) {
+    format->refuse_tail = format->whole_blocks = false;
+}
 
 /* Whether the packed values of `count` blocks end where others can be written without touching
  * them. */
@@ -157,8 +176,9 @@ QL_INTERNAL qloom_status ql_accept(ql_job *job, const ql_format *format, qloom_o
                                    qloom_type type, const qloom_call *call, qloom_error *error);
 
 /* Refuses a pack whose codes, or inline parameters, would lose bits. It reads them all, so it is
- * apart from ql_accept, which runs for every range. */
-QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, qloom_error *error);
+ * apart from ql_accept, which runs for every range. `entries` are the grid's, if there is one. */
+QL_INTERNAL qloom_status ql_check_codes(const ql_job *job, const uint16_t *entries,
+                                        qloom_error *error);
 
 /* Refuses levels, given at run time, that are not finite. NULL passes. */
 QL_INTERNAL qloom_status ql_check_table(const ql_format *format, const void *levels,

@@ -185,6 +185,10 @@ QL_INTERNAL qloom_status ql_resolve(const ql_format *format, const qloom_shape *
     QL_TRY(ql_find_block_axes(format, geometry->rank, &axes, error));
     QL_TRY(ql_lay_blocks(format, axes, groups, geometry, error));
     QL_TRY(ql_lay_lines(format, geometry, error));
+    if (QL_WITH_GRIDS && format->whole_blocks && geometry->extent[axes.last] % format->block != 0)
+        return ql_fail(error, QLOOM_BAD_SHAPE,
+                       "a grid needs rows of whole blocks: %lld is not a multiple of %d",
+                       (long long)geometry->extent[axes.last], format->block);
     if (!format->refuse_tail) return QLOOM_OK;
     QL_TRY(ql_check_whole_blocks(format, axes, geometry, error));
     return ql_check_whole_lines(format, geometry, error);

@@ -6,6 +6,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "interpreter/grid.h"
 #include "interpreter/numbers.h"
 #include "scheme/graph.h"
 
@@ -19,6 +20,7 @@ void ql_start_evaluator(ql_evaluator *evaluator, const ql_storage *storage) {
     evaluator->block = NULL;
     evaluator->element = NULL;
     evaluator->trial = 0;
+    evaluator->tried.node = evaluator->chosen.node = NULL;
     ql_compile_in(&evaluator->compiler, storage->scheme, job->type, &evaluator->program);
     ql_open_codebook(&evaluator->codebook, storage->scheme, job->call.field[QLOOM_TABLE]);
     memset(evaluator->time, 0, sizeof evaluator->time);
@@ -164,6 +166,35 @@ QL_APART static double sum(ql_evaluator *evaluator, const ql_node *node) {
     return so_far;
 }
 
+QL_APART static void encode_block(ql_evaluator *evaluator, const ql_node *node, uint8_t *codes) {
+    const ql_point *interrupted = evaluator->element;
+    float values[QL_LONGEST_GRID_BLOCK], weights[QL_LONGEST_GRID_BLOCK];
+    int count = 0;
+    ql_point point;
+    QL_EACH_ELEMENT(evaluator->block, &point) {
+        ql_enter_element(evaluator, &point);
+        values[count] = (float)operand(evaluator, node->a);
+        weights[count++] = (float)weight_of(evaluator);
+    }
+    ql_enter_element(evaluator, interrupted);
+    ql_grid_encode(evaluator->storage->scheme, values, weights, count, codes);
+}
+
+static double code_on_grid(ql_evaluator *evaluator, const ql_node *node) {
+    const uint64_t *clock = evaluator->clock;
+    const bool is_q = node == &evaluator->program.node[evaluator->program.code];
+    ql_encoding *known = is_q ? &evaluator->chosen : &evaluator->tried;
+    if (known->node != node || known->block_time != clock[QL_SCOPE_BLOCK] ||
+        (!is_q && known->trial_time != clock[QL_SCOPE_TRIAL])) {
+        encode_block(evaluator, node, known->codes);
+        known->node = node;
+        known->block_time = clock[QL_SCOPE_BLOCK];
+        known->trial_time = clock[QL_SCOPE_TRIAL];
+    }
+    const int axis = evaluator->block->box.rank - 1;
+    return known->codes[evaluator->element->on[axis] - evaluator->block->box.begin.on[axis]];
+}
+
 static void enter_trial(ql_evaluator *evaluator, int trial) {
     evaluator->trial = trial;
     evaluator->clock[QL_SCOPE_TRIAL]++;
@@ -213,6 +244,8 @@ static double work_out(ql_evaluator *evaluator, const ql_node *node) {
     case QL_OP_TRIAL: return evaluator->trial;
     default: break;
     }
+    if (node->op == QL_OP_ENCODE && evaluator->storage->scheme->grid)
+        return code_on_grid(evaluator, node);
     if (node->a == QL_NO_NODE) return input(evaluator, node);
     double a = operand(evaluator, node->a);
     if (node->op != QL_OP_SELECT)

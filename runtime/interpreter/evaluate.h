@@ -6,6 +6,13 @@
 #include "interpreter/storage.h"
 #include "scheme/formula.h"
 
+/* A block's codes on a grid, which an ENCODE node gave at some time. */
+typedef struct ql_encoding {
+    const ql_node *node;
+    uint64_t block_time, trial_time;
+    uint8_t codes[QL_LONGEST_GRID_BLOCK];
+} ql_encoding;
+
 typedef struct ql_evaluator {
     const ql_storage *storage;
     ql_program program;
@@ -16,6 +23,7 @@ typedef struct ql_evaluator {
     /* Each scope has a clock that ticks on moving to another block or element. A node's value
      * holds for as long as its scope's clock shows the time at which it was worked out. */
     uint64_t clock[QL_SCOPE_ELEMENT + 1];
+    ql_encoding tried, chosen; /* the second is q's, which must outlast its input */
     union {
         ql_compiler compiler; /* only until the program is there: the stack has no room for both */
         struct {

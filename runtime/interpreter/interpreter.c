@@ -67,11 +67,12 @@ static void store_fields(ql_evaluator *evaluator, const ql_block *block) {
 }
 
 static void write_codes(ql_evaluator *evaluator, const ql_block *block) {
+    unsigned pending = 0;
     ql_point point;
     QL_EACH_ELEMENT(block, &point) {
         ql_enter_element(evaluator, &point);
         int64_t code = (int64_t)ql_evaluate(evaluator, evaluator->program.code);
-        ql_write_code(evaluator->storage, &point, (uint64_t)code);
+        ql_write_code(evaluator->storage, &point, (uint64_t)code, &pending);
     }
 }
 
@@ -118,11 +119,12 @@ static void run_block(ql_evaluator *evaluator, const ql_block *block) {
 
 static void pack(const ql_storage *storage, const ql_region *tensor) {
     const ql_job *job = storage->job;
+    unsigned pending = 0;
     ql_point point = tensor->begin;
     do {
         int64_t offset = ql_point_offset(tensor->rank, &point, job->in_stride);
         const char *code = (const char *)job->call.in + offset;
-        ql_write_code(storage, &point, ql_item_bits(job->format->code_type, code, 0));
+        ql_write_code(storage, &point, ql_item_bits(job->format->code_type, code, 0), &pending);
     } while (ql_next_point(tensor, &point));
 }
 

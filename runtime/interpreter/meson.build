@@ -2,6 +2,7 @@ runtime_sources += files(
   'block.c',
   'codebook.c',
   'evaluate.c',
+  'grid.c',
   'interpreter.c',
   'numbers.c',
   'product.c',

@@ -89,15 +89,25 @@ typedef struct slot {
     int target, index;
 } slot;
 
+/* The codes that each of a target's values belongs to. */
+static int codes_a_value(const ql_storage *storage, int target) {
+    const ql_format *format = storage->job->format;
+    switch (target) {
+    case QL_CODES: return 1;
+    case QL_CODE_SUMS: return storage->scheme->summed_codes;
+    case QL_ENTRIES: return format->vectors.length;
+    case QL_SIGNS: return format->vectors.run;
+    default: break;
+    }
+    const int shared_by = format->field[target].shared_by;
+    return format->block * (shared_by ? shared_by : 1);
+}
+
 static slot slot_of(const ql_storage *storage, int target, const ql_point *point) {
     const ql_format *format = storage->job->format;
     int64_t position;
     stream line = line_of(storage, point, &position);
-    int code = (int)(position % format->record_codes);
-    int index = target == QL_CODES       ? code
-                : target == QL_CODE_SUMS ? code / storage->scheme->summed_codes
-                                         : code / format->block;
-    if (target >= 0 && format->field[target].shared_by) index /= format->field[target].shared_by;
+    int index = (int)(position % format->record_codes) / codes_a_value(storage, target);
     return (slot){line, position / format->record_codes * format->record_bytes * 8, target, index};
 }
 
@@ -167,6 +177,39 @@ static void write_ternary(const ql_storage *storage, const ql_point *point, uint
     *byte = (uint8_t)((number * 256 + 242) / 243);
 }
 
+/* Grids lie along the last axis. */
+static int place_in(const ql_storage *storage, const ql_point *point, int length) {
+    return (int)(point->on[storage->job->geometry.rank - 1] % length);
+}
+
+static uint64_t read_from_grid(const ql_storage *storage, const ql_point *point) {
+    const ql_vectors *vectors = &storage->job->format->vectors;
+    int digit_bits = storage->job->format->bits - 1;
+    uint64_t entry = ql_grid_of(storage->scheme)->entries[read_slices(storage, QL_ENTRIES, point)];
+    uint64_t digit = entry >> digit_bits * place_in(storage, point, vectors->length);
+    uint64_t signs = read_slices(storage, QL_SIGNS, point);
+    int place = vectors->sign_bits == 1 ? 0 : place_in(storage, point, vectors->run);
+    uint64_t sign =
+        place < vectors->sign_bits ? signs >> place & 1 : (uint64_t)__builtin_parityll(signs);
+    return sign << digit_bits | low_bits(digit, digit_bits);
+}
+
+static void write_to_grid(const ql_storage *storage, const ql_point *point, uint64_t bits,
+                          unsigned *digits) {
+    const ql_vectors *vectors = &storage->job->format->vectors;
+    const ql_grid *grid = ql_grid_of(storage->scheme);
+    int digit_bits = storage->job->format->bits - 1;
+    int place = place_in(storage, point, vectors->run);
+    if (place < vectors->sign_bits)
+        write_slices(storage, QL_SIGNS, point, bits >> digit_bits << place);
+
+    place %= vectors->length;
+    *digits = (place ? *digits : 0) | (unsigned)low_bits(bits, digit_bits) << digit_bits * place;
+    for (int entry = 0; place == vectors->length - 1 && entry < grid->entry_count; entry++)
+        if (grid->entries[entry] == *digits)
+            write_slices(storage, QL_ENTRIES, point, (uint64_t)entry);
+}
+
 /* Dense and native stores are both streams, of codes this wide. */
 static int stream_width(const ql_storage *storage) {
     int bits = storage->job->format->bits;
@@ -177,6 +220,7 @@ static int stream_width(const ql_storage *storage) {
 uint64_t ql_read_code(const ql_storage *storage, const ql_point *point) {
     const ql_format *format = storage->job->format;
     if (storage->scheme->store == QL_STORE_TERNARY) return read_ternary(storage, point);
+    if (storage->scheme->store == QL_STORE_GRID) return read_from_grid(storage, point);
     if (storage->scheme->store == QL_STORE_SLICES)
         return ql_extend_bits(format->code_type, read_slices(storage, QL_CODES, point),
                               format->bits);
@@ -186,11 +230,16 @@ uint64_t ql_read_code(const ql_storage *storage, const ql_point *point) {
     return ql_extend_bits(format->code_type, bits, format->bits);
 }
 
-void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits) {
+void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits,
+                   unsigned *pending) {
     const ql_format *format = storage->job->format;
     bits = ql_extend_bits(format->code_type, bits, format->bits);
     if (storage->scheme->store == QL_STORE_TERNARY) {
         write_ternary(storage, point, bits);
+        return;
+    }
+    if (storage->scheme->store == QL_STORE_GRID) {
+        write_to_grid(storage, point, bits, pending);
         return;
     }
     if (storage->scheme->store == QL_STORE_SLICES) {

@@ -19,7 +19,9 @@ ql_storage ql_storage_of(const ql_scheme *scheme, const ql_job *job);
 void ql_clear_data(const ql_storage *storage);
 
 uint64_t ql_read_code(const ql_storage *storage, const ql_point *point);
-void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits);
+/* A grid's codes come in order, and wait in `pending` until they make an entry. */
+void ql_write_code(const ql_storage *storage, const ql_point *point, uint64_t bits,
+                   unsigned *pending);
 
 /* Once every code is written: the sums that records keep of them, if any. */
 void ql_write_code_sums(const ql_storage *storage);

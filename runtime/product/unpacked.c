@@ -41,7 +41,7 @@ static void unpack_rectangle(const ql_panel_source *source, const int64_t *shape
     const ql_panels *panels = product->codelets->panels;
     ql_format format = *product->format;
     format.axis = format.last_axis = format.pack_axis = pack_axis;
-    format.refuse_tail = false;
+    ql_allow_tails(&format);
     format.min_rank = 0;
     const int64_t end =
         ql_round_up(r->begin[pack_axis] + r->extent[pack_axis], format.record_codes);

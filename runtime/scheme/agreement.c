@@ -96,7 +96,9 @@ static double drift(recipe_probe *p, bool code_is_default, double lowest, double
 
 /* The default scale is the step from one level to the next. */
 static double scale_error(recipe_probe *p) {
-    double step = p->stored[QLOOM_SCALE] - (float)p->scheme->nested[QLOOM_SCALE].offset;
+    const ql_inner_codes *codes = &p->scheme->nested[QLOOM_SCALE];
+    double step = p->stored[QLOOM_SCALE] - (float)codes->offset;
+    if (codes->are_odd) step = 2 * step + 1;
     if (ql_is_nested(p->scheme, QLOOM_SCALE)) step *= p->stored[QLOOM_SCALE_SCALE];
     return fabs((decode(p, 16) - decode(p, 0)) / step - 16);
 }

@@ -63,12 +63,39 @@ static void integer_zero_range(const ql_compiler *compiler, double *low, double 
     *high = scheme->zero_is_typed ? range[1] : scheme->hi;
 }
 
+int ql_inner_level(ql_compiler *compiler, qloom_field field, int code) {
+    ql_graph *graph = &compiler->graph;
+    if (!ql_is_nested(compiler->scheme, field)) return code;
+    const ql_inner_codes *codes = &compiler->scheme->nested[field];
+    if (codes->are_odd) {
+        const int twice = ql_binary(graph, QL_OP_ADD, code, code);
+        return ql_binary(graph, QL_OP_ADD, twice, ql_literal(graph, 1));
+    }
+    return codes->offset ? ql_binary(graph, QL_OP_SUB, code, ql_literal(graph, codes->offset))
+                         : code;
+}
+
+int ql_inner_code(ql_compiler *compiler, qloom_field field, int level) {
+    ql_graph *graph = &compiler->graph;
+    if (!ql_is_nested(compiler->scheme, field)) return level;
+    const ql_inner_codes *codes = &compiler->scheme->nested[field];
+    if (codes->are_odd) {
+        const int twice = ql_binary(graph, QL_OP_SUB, level, ql_literal(graph, 1));
+        return ql_binary(graph, QL_OP_MUL, twice, ql_literal(graph, 0.5));
+    }
+    return codes->offset ? ql_binary(graph, QL_OP_ADD, level, ql_literal(graph, codes->offset))
+                         : level;
+}
+
 static int as_stored(ql_compiler *compiler, qloom_field field, int value) {
     const qloom_type type = compiler->format.field[field].type;
     if (type < QLOOM_I8) return ql_cast(&compiler->graph, value, type);
     if (ql_is_nested(compiler->scheme, field)) {
         const ql_inner_codes *codes = &compiler->scheme->nested[field];
-        return to_integer(&compiler->graph, value, codes->lowest, codes->highest);
+        if (!codes->are_odd)
+            return to_integer(&compiler->graph, value, codes->lowest, codes->highest);
+        const int code = ql_inner_code(compiler, field, value), last = codes->highest / 2;
+        return ql_inner_level(compiler, field, to_integer(&compiler->graph, code, 0, last));
     }
     double low = 0, high = 0;
     integer_zero_range(compiler, &low, &high);
@@ -83,11 +110,6 @@ int ql_stored_value(ql_compiler *compiler, ql_finishing output) {
     const int value = ql_output_value(compiler, output);
     if (!ql_has_parameter(compiler, output)) return value;
     return as_stored(compiler, ql_field_of(output), value);
-}
-
-int ql_inner_offset(ql_compiler *compiler, ql_finishing output) {
-    const int offset = output <= QL_OUT_ZERO ? compiler->scheme->nested[output].offset : 0;
-    return offset ? ql_literal(&compiler->graph, offset) : QL_NO_NODE;
 }
 
 /* The float type that sets how large a scale or bias can be, and how finely it is rounded. */

@@ -22,13 +22,11 @@ static int read_field(ql_compiler *compiler, ql_finishing output) {
     if (!ql_has_parameter(compiler, output)) return compiler->output[output];
     const qloom_field field = ql_field_of(output);
     const int code = ql_leaf(&compiler->graph, QL_OP_FIELD, ql_field_type(compiler, field), field);
-    const int offset = ql_inner_offset(compiler, output);
-    return offset == QL_NO_NODE ? code : ql_binary(&compiler->graph, QL_OP_SUB, code, offset);
+    return ql_inner_level(compiler, field, code);
 }
 
 static int write_field(ql_compiler *compiler, ql_finishing output) {
-    const int level = ql_stored_value(compiler, output), offset = ql_inner_offset(compiler, output);
-    return offset == QL_NO_NODE ? level : ql_binary(&compiler->graph, QL_OP_ADD, level, offset);
+    return ql_inner_code(compiler, ql_field_of(output), ql_stored_value(compiler, output));
 }
 
 static int read_decode(ql_compiler *compiler) {
@@ -136,7 +134,8 @@ static void print_statements(ql_writer *out, const ql_settings *settings, ql_key
 QL_APART static bool check_program(const ql_compiler *compiler, qloom_type type,
                                    ql_scheme *scheme) {
     ql_program program;
-    if (!finish(compiler, &program)) return false;
+    if (!finish(compiler, &program) || !ql_check_encodings(compiler, &program)) return false;
+    scheme->format.weighs |= scheme->grid != 0;
     for (int i = 0; i < program.count; i++)
         scheme->format.weighs |= program.node[i].op == QL_OP_WEIGHT;
     if (type == QLOOM_F32) scheme->format.mismatch = ql_find_mismatch(compiler, &program);
@@ -162,7 +161,7 @@ bool ql_read_formulas(const ql_settings *settings, ql_scheme *scheme) {
             return ql_bad_value(settings, key, "put all of it in one pair of parentheses");
     scheme->decode_uses_input = scheme->scale_is_input;
     const bool has_formulas = ql_has(settings, QL_KEY_RECIPE) || ql_has(settings, QL_KEY_DECODE) ||
-                              scheme->search || ql_is_nested(scheme, QLOOM_SCALE) ||
+                              scheme->search || scheme->grid || ql_is_nested(scheme, QLOOM_SCALE) ||
                               scheme->format.field[QLOOM_SUM].placement != QL_ABSENT;
     if (has_formulas && !check_formulas(settings, scheme)) return false;
 

@@ -28,7 +28,28 @@ static void define_spread(const ql_defaults *r) {
     }
 }
 
+/* A grid has few entries with many large levels, so a block's size is partly its mean square. Its
+ * trials lie about the share of the highest level that suited GPT-2's weights. */
+static void define_grid_stretch(const ql_defaults *r) {
+    ql_define(r, "edge = span");
+    ql_define(r, "share = x * (1 / edge)");
+    ql_define(r, "usual = sqrt(sum(share * share) / block) + "
+                 "sqrt(sum(w * share * share) / max(0x1p-126, sum(w)))");
+    ql_define(r, r->shifted ? "fill = 0.72" : "fill = bits > 3 ? 0.45 : 0.53");
+    ql_define(r, "t = trial(search) - (search - 1) / 2");
+    ql_define(r, "width = (usual / 4 + 0.225) * (1 + t * min(0.18, 0.8 / search))");
+    /* A block whose elements are alike needs an entry whose levels are, which may be the lowest. */
+    ql_define(r, r->shifted ? "alike = highest * (1 + trial(search) / search / 2)"
+                            : "alike = 1 + (highest - 1) * trial(search) / max(1, search - 1)");
+    ql_define(r, "aim = sum(share * share) > 0.7 * block ? alike : fill * highest / width");
+    ql_define(r, "r = aim / edge");
+}
+
 static void define_stretch(const ql_defaults *r) {
+    if (r->grid) {
+        define_grid_stretch(r);
+        return;
+    }
     if (r->sign) {
         ql_define(r, "aim = 1");
         ql_define(r, "r = 1 / unit");
@@ -131,6 +152,9 @@ static void define_loss(const ql_defaults *r) {
     } else if (r->coarse && !r->sign) {
         /* Of fits that are equal but for rounding, the finest is hurt least by being stored. */
         ql_define(r, "loss = (error - sum(wl * l) * t * (0x1p-19 / search)) / (aim * aim)");
+    } else if (r->grid) {
+        /* Flat blocks fit several entries alike, and share an outer scale best if they agree. */
+        ql_define(r, "loss = error * (1 + t * 0x1p-16) / (aim * aim)");
     } else {
         ql_define(r, "loss = error / (aim * aim)");
     }
@@ -140,7 +164,7 @@ static void define_choice(const ql_defaults *r) {
     define_loss(r);
     if (r->unbiased) {
         /* Least squares shrinks a block by the share of it that is lost. This slope does not. */
-        ql_define(r, "share = x * (1 / edge)");
+        if (!r->grid) ql_define(r, "share = x * (1 / edge)");
         ql_define(r, "fit = ranged(nan, best(loss, sum(w * share * share) * aim / cross * edge))");
     } else {
         ql_define(r, "fit = ranged(nan, best(loss, slope / r))");
@@ -195,6 +219,8 @@ static void define_near_scales(const ql_defaults *r) {
         ql_define(r, "ulp = max(binade(exact), 0x1p-6) / 8");
         ql_define(r, r->nested ? "near = e4m3(max(floor(exact / ulp) + up, 0) * ulp)"
                                : "near = min((floor(exact / ulp) + up) * ulp, scale_cap)");
+    } else if (r->odd) {
+        ql_define(r, "near = clamp(2 * (floor((exact - 1) / 2) + up) + 1, 1, scale_highest)");
     } else {
         ql_define(r, r->flips ? "near = clamp(floor(exact) + up, scale_lowest, scale_highest)"
                               : "near = clamp(floor(exact) + up, 0, scale_highest)");

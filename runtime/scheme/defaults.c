@@ -56,6 +56,10 @@ static void define_outer_scale(const ql_defaults *r) {
     if (r->flips) {
         ql_define(r, "outermost = -scale_lowest > scale_highest ? scale_lowest : scale_highest");
         ql_define(r, "outer = shared(f32(ideal)) / outermost");
+    } else if (r->grid && ql_stores_as(r, QLOOM_SCALE_SCALE, QLOOM_F16)) {
+        /* A grid has no level of 0, so blocks far below a tick are better off with no scale. */
+        ql_define(r,
+                  "outer = shared(f32(ideal)) < 0x1p-25 ? 0 : shared(f32(ideal)) / scale_highest");
     } else {
         ql_define(r, "outer = shared(f32(ideal)) / scale_highest");
     }
@@ -166,7 +170,7 @@ static void define_plain_fit(const ql_defaults *r) {
 }
 
 static bool may_flip(const ql_scheme *scheme, const ql_defaults *r) {
-    if (r->sign || r->minifloat || r->apot || r->point || r->bias) return false;
+    if (r->sign || r->minifloat || r->apot || r->grid || r->point || r->bias) return false;
     if (ql_stores_as(r, QLOOM_SCALE, QLOOM_E8M0) || ql_stores_as(r, QLOOM_SCALE, QLOOM_E4M3))
         return false;
     const ql_inner_codes *inner = &scheme->nested[QLOOM_SCALE];
@@ -183,18 +187,21 @@ static ql_defaults defaults_of(const ql_scheme *scheme, const ql_format *format)
         .minifloat = scheme->element == QL_ELEMENT_MINIFLOAT,
         .table = scheme->element == QL_ELEMENT_TABLE,
         .apot = scheme->element == QL_ELEMENT_APOT,
+        .grid = scheme->grid != 0,
+        .shifted = scheme->shift > 0,
         .point = scheme->zero == QL_ZERO_INT || scheme->zero == QL_ZERO_FLOAT,
         .fraction = scheme->zero == QL_ZERO_FLOAT,
         .bias = scheme->zero == QL_ZERO_BIAS,
         .nested = ql_is_nested(scheme, QLOOM_SCALE),
         .nested_bias = ql_is_nested(scheme, QLOOM_ZERO),
+        .odd = scheme->nested[QLOOM_SCALE].are_odd,
         .searched = scheme->search > 0,
         .unbiased = scheme->is_unbiased,
     };
     r.listed = r.minifloat || r.table || r.apot;
     r.subtracted = r.nested_bias && scheme->nested[QLOOM_ZERO].lowest == 0;
     r.flips = r.searched && may_flip(scheme, &r);
-    r.coarse = r.searched && (r.nested || ql_stores_as(&r, QLOOM_SCALE, QLOOM_E4M3) ||
+    r.coarse = r.searched && ((r.nested && !r.grid) || ql_stores_as(&r, QLOOM_SCALE, QLOOM_E4M3) ||
                               ql_stores_as(&r, QLOOM_SCALE, QLOOM_E8M0));
     return r;
 }

@@ -19,8 +19,11 @@ typedef struct ql_defaults {
     void *context;
     const ql_field_format *field;
     bool sign, minifloat, table, apot, listed; /* the element; the last is any but sign */
-    bool point, fraction, bias;                /* a fraction is a point that is not rounded */
-    bool nested, nested_bias, subtracted;      /* the last is a nested bias without a sign */
+    bool grid,
+        shifted; /* a table whose codes are chosen as vectors, perhaps with shifts for signs */
+    bool point, fraction, bias;           /* a fraction is a point that is not rounded */
+    bool nested, nested_bias, subtracted; /* the last is a nested bias without a sign */
+    bool odd;                             /* a nested scale's levels */
     bool searched, unbiased;
     bool flips;  /* the search may turn lopsided levels over, with a negative scale */
     bool coarse; /* its scale is then rounded enough to need a second search */

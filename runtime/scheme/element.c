@@ -16,12 +16,6 @@ static const char nf4_levels[] =
     "-1:-0.6961928:-0.52507305:-0.3949175:-0.28444138:-0.18477343:-0.091050036:0:"
     "0.0795803:0.1609302:0.2461123:0.33791524:0.44070983:0.562617:0.72295684:1";
 
-static int bits_for(int codes) {
-    int bits = 1;
-    while (1 << bits < codes) bits++;
-    return bits;
-}
-
 /* ---- Integers ---- */
 
 static int least_code(const ql_scheme *scheme) {
@@ -92,7 +86,7 @@ static void print_integer(ql_writer *out, const ql_scheme *scheme) {
 /* Gives the element codes 0 to count - 1. `bits` may ask for a width up to `most_bits`. */
 static bool number_codes(const ql_settings *settings, ql_scheme *scheme, int count, int most_bits) {
     const ql_quotation element = ql_quote(settings->value[QL_KEY_ELEMENT]);
-    const int needed = bits_for(count);
+    const int needed = ql_bits_for(count);
     int bits = needed;
     if (!ql_read_int(settings, QL_KEY_BITS, 1, MAX_BITS, &bits)) return false;
     if (bits < needed || (bits > needed && bits > most_bits))
@@ -159,6 +153,12 @@ static bool read_given_table(const ql_settings *settings, ql_scheme *scheme) {
     return number_codes(settings, scheme, 1 << bits, 0);
 }
 
+static bool read_grid(const ql_settings *settings, ql_scheme *scheme, ql_span inside) {
+    scheme->element = QL_ELEMENT_TABLE;
+    return ql_read_grid(settings, inside, scheme) &&
+           number_codes(settings, scheme, scheme->level_count, 0);
+}
+
 static bool read_apot(const ql_settings *settings, ql_scheme *scheme, ql_span arguments) {
     int bits = 0, term_bits = 0;
     if (!ql_is_pair(arguments, ":", &bits, &term_bits) || bits < 1 || bits > MAX_BITS ||
@@ -183,10 +183,10 @@ static bool read_apot(const ql_settings *settings, ql_scheme *scheme, ql_span ar
 }
 
 static bool read_kind(const ql_settings *settings, ql_scheme *scheme) {
-    static const char *const forms[] = {"int",  "e4m3",      "e5m2",  "e2m1",
-                                        "e2m3", "e3m2",      "f16",   "bf16",
-                                        "nf4",  "apot(B:K)", "table", "table(V0:V1:...)",
-                                        NULL};
+    static const char *const forms[] = {"int",        "e4m3",      "e5m2",  "e2m1",
+                                        "e2m3",       "e3m2",      "f16",   "bf16",
+                                        "nf4",        "apot(B:K)", "table", "table(V0:V1:...)",
+                                        "grid(NAME)", NULL};
     const ql_span element = settings->value[QL_KEY_ELEMENT];
     ql_span inside;
     if (!element.at || ql_is(element, "int")) return read_integer(settings, scheme);
@@ -197,6 +197,7 @@ static bool read_kind(const ql_settings *settings, ql_scheme *scheme) {
                number_codes(settings, scheme, scheme->level_count, 0);
     if (ql_is(element, "table")) return read_given_table(settings, scheme);
     if (ql_unwrap(element, "table", &inside)) return read_table(settings, scheme, inside);
+    if (ql_unwrap(element, "grid", &inside)) return read_grid(settings, scheme, inside);
     if (ql_unwrap(element, "apot", &inside)) return read_apot(settings, scheme, inside);
     return ql_bad_form(settings, QL_KEY_ELEMENT, forms);
 }
@@ -235,13 +236,15 @@ static void print_table(ql_writer *out, const ql_scheme *scheme) {
     const int bits = scheme->format.bits;
     if (scheme->format.table_size > 0) {
         ql_print(out, "element=table,bits=%d", bits);
+    } else if (scheme->grid) {
+        ql_print_grid(out, scheme);
     } else if (is_nf4(scheme)) {
         ql_print(out, "element=nf4");
     } else {
         ql_print(out, "element=table(");
         print_levels(out, scheme);
         ql_print(out, ")");
-        if (bits != bits_for(scheme->level_count)) ql_print(out, ",bits=%d", bits);
+        if (bits != ql_bits_for(scheme->level_count)) ql_print(out, ",bits=%d", bits);
     }
 }
 

@@ -138,6 +138,9 @@ int ql_best(ql_compiler *compiler, int error, int value);
 /* Whether a value means anything outside a search; if not, that is a mistake. */
 bool ql_is_settled(ql_compiler *compiler, int value);
 
+/* A grid's encode() is a search too. Refuses a program that has one where none can run. */
+bool ql_check_encodings(const ql_compiler *compiler, const ql_program *program);
+
 /* ---- codes.c: what formulas know of the format ---- */
 
 int ql_level(ql_compiler *compiler, int code);
@@ -151,7 +154,9 @@ int ql_field_type(const ql_compiler *compiler, qloom_field field); /* a ql_value
 bool ql_has_parameter(const ql_compiler *compiler, ql_finishing output);
 int ql_stored_value(ql_compiler *compiler,
                     ql_finishing output); /* of a nested parameter, the level */
-int ql_inner_offset(ql_compiler *compiler, ql_finishing output);
+/* Between a nested parameter's stored code and its level. Any other parameter is both. */
+int ql_inner_level(ql_compiler *compiler, qloom_field field, int code);
+int ql_inner_code(ql_compiler *compiler, qloom_field field, int level);
 int ql_scale_cap(ql_compiler *compiler);
 double ql_zero_cap(const ql_compiler *compiler);
 double ql_value_cap(const ql_compiler *compiler);

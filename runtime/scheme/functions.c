@@ -59,7 +59,7 @@ static int reduce(ql_compiler *compiler, int op, const int *arguments) {
 
 static int nearest(ql_compiler *compiler, const int *arguments) {
     ql_graph *graph = &compiler->graph;
-    if (compiler->scheme->level_count == 0)
+    if (compiler->scheme->level_count == 0 || compiler->scheme->grid)
         return ql_mistake(compiler, "nearest() is for tables and APoT; use encode(v / scale)");
     if (graph->node[arguments[1]].scope == QL_SCOPE_ELEMENT)
         return ql_mistake(compiler, "the scale in nearest() must be the same for a whole block");
@@ -109,7 +109,10 @@ static int special(ql_compiler *compiler, int which, const int *arguments) {
     case FINITE:
         return ql_binary(graph, QL_OP_ADD, first, ql_binary(graph, QL_OP_SUB, first, first));
     case RANGED: return ql_if_given(graph, QLOOM_MIN, first, arguments[1]);
-    case ENCODE: return ql_encode(compiler, first);
+    case ENCODE:
+        if (compiler->scheme->grid && graph->node[first].scope != QL_SCOPE_ELEMENT)
+            return ql_mistake(compiler, "a grid encodes vectors, so the value must depend on x");
+        return ql_encode(compiler, first);
     case NEAREST: return nearest(compiler, arguments);
     case STORED: return stored(compiler, first);
     default: break;

@@ -73,7 +73,7 @@ void ql_level_range(const ql_scheme *scheme, double *lowest, double *highest) {
 
 static bool has_few_fixed_levels(const ql_scheme *scheme) {
     return scheme->level_count > 0 && scheme->level_count <= QL_MAX_LEVELS &&
-           scheme->format.table_size == 0;
+           scheme->format.table_size == 0 && !scheme->grid;
 }
 
 bool ql_round_levels(const ql_settings *settings, ql_scheme *scheme) {

@@ -10,6 +10,7 @@ core_sources += files(
   'fold.c',
   'functions.c',
   'graph.c',
+  'grid.c',
   'levels.c',
   'message.c',
   'names.c',

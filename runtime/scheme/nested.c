@@ -7,9 +7,11 @@ enum { MOST_SHARING = 256, LONGEST_BLOCK = 32768, LARGEST_E4M3 = 448 };
 static bool read_integers(const ql_settings *inner, ql_inner_codes *codes, ql_field_format *field) {
     static const char *const flags[] = {"true", "false", NULL};
     static const char *const stores[] = {"u8", "native", NULL};
-    int is_unsigned = 0, is_native = 0;
+    static const char *const levels[] = {"exact", "odd", NULL};
+    int is_unsigned = 0, is_native = 0, are_odd = 0;
     if (!ql_read_int(inner, QL_KEY_BITS, 2, 8, &field->bits) ||
         !ql_read_word(inner, QL_KEY_SIGNED, flags, &is_unsigned) ||
+        !ql_read_word(inner, QL_KEY_LEVELS, levels, &are_odd) ||
         !ql_read_word(inner, QL_KEY_STORE, stores, &is_native))
         return false;
     const int count = 1 << field->bits;
@@ -17,6 +19,9 @@ static bool read_integers(const ql_settings *inner, ql_inner_codes *codes, ql_fi
         return false;
     codes->lowest = is_unsigned ? -codes->offset : -count / 2;
     codes->highest = codes->lowest + count - 1;
+    if (are_odd && codes->lowest < 0)
+        return ql_bad_value(inner, QL_KEY_LEVELS, "it needs signed=false, and no offset");
+    if (are_odd) *codes = (ql_inner_codes){1, 2 * count - 1, .are_odd = true};
     field->type = is_unsigned ? QLOOM_U8 : QLOOM_I8;
     if (field->bits < 8 && !is_native) field->placement = QL_PACKED;
     return true;
@@ -42,8 +47,8 @@ bool ql_read_nested(const ql_settings *settings, ql_key key, ql_span inside, ql_
     static const char *const elements[] = {"int", "e4m3", NULL};
     enum {
         COMMON_KEYS = 1 << QL_KEY_ELEMENT | 1 << QL_KEY_BLOCK | 1 << QL_KEY_SCALE,
-        INTEGER_KEYS =
-            1 << QL_KEY_BITS | 1 << QL_KEY_SIGNED | 1 << QL_KEY_OFFSET | 1 << QL_KEY_STORE
+        INTEGER_KEYS = 1 << QL_KEY_BITS | 1 << QL_KEY_SIGNED | 1 << QL_KEY_OFFSET |
+                       1 << QL_KEY_STORE | 1 << QL_KEY_LEVELS
     };
     ql_settings inner;
     int is_e4m3 = 0;
@@ -53,11 +58,11 @@ bool ql_read_nested(const ql_settings *settings, ql_key key, ql_span inside, ql_
     if (!has_only(&inner, COMMON_KEYS | (is_e4m3 ? 0 : INTEGER_KEYS)))
         return ql_bad_value(settings, key,
                             "its keys are element, block and scale, and for integers bits, signed, "
-                            "offset and store");
+                            "offset, levels and store");
 
     const qloom_field field = key == QL_KEY_SCALE ? QLOOM_SCALE : QLOOM_ZERO;
     ql_field_format *fields = scheme->format.field;
-    scheme->nested[field] = (ql_inner_codes){-LARGEST_E4M3, LARGEST_E4M3, 0};
+    scheme->nested[field] = (ql_inner_codes){-LARGEST_E4M3, LARGEST_E4M3, 0, false};
     fields[field] = ql_array_of(QLOOM_E4M3);
     return (is_e4m3 || read_integers(&inner, &scheme->nested[field], &fields[field])) &&
            read_outer(&inner, &fields[ql_outer_field(field)]);
@@ -77,6 +82,8 @@ bool ql_check_nested(const ql_settings *settings, const ql_scheme *scheme) {
     if (ql_is_nested(scheme, QLOOM_ZERO) &&
         (other->shared_by != outer->shared_by || other->per_tensor != outer->per_tensor))
         return ql_bad_value(settings, QL_KEY_ZERO, "it needs a nested scale with the same block");
+    if (scheme->nested[QLOOM_ZERO].are_odd)
+        return ql_bad_value(settings, QL_KEY_ZERO, "only a scale can have odd levels");
     if (!ql_is_nested(scheme, QLOOM_SCALE)) return true;
     if (format->blocking != QL_BLOCK_RUN || format->block > LONGEST_BLOCK ||
         format->pack_axis != format->axis)
@@ -105,6 +112,7 @@ void ql_print_nested(ql_writer *out, const ql_scheme *scheme, qloom_field field)
     else
         ql_print(out, "(bits=%d%s", codes->bits, codes->type == QLOOM_U8 ? ",signed=false" : "");
     if (scheme->nested[field].offset) ql_print(out, ",offset=%d", scheme->nested[field].offset);
+    if (scheme->nested[field].are_odd) ql_print(out, ",levels=odd");
     if (outer->shared_by) ql_print(out, ",block=%d", outer->shared_by);
     if (codes->placement == QL_ARRAY && codes->bits < 8) ql_print(out, ",store=native");
     if (outer->type != QLOOM_F32) ql_print(out, ",scale=%s", qloom_type_name(outer->type));

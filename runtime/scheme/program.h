@@ -65,7 +65,8 @@ typedef enum ql_scope {
      * 0x7F for e4m3, 0x7E for e5m2, else 0. Those of 16 bits overflow to Inf instead, and NaN     \
      * gives the positive quiet one. Tables and APoT: with the levels in a stable                  \
      * ascending sort, the code of the one whose position is the number of midpoints below a; a    \
-     * midpoint is (left + right) / 2 in f32, and NaN counts as 0. */                              \
+     * midpoint is (left + right) / 2 in f32, and NaN counts as 0. Grids: the codes of a whole     \
+     * vector, by their weights too; interpreter/grid.h has the rule. */                           \
     X(ENCODE, encode, 1)                                                                           \
     /* Tables and APoT: the code of the first level in that order with the least                   \
      * |level * b - a| in f32. A NaN a counts as 0, and a is first brought within the lowest and   \

@@ -57,9 +57,10 @@ qloom_status ql_scheme_parse(qloom_scheme *scheme, const char *text, ql_preset_f
     memset(&parsed, 0, sizeof parsed);
     const bool ok = ql_read_settings(&settings, ql_span_of(text), find, context, error) &&
                     ql_read_parameters(&settings, &parsed) && ql_read_element(&settings, &parsed) &&
-                    ql_read_blocking(&settings, &parsed) && ql_read_store(&settings, &parsed) &&
-                    ql_check_nested(&settings, &parsed) && ql_read_search(&settings, &parsed) &&
-                    ql_read_formulas(&settings, &parsed) && check_length(&parsed, error);
+                    ql_read_blocking(&settings, &parsed) && ql_check_grid(&settings, &parsed) &&
+                    ql_read_store(&settings, &parsed) && ql_check_nested(&settings, &parsed) &&
+                    ql_read_search(&settings, &parsed) && ql_read_formulas(&settings, &parsed) &&
+                    check_length(&parsed, error);
     if (!ok) return QLOOM_BAD_SCHEME;
     memset(scheme, 0, sizeof *scheme);
     memcpy(scheme, &parsed, sizeof parsed);

@@ -16,13 +16,14 @@ typedef enum ql_store {
     QL_STORE_DENSE,  /* a stream, lowest bits first */
     QL_STORE_NATIVE, /* code_type: written sign-extended, read from its low `bits` bits */
     QL_STORE_SLICES,
+    QL_STORE_GRID,   /* slices of entries and of signs, in place of codes */
     QL_STORE_TERNARY /* slices, but those of codes name bytes, which codes share as base-3 digits */
 } ql_store;
 
 typedef enum ql_zero { QL_ZERO_NONE, QL_ZERO_INT, QL_ZERO_FLOAT, QL_ZERO_BIAS } ql_zero;
 
 enum { QL_MAX_LEVELS = 256, QL_MAX_SLICES = 16, QL_MAX_DIGITS = 4, QL_MAX_RECORD_CODES = 256 };
-enum { QL_CODES = -1, QL_CODE_SUMS = -2 };
+enum { QL_CODES = -1, QL_CODE_SUMS = -2, QL_ENTRIES = -3, QL_SIGNS = -4 };
 
 /* The codes of a ternary byte, in order, are the leading digits of a five-digit number t; the byte
  * is ceil(256 t / 243). Digit n of any byte is 3 * (byte * 3^n mod 256) / 256, rounded down. */
@@ -32,20 +33,41 @@ enum { QL_TERNARY_DIGITS = 5 };
  * written in the mixed radix `radix` (most significant first), has them at bit address
  * base + sum(digit * stride). No two slices overlap, and bits that none names are zero. */
 typedef struct ql_slice {
-    int target; /* QL_CODES, QL_CODE_SUMS or a qloom_field */
+    int target; /* one of the four above, or a qloom_field */
     int first, from, width, base;
     int digits;
     int radix[QL_MAX_DIGITS], stride[QL_MAX_DIGITS];
 } ql_slice;
 
 static inline const char *ql_target_name(int target) {
-    if (target >= 0) return ql_field_name((qloom_field)target);
-    return target == QL_CODES ? "codes" : "code_sums";
+    static const char *const names[] = {"codes", "code_sums", "entries", "signs"};
+    return target >= 0 ? ql_field_name((qloom_field)target) : names[QL_CODES - target];
 }
 
-/* The levels of a nested scale or bias: level = code - offset. All 0 if it is not nested. */
+/* The bits of each of a target's values. */
+static inline int ql_target_bits(const ql_format *format, int target) {
+    switch (target) {
+    case QL_CODES: return format->bits;
+    case QL_CODE_SUMS: return 16;
+    case QL_ENTRIES: return format->vectors.entry_bits;
+    case QL_SIGNS: return format->vectors.sign_bits;
+    default: return format->field[target].bits;
+    }
+}
+
+/* A codebook of vectors, which scheme text refers to by name. */
+typedef struct ql_grid {
+    const char *name;
+    int length, level_count, entry_count;
+    const float *levels;     /* ascending */
+    const uint16_t *entries; /* each element's level, as a digit; lowest bits first */
+} ql_grid;
+
+/* The levels of a nested scale or bias: level = code - offset, or 2 * code + 1 if they are odd.
+ * All 0 if it is not nested. */
 typedef struct ql_inner_codes {
     int lowest, highest, offset;
+    bool are_odd;
 } ql_inner_codes;
 
 typedef struct ql_scheme {
@@ -58,6 +80,8 @@ typedef struct ql_scheme {
     int apot_bits, apot_term_bits;
     int level_count; /* TABLE and APOT. Stored codes beyond it have level 0. */
     float levels[QL_MAX_LEVELS];
+    int grid;    /* TABLE: the number, from 1, of the grid that its codes keep to; or 0 */
+    float shift; /* what a sign bit then adds or subtracts; 0 if it negates */
 
     ql_zero zero;
     bool zero_is_typed;  /* zero=int(TYPE), which is not confined to [lo, hi] */
@@ -105,6 +129,9 @@ static inline bool ql_is_nested(const ql_scheme *scheme, qloom_field field) {
 static inline qloom_field ql_outer_field(qloom_field field) {
     return field == QLOOM_SCALE ? QLOOM_SCALE_SCALE : QLOOM_ZERO_SCALE;
 }
+
+/* NULL if the scheme has none. */
+const ql_grid *ql_grid_of(const ql_scheme *scheme);
 
 /* The format when the call's floats are of `type`: resolves scale=input. */
 void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format);

@@ -75,3 +75,24 @@ bool ql_is_settled(ql_compiler *compiler, int value) {
     if (facts->uses_weight) ql_mistake(compiler, "w may be used only inside sum()");
     return !facts->trials && !facts->uses_weight;
 }
+
+bool ql_check_encodings(const ql_compiler *compiler, const ql_program *program) {
+    enum { OF_Q = 1, OF_OTHER = 2 };
+    uint8_t encodings[1 + QL_MAX_NODES] = {0}; /* that an element's value waits for */
+    uint8_t *const of = encodings + 1;         /* so QL_NO_NODE has none */
+    int misplaced = 0;
+    for (int i = 0; compiler->scheme->grid && i < program->count; i++) {
+        const ql_node *node = &program->node[i];
+        const int read = of[node->a] | of[node->b] | of[node->c];
+        if (node->op == QL_OP_ENCODE)
+            of[i] = i == program->code ? OF_Q : OF_OTHER;
+        else if (node->scope == QL_SCOPE_ELEMENT)
+            of[i] = (uint8_t)read;
+        if (node->op == QL_OP_ENCODE || (node->scope != QL_SCOPE_ELEMENT && node->op != QL_OP_SUM))
+            misplaced |= read;
+    }
+    for (int op = 0; op < QL_OPERATION_COUNT; op++) misplaced |= of[program->result[op]] & OF_OTHER;
+    if (!(misplaced | of[program->min_grad] | of[program->max_grad])) return true;
+    return ql_refuse(compiler->settings->error,
+                     "recipe: a grid's codes may be read only inside sum(), and as q by y and dx");
+}

@@ -121,6 +121,19 @@ static inline ql_field_format ql_array_of(qloom_type type) {
         .placement = QL_ARRAY, .type = type, .bits = 8 * (int)ql_type_size(type)};
 }
 
+/* That number so many codes. */
+static inline int ql_bits_for(int codes) {
+    int bits = 1;
+    while (1 << bits < codes) bits++;
+    return bits;
+}
+
+/* ---- grid.c: the inside of element=grid(...), and what it asks of the other keys ---- */
+
+bool ql_read_grid(const ql_settings *settings, ql_span inside, ql_scheme *scheme);
+bool ql_check_grid(const ql_settings *settings, const ql_scheme *scheme);
+void ql_print_grid(ql_writer *out, const ql_scheme *scheme);
+
 /* ---- nested.c: the inside of scale=(...) and zero=bias(...) ---- */
 
 bool ql_read_nested(const ql_settings *settings, ql_key key, ql_span inside, ql_scheme *scheme);

@@ -5,10 +5,24 @@
 
 enum { MAX_RECORD_BYTES = 2048, MAX_RECORD_BITS = 8 * MAX_RECORD_BYTES, MAX_WIDTH = 64 };
 
-enum { BYTES, UNIT, BASE, CODES, SCALE, ZERO, SCALE_SCALE, ZERO_SCALE, SUM, CODE_SUMS, PART_COUNT };
-static const char *const part_names[] = {"bytes", "unit",      "base",        "codes",
-                                         "scale", "zero",      "scale_scale", "zero_scale",
-                                         "sum",   "code_sums", NULL};
+enum {
+    BYTES,
+    UNIT,
+    BASE,
+    CODES,
+    SCALE,
+    ZERO,
+    SCALE_SCALE,
+    ZERO_SCALE,
+    SUM,
+    CODE_SUMS,
+    ENTRIES,
+    SIGNS,
+    PART_COUNT
+};
+static const char *const part_names[] = {
+    "bytes",      "unit", "base",      "codes",   "scale", "zero", "scale_scale",
+    "zero_scale", "sum",  "code_sums", "entries", "signs", NULL};
 
 typedef struct layout {
     ql_scheme *scheme;
@@ -87,9 +101,11 @@ static bool holds_digits(const layout *record, int target) {
     return target == QL_CODES && record->scheme->store == QL_STORE_TERNARY;
 }
 
-/* Only codes, a nested parameter's among them, may be cut up. */
+/* Codes may be cut up, a nested parameter's too; and so may the outer scale that lies among those.
+ */
 static bool is_whole_bytes(const layout *record, int target) {
-    if (target < 0) return target != QL_CODES;
+    if (target < 0) return target == QL_CODE_SUMS;
+    if (target == QLOOM_SCALE_SCALE) return false;
     return !ql_is_nested(record->scheme, (qloom_field)target) ||
            record->scheme->format.field[target].type == QLOOM_E4M3;
 }
@@ -147,7 +163,12 @@ static bool read_run(layout *record, ql_span run, int target, int width, int *co
         return refuse(record, run, "a record holds at most %d values", QL_MAX_RECORD_CODES);
     if (from == width) return true;
     return refuse(record, run, "it places %d bits, but each %s has %d; change it, or use store=u8",
-                  from, target == QL_CODES ? "code" : ql_target_name(target), width);
+                  from,
+                  target == QL_CODES     ? "code"
+                  : target == QL_ENTRIES ? "entry"
+                  : target == QL_SIGNS   ? "run of signs"
+                                         : ql_target_name(target),
+                  width);
 }
 
 static bool read_runs(layout *record, ql_span runs, int target, int width, int *count) {
@@ -196,11 +217,13 @@ static bool read_field(layout *record, ql_span runs, qloom_field field) {
 }
 
 static bool read_code_sums(layout *record, ql_span runs) {
-    enum { SUM_BITS = 16, SHORTEST_RUN = 4, LONGEST_RUN = 128 };
+    enum { SHORTEST_RUN = 4, LONGEST_RUN = 128 };
     ql_scheme *scheme = record->scheme;
     int count = 0;
     if (!runs.at) return true;
-    if (!read_runs(record, runs, QL_CODE_SUMS, SUM_BITS, &count)) return false;
+    if (!read_runs(record, runs, QL_CODE_SUMS, ql_target_bits(&scheme->format, QL_CODE_SUMS),
+                   &count))
+        return false;
     const int run = scheme->summed_codes = scheme->format.record_codes / count;
     if (scheme->format.bits == 8 && run * count == scheme->format.record_codes &&
         run >= SHORTEST_RUN && run <= LONGEST_RUN && (run & (run - 1)) == 0)
@@ -238,6 +261,37 @@ static bool read_codes(layout *record) {
     return read_runs(record, record->part[CODES], QL_CODES, width, &scheme->format.record_codes);
 }
 
+static bool read_vectors(layout *record) {
+    ql_format *format = &record->scheme->format;
+    const ql_vectors *vectors = &format->vectors;
+    const ql_span *part = record->part;
+    int entries = 0, runs = 0;
+    record->scheme->store = QL_STORE_GRID;
+    if (!read_runs(record, part[ENTRIES], QL_ENTRIES, vectors->entry_bits, &entries) ||
+        !read_runs(record, part[SIGNS], QL_SIGNS, vectors->sign_bits, &runs))
+        return false;
+    const int codes = format->record_codes = entries * vectors->length;
+    if (codes > QL_MAX_RECORD_CODES || codes % format->block != 0)
+        return refuse(record, part[ENTRIES],
+                      "these are %d elements; a record holds whole blocks, and at most %d", codes,
+                      QL_MAX_RECORD_CODES);
+    return runs * vectors->run == codes ||
+           refuse(record, part[SIGNS], "%d elements need %d of these, not %d", codes,
+                  codes / vectors->run, runs);
+}
+
+static bool has_its_parts(const layout *record, ql_span text) {
+    const ql_span *part = record->part;
+    if (record->scheme->grid)
+        return (part[BYTES].at && part[ENTRIES].at && part[SIGNS].at && !part[CODES].at &&
+                !part[BASE].at) ||
+               refuse(record, text, "a grid needs bytes=, entries= and signs=, and has no codes=");
+    if (part[ENTRIES].at || part[SIGNS].at)
+        return refuse(record, text, "only element=grid(...) has entries and signs; use store=u8");
+    return (part[BYTES].at && part[CODES].at) ||
+           refuse(record, text, "it needs bytes= and codes=, as in (bytes=16;codes=4@0(2:4,16:8))");
+}
+
 static bool split_parts(layout *record, ql_span text) {
     for (ql_span rest = text; rest.at;) {
         const ql_span whole = ql_split(&rest, ';');
@@ -248,15 +302,15 @@ static bool split_parts(layout *record, ql_span text) {
                          : ql_is(name, "bias_scale") ? ZERO_SCALE
                                                      : ql_find_word(name, part_names);
         if (part < 0 || ql_is_blank(value))
-            return refuse(record, whole,
-                          "expected bytes=, unit=, base=, codes=, code_sums=, or a field such as "
-                          "scale=, zero= or bias=");
+            return refuse(
+                record, whole,
+                "expected bytes=, unit=, base=, codes=, code_sums=, entries=, signs=, or a "
+                "field such as scale=, zero= or bias=");
         if (record->part[part].at) return refuse(record, whole, "it is given twice");
         ql_skip_blanks(&value);
         record->part[part] = value;
     }
-    if (record->part[BYTES].at && record->part[CODES].at) return true;
-    return refuse(record, text, "it needs bytes= and codes=, as in (bytes=16;codes=4@0(2:4,16:8))");
+    return has_its_parts(record, text);
 }
 
 bool ql_read_slices(ql_span text, ql_scheme *scheme, qloom_error *error) {
@@ -264,7 +318,8 @@ bool ql_read_slices(ql_span text, ql_scheme *scheme, qloom_error *error) {
     ql_format *format = &scheme->format;
     scheme->store = QL_STORE_SLICES;
     format->whole_records = true;
-    return split_parts(&record, text) && read_size(&record) && read_codes(&record) &&
+    return split_parts(&record, text) && read_size(&record) &&
+           (scheme->grid ? read_vectors : read_codes)(&record) &&
            read_field(&record, record.part[SCALE], QLOOM_SCALE) &&
            read_field(&record, record.part[ZERO], QLOOM_ZERO) &&
            read_field(&record, record.part[SCALE_SCALE], QLOOM_SCALE_SCALE) &&

@@ -28,6 +28,29 @@ static bool set_whole_blocks(const ql_settings *settings, ql_scheme *scheme) {
     return ql_read_slices(ql_span_of(text), scheme, settings->error);
 }
 
+/* With a grid, a block's entries and then its signs are such a store. */
+static bool set_entries_and_signs(const ql_settings *settings, ql_scheme *scheme) {
+    const ql_vectors *v = &scheme->format.vectors;
+    const int entries = scheme->format.block / v->length, runs = scheme->format.block / v->run;
+    const int end = entries * v->entry_bits;
+    char text[sizeof "bytes=64;entries=16@0(16:16);signs=8@32.0(8:8)"];
+    ql_writer out = ql_writer_on(text, sizeof text);
+    ql_print(&out, "bytes=%d;entries=%d@0(%d:%d);signs=%d@%d.%d(%d:%d)",
+             (end + runs * v->sign_bits + 7) / 8, v->entry_bits, entries, v->entry_bits,
+             v->sign_bits, end / 8, end % 8, runs, v->sign_bits);
+    return ql_read_slices(ql_span_of(text), scheme, settings->error);
+}
+
+static bool read_grid_store(const ql_settings *settings, ql_scheme *scheme) {
+    static const char *const forms[] = {"u8", "block", "(bytes=N;entries=...;signs=...)", NULL};
+    const ql_span store = settings->value[QL_KEY_STORE];
+    ql_span slices;
+    if (!store.at || ql_is(store, "u8") || ql_is(store, "block"))
+        return set_entries_and_signs(settings, scheme);
+    if (!ql_unwrap(store, "", &slices)) return ql_bad_form(settings, QL_KEY_STORE, forms);
+    return ql_read_slices(slices, scheme, settings->error);
+}
+
 static bool read_explicit(const ql_settings *settings, ql_scheme *scheme) {
     static const char *const forms[] = {"u8", "u32", "native", "block", "(bytes=N;codes=...)",
                                         NULL};
@@ -56,14 +79,17 @@ bool ql_read_store(const ql_settings *settings, ql_scheme *scheme) {
         format->field[QLOOM_ZERO] = (ql_field_format){
             .placement = QL_PACKED, .type = format->code_type, .bits = format->bits};
 
-    if (!store.at || ql_is(store, "u8"))
+    if (scheme->grid) {
+        if (!read_grid_store(settings, scheme)) return false;
+    } else if (!store.at || ql_is(store, "u8")) {
         set_dense(format, 1);
-    else if (ql_is(store, "u32"))
+    } else if (ql_is(store, "u32")) {
         set_dense(format, 4);
-    else if (ql_is(store, "native"))
+    } else if (ql_is(store, "native")) {
         set_native(scheme);
-    else if (!read_explicit(settings, scheme))
+    } else if (!read_explicit(settings, scheme)) {
         return false;
+    }
 
     if (plain_zero) place_plain_zero(scheme);
     return ql_read_zero_layout(settings, format);

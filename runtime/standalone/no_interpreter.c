@@ -31,6 +31,9 @@ void ql_interpret_tile(const ql_scheme *scheme, const ql_multiplication *job, in
 void ql_bind(const ql_scheme *scheme, qloom_type type, ql_format *format) {
     *format = (ql_format){0};
 }
+const ql_grid *ql_grid_of(const ql_scheme *scheme) {
+    return NULL;
+}
 const ql_scheme *ql_default_activations(void) {
     return NULL;
 }

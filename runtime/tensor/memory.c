@@ -2,8 +2,9 @@
  * a small stack. */
 #include "tensor/worker.h"
 
-/* What is left of a call's 64 KB is for its own scratch, its structs and the codelets. */
-enum { WORKER_BYTES = 40 * 1024, FEWEST_SLAB_BLOCKS = 32 };
+/* What is left of a call's 64 KB is for its own scratch, its structs and the codelets.
+ * A grid's search keeps more there. */
+enum { WORKER_BYTES = 40 * 1024, GRID_WORKER_BYTES = 16 * 1024, FEWEST_SLAB_BLOCKS = 32 };
 
 typedef struct worker_space {
     char *memory; /* NULL if it is only measured */
@@ -28,6 +29,10 @@ static void take_recipe_slots(worker_space *space, ql_worker *worker, size_t len
     take_slots(space, blocks->stat, codelets->stat_slots, length);
     if (ql_operations[job->op].is_gradient && (job->call.min_grad || job->call.max_grad))
         take_slots(space, blocks->stat + QL_GRADIENT_SLOT, 2, length);
+    /* A search fills whole registers of blocks, and a sweep reads whole steps of elements. */
+    if (QL_WITH_GRIDS && codelets->choose)
+        blocks->chosen = take_space(space, (length - QL_OVERRUN) * (size_t)job->format->block +
+                                               (size_t)codelets->width.elements);
     for (int f = 0; f < QL_GIVEN_FIELDS; f++)
         if ((job->given & codelets->given_read) >> f & 1)
             blocks->given[f] = take_space(space, (codelets->given_f64 >> f & 1 ? 8 : 4) * length);
@@ -71,7 +76,9 @@ QL_INTERNAL int64_t ql_slab_capacity(const ql_codelets *codelets, const ql_job *
     worker.codelets = codelets;
     worker.job = job;
     size_t blocks = QL_SLAB_BLOCKS;
-    while (blocks > FEWEST_SLAB_BLOCKS && ql_lay_out_worker(&worker, blocks, NULL) > WORKER_BYTES)
+    const bool chooses = QL_WITH_GRIDS && codelets->choose && ql_op_calibrates(job->op);
+    const size_t most = chooses ? GRID_WORKER_BYTES : WORKER_BYTES;
+    while (blocks > FEWEST_SLAB_BLOCKS && ql_lay_out_worker(&worker, blocks, NULL) > most)
         blocks /= 2;
     return (int64_t)blocks;
 }

@@ -50,6 +50,8 @@ static void run_stages(const ql_schedule *schedule, ql_worker *worker, int end) 
 static void calibrate_slab(const ql_schedule *schedule, ql_worker *worker) {
     const int spared = worker->codelets->spared_stage;
     run_stages(schedule, worker, spared && records_find_sums(worker) ? spared : QL_STAGES);
+    if (QL_WITH_GRIDS && worker->codelets->choose && worker->job->op != QLOOM_CALIBRATE)
+        ql_search_slab(worker, worker->codelets->choose);
     derive_slots(worker);
     if (ql_op_stores_fields(worker->job->op)) ql_store_fields(worker);
     ql_inspect_input(worker);

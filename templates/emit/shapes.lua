@@ -29,6 +29,7 @@ local shapes = {
         parameters = "ql_blocks *blocks, size_t block, UNUSED const float *elements, UNUSED const float *weights",
         given, book,
     },
+    ql_vector_encoder = { parameters = "const float *values, const float *weights, size_t count, int32_t *codes" },
     ql_gatherer = { parameters = "const char *start, ptrdiff_t stride, float *columns" },
     ql_widener = { parameters = "const char *in, char *out, size_t count" },
     ql_rounder = { parameters = "const char *in, size_t blocks, char *out, float *rests, char *marks" },

@@ -25,7 +25,8 @@ end
 local SWITCHES = {
     { name = "TABLES", member = "%.table_size = [1-9]" },
     { name = "PACKED", member = "%.placement = QL_PACKED" },
-    { name = "SEARCH", member = "%.search = " },
+    { name = "SEARCH", member = "%.gather = " },
+    { name = "GRIDS", test = function(format) return format.vectors end },
     { name = "SPANS", test = function(_, scheme) return scheme.grouping.span > 0 end },
     { name = "STACKS", member = "%.stacking = " },
     { name = "NESTED", test = function(format) return format.field.scale_scale end },

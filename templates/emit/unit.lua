@@ -74,6 +74,17 @@ function Unit:constant(stem, declaration, text)
     return self.by_text[key]
 end
 
+--- Defines a constant array of numbers, and returns its name.
+---@param stem string
+---@param kind string
+---@param items number[]
+---@param length? integer if zeros follow them
+---@return string
+function Unit:array(stem, kind, items, length)
+    local texts = list.map(items, function(item) return value.literal(kind, item) end)
+    return self:constant(stem, ("%s %%s[%d]"):format(types.scalar(kind), length or #items), initializer(texts))
+end
+
 --- Defines a constant struct, and returns its address.
 ---@param stem string
 ---@param type string
@@ -114,15 +125,15 @@ end
 --- Returns the address of a ql_codebook.
 ---@param levels number[]
 ---@param size integer
+---@param grid? table<string, string> the members that only a grid's has
 ---@return string
-function Unit:codebook(levels, size)
-    if not self.by_key[levels] then
+function Unit:codebook(levels, size, grid)
+    if not self.by_key[levels] or grid then
         local arrays, lowest, highest = codebook.arrays(levels, size)
-        local book = { lowest = value.literal("f32", lowest), highest = value.literal("f32", highest) }
+        local book = with(grid or {},
+            { lowest = value.literal("f32", lowest), highest = value.literal("f32", highest) })
         for _, array in ipairs(arrays) do
-            local items = list.map(array.items, function(item) return value.literal(array.kind, item) end)
-            local declaration = ("%s %%s[%d]"):format(types.scalar(array.kind), array.length)
-            book[array.name] = self:constant(array.name, declaration, initializer(items))
+            book[array.name] = self:array(array.name, array.kind, array.items, array.length)
         end
         self.by_key[levels] = self:struct("codebook", "ql_codebook", book)
     end

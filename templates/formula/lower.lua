@@ -38,7 +38,7 @@ function lower.signature(scheme, roots, slots)
         if reads_element[node.op] and not slots[node] then
             traits[#traits + 1] = node.op == "saturate" and scheme.lo .. ":" .. scheme.hi
                 or ("%s %d %d %d %s"):format(scheme.element, scheme.offset, scheme.exponent_bits,
-                    scheme.mantissa_bits, codebook.signature(scheme))
+                    scheme.mantissa_bits, codebook.signature(scheme)) .. (scheme.grid and " grid" or "")
         end
     end
     return graph.signature(roots, slots) .. " " .. table.concat(traits, " ")
@@ -137,6 +137,11 @@ for _, op in ipairs { "code", "saturate", "encode", "nearest" } do
     compute[op] = function(self, node) return self:code(node):convert("f32") end
 end
 
+--- Whether the node is a code that is read, as i32, and not worked out here. A grid's come from a search.
+local function is_read(self, node)
+    return node.op == "code" or node.op == "encode" and self.scheme.grid
+end
+
 local function float_format(scheme)
     return minifloat.format(scheme.exponent_bits, scheme.mantissa_bits)
 end
@@ -144,7 +149,7 @@ end
 function compute:level(node)
     local scheme, source = self.scheme, node[1]
     local size = codebook.size(scheme)
-    local is_fresh = source.op ~= "code" and source.scope == node.scope
+    local is_fresh = source.op ~= "code" and source.scope == node.scope and not scheme.grid
     if scheme.element == "minifloat" and is_fresh then
         return minifloat.round(float_format(scheme), self:value(source[1]))
     elseif size and is_fresh then
@@ -162,7 +167,7 @@ end
 ---@return Value|Value[]
 function Lowering:value(node)
     if self.values[node] then return self.values[node] end
-    local result = node.op ~= "code" and self.input(node)
+    local result = not is_read(self, node) and self.input(node)
     if not result and compute[node.op] then
         result = compute[node.op](self, node)
     elseif not result then
@@ -217,7 +222,7 @@ end
 ---@return Value, integer?
 function Lowering:unraised_code(node)
     local given = self.input(node)
-    if given then return node.op == "code" and given or simd.to_int(given, "trunc") end
+    if given then return is_read(self, node) and given or simd.to_int(given, "trunc") end
     if node.op == "saturate" then return saturate(self, node) end
     if node.op ~= "encode" and node.op ~= "nearest" then return simd.to_int(self:value(node), "trunc") end
     local size = codebook.size(self.scheme)

@@ -25,7 +25,7 @@ end
 --- Each block of a group gets its own copy.
 local function read_shared(pointer, target, parts, address)
     local kind = "u" .. 8 * target.size
-    local scalar = ("SCALAR(%s, %s)"):format(types.scalar(kind), code.plus(pointer, parts[1].byte))
+    local scalar = read.field_bits(pointer, target, parts)
     local copies = value.splat(types.recut(simd.register("u8"), kind), scalar):let("copies")
     local length = target.blocks * target.size
     for offset = 0, length - 1, simd.bytes do

@@ -163,6 +163,32 @@ function read.field_bits(pointer, target, parts)
     return ("((%s) ^ %d) - %d"):format(bits, 1 << target.bits - 1, 1 << target.bits - 1)
 end
 
+--- C for an unsigned value whose parts may straddle the record's bytes.
+---@param r Record
+---@param pointer string to the record
+---@param parts Part[]
+---@return string
+function read.small_value(r, pointer, parts)
+    local runs = {}
+    for _, part in ipairs(parts) do
+        local bit, from, last = 8 * part.byte + part.at, 8 * part.plane + part.from, runs[#runs]
+        if last and last.bit + last.width == bit and last.from + last.width == from then
+            last.width = last.width + part.width
+        else
+            runs[#runs + 1] = { bit = bit, from = from, width = part.width }
+        end
+    end
+    return table.concat(list.map(runs, function(run)
+        local size = run.bit % 8 + run.width <= 8 and 1 or 4
+        local byte = math.min(run.bit // 8, r.bytes - size)
+        local bits = ("SCALAR(uint%d_t, %s)"):format(8 * size, code.plus(pointer, byte))
+        if run.width < 8 * size then
+            bits = ("(%s >> %d & %d)"):format(bits, run.bit - 8 * byte, (1 << run.width) - 1)
+        end
+        return run.from == 0 and bits or ("%s << %d"):format(bits, run.from)
+    end), " | ")
+end
+
 --- Copies one value of an inline field to an address.
 ---@param pointer string to the record
 ---@param target Target

@@ -1,5 +1,6 @@
 -- Where the bits of a record live. Nothing outside layout/ knows.
 local driver = require "driver"
+local grid = require "layout.grid"
 local list = require "dsl.list"
 local storage = require "formula.storage"
 
@@ -36,8 +37,9 @@ local record = {}
 ---@field unit integer
 ---@field pieces Piece[]
 ---@field digits table<integer, integer[]> in base 3, the codes in each byte; those have no pieces
+---@field grid? Grid then the codes have no pieces, and its `entries` and `signs` do
 ---@field targets Target[] the codes come first
----@field target table<string, Target> also `code_sums`, which is only ever written
+---@field target table<string, Target> also those two, and `code_sums`, which is only ever written
 
 local function slice_pieces(slice, pieces)
     local count = 1
@@ -84,7 +86,7 @@ end
 ---@param scheme Scheme
 ---@return boolean
 function record.is_bits(scheme)
-    return scheme.store ~= "ternary"
+    return scheme.store ~= "ternary" and scheme.store ~= "grid"
 end
 
 --- Text that is equal for formats whose records are.
@@ -92,7 +94,7 @@ end
 ---@param format Format
 ---@return string
 function record.signature(scheme, format)
-    local words = { format.record_bytes, format.unit_bytes, scheme.store }
+    local words = { format.record_bytes, format.unit_bytes, scheme.grid and grid.of(scheme).signature or scheme.store }
     for _, target in ipairs(targets_of(format, format.record_codes)) do
         words[#words + 1] = ("%s %d %d %d %d %s")
             :format(target.name, target.count, target.blocks, target.size, target.bits, target.signed)
@@ -125,6 +127,11 @@ function record.new(scheme, format, copies)
     for _, target in ipairs(r.targets) do r.target[target.name] = target end
     if (scheme.summed_codes or 0) > 0 then
         r.target.code_sums = { name = "code_sums", count = r.codes // scheme.summed_codes, size = 2, bits = 16 }
+    end
+    if scheme.grid then
+        r.grid = grid.of(scheme)
+        r.target.entries = { name = "entries", count = r.codes // r.grid.length, size = 2, bits = r.grid.entry_bits }
+        r.target.signs = { name = "signs", count = r.codes // r.grid.run, size = 1, bits = r.grid.sign_bits }
     end
     local single = {}
     for _, slice in ipairs(slices_of(scheme, format)) do slice_pieces(slice, single) end

@@ -126,7 +126,8 @@ end
 local function write_alike(w, byte)
     local parts = w.parts[byte]
     local length = run_length(w, byte, function(part, like, distance)
-        return part.plane == like.plane and part.index == like.index + distance
+        local is_shared = (w.record.target[part.target].blocks or 1) > 1 -- its values are far apart
+        return part.plane == like.plane and part.index == like.index + distance and not is_shared
     end)
     local lanes = simd.bytes
     while lanes > length do lanes = lanes // 2 end

@@ -12,6 +12,7 @@ local slots = require "ops.slots"
 local storage = require "formula.storage"
 local ternary = require "layout.ternary"
 local value = require "dsl.value"
+local vectors = require "layout.vectors"
 local write_record = require "layout.write"
 
 local pack = {}
@@ -81,10 +82,11 @@ end
 ---@param r Record
 function pack.write(r)
     if r.target.code_sums then fields.sum_along(r, "codes", r.target.code_sums.count) end
+    if r.grid then vectors.number(r, "codes") end
     write_record(r, "data", function(name, index)
         local target = r.target[name]
         if target.slot then return field_address(target, code.plus("block", index * target.blocks)) end
-        return code.plus(name == "codes" and "codes" or "sums", index * target.size)
+        return code.plus(name == "code_sums" and "sums" or name, index * target.size)
     end)
 end
 
@@ -109,6 +111,7 @@ end
 --- Reads the codes of the record at `data` into `codes`.
 ---@param r Record
 function pack.read_codes(r)
+    if r.grid then return vectors.read(r, "data", "codes") end
     if next(r.digits) then ternary.read(r, "data", "codes") else unpack_bits(r) end
 end
 
@@ -176,7 +179,7 @@ function pack.codelets(unit, direction, scheme, format)
     end
     return {
         along = codelet("along", write_along),
-        across = not scheme.code_is_unit and codelet("across", write_across) or nil,
+        across = not scheme.code_is_unit and not scheme.grid and codelet("across", write_across) or nil,
     }
 end
 

@@ -6,8 +6,10 @@ local driver = require "driver"
 local encode_records = require "ops.encode_records"
 local gather = require "ops.gather"
 local graph = require "formula.graph"
+local grid = require "layout.grid"
 local inspect = require "ops.inspect"
 local list = require "dsl.list"
+local nearest = require "ops.nearest"
 local pack = require "ops.pack"
 local reduce = require "ops.reduce"
 local search = require "ops.search"
@@ -100,10 +102,11 @@ local function plan_stages(plan, unit, scheme, variant, stats)
         end
         if #nodes.shared > 0 then put("share", stage, plan_sharing(unit, scheme, variant, stats, nodes.shared)) end
         if #nodes.searched > 0 then
-            put("search", stage, search(unit, scheme, variant.format, nodes.searched, stats))
+            put("search", stage, search.stage(unit, scheme, variant.format, nodes.searched, stats))
         end
     end
-    plan.gather = plan.search and gather(unit, variant.type, variant.format.block)
+    plan.choose = scheme.grid and search.choose(unit, scheme, variant, stats)
+    plan.gather = (plan.search or plan.choose) and gather(unit, variant.type, variant.format.block)
 end
 
 local function gradient_sums(program)
@@ -157,6 +160,13 @@ local function plan_sweep(plan, unit, scheme, variant, stats, operation)
     return sweep
 end
 
+local function plan_book(plan, unit, scheme)
+    if not scheme.levels or #scheme.levels == 0 or not codebook.size(scheme) then return nil end
+    local of_grid = scheme.grid and grid.tables(unit, grid.of(scheme), plan.pack ~= nil, plan.unpack ~= nil)
+    if plan.choose then of_grid.encode = nearest(unit, scheme) end
+    return unit:codebook(scheme.levels, codebook.size(scheme), of_grid)
+end
+
 --- The members of a ql_codelets, for the operations in the set.
 ---@param unit Unit
 ---@param scheme Scheme
@@ -173,8 +183,6 @@ return function(unit, scheme, variant, ops, is_given)
             along = packers.along, across = packers.across,
         },
         sweep = {}, encodes_data = packers.encodes_data, data_is_codes = packers.data_is_codes,
-        book = scheme.levels and #scheme.levels > 0 and codebook.size(scheme)
-            and unit:codebook(scheme.levels, codebook.size(scheme)) or nil,
     }
     local roots = graph.recipe_roots(program)
     local stats = graph.statistics(roots)
@@ -192,5 +200,6 @@ return function(unit, scheme, variant, ops, is_given)
         if operation.writes == "data" then plan.pack = pack.codelets(unit, "pack", scheme, format) end
         if operation.reads == "data" then plan.unpack = pack.codelets(unit, "unpack", scheme, format) end
     end
+    plan.book = plan_book(plan, unit, scheme)
     return plan
 end

@@ -9,6 +9,8 @@ local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local value = require "dsl.value"
 
+local search = {}
+
 local finer = { constant = 0, block = 1, trial = 2, element = 3 }
 local columns = { element = "elements", weight = "weights" }
 
@@ -54,6 +56,29 @@ local function new_level(s, scope, nodes, input)
     return level
 end
 
+--- Runs `write` on the lowering of each column. `found` names the arrays that have a grid's codes.
+local function each_column(s, level, found, write)
+    code.loop("i", s.format.block * simd.lanes, simd.lanes, function()
+        write(lower.new(s.scheme, function(node)
+            if columns[node.op] then return value.load(simd.register("f32"), columns[node.op] .. " + i") end
+            if found[node] then return value.load(simd.register("i32"), found[node] .. " + i") end
+            return node.scope ~= "element" and level.lowering:value(node)
+        end))
+    end)
+end
+
+--- A grid's codes depend on their neighbours, so a whole block's are found before any is read.
+local function encode_on_grid(s, level, node)
+    local count, name = s.format.block * simd.lanes, code.fresh("found")
+    code.line("_Alignas(64) int32_t %s[%d];", name, count)
+    code.block("", function()
+        code.line("_Alignas(64) float values[%d];", count)
+        each_column(s, level, {}, function(each) each:value(node[1]):store("values + i") end)
+        code.line("book.encode(values, weights, %d, %s);", s.format.block, name)
+    end)
+    return name
+end
+
 --- One loop serves all the sums that wait for equally many others, since none waits for another.
 function loops.sum(s, level, wanted)
     local sums = list.filter(level.pending, function(node)
@@ -61,13 +86,16 @@ function loops.sum(s, level, wanted)
     end)
     hoist(level, operands_of(sums))
     for _, node in ipairs(sums) do level.results[node] = floats(0):var("sum") end
-    code.loop("i", s.format.block * simd.lanes, simd.lanes, function()
-        local each = lower.new(s.scheme, function(node)
-            if columns[node.op] then return value.load(simd.register("f32"), columns[node.op] .. " + i") end
-            return node.scope ~= "element" and level.lowering:value(node)
+    local function add_up()
+        local found = {}
+        for _, node in ipairs(s.scheme.grid and down_to("trial", operands_of(sums)) or {}) do
+            if node.op == "encode" then found[node] = encode_on_grid(s, level, node) end
+        end
+        each_column(s, level, found, function(each)
+            for _, node in ipairs(sums) do level.results[node]:set(level.results[node] + each:value(node[1])) end
         end)
-        for _, node in ipairs(sums) do level.results[node]:set(level.results[node] + each:value(node[1])) end
-    end)
+    end
+    if s.scheme.grid then code.block("", add_up) else add_up() end
 end
 
 --- The trial that a best runs over.
@@ -100,14 +128,19 @@ function loops.best(s, level, wanted)
     end)
 end
 
-local function write(s, nodes, stats)
+--- The level of blocks, for whatever is under those nodes.
+local function start(s, nodes)
     local all = graph.under(nodes, function(node) return s.known[node] and {} or node end)
     for _, node in ipairs(all) do
         local depth = 0
         for _, operand in ipairs(node) do depth = math.max(depth, s.depth[operand] or 0) end
         s.depth[node] = s.known[node] and 0 or depth + (loops[node.op] and 1 or 0)
     end
-    local blocks = new_level(s, "block", all, function(node) return inputs.load(s.format, s.known, node) end)
+    return new_level(s, "block", all, function(node) return inputs.load(s.format, s.known, node) end)
+end
+
+local function write(s, nodes, stats)
+    local blocks = start(s, nodes)
     for _, node in ipairs(nodes) do
         blocks.lowering:value(node):store(slots.address("stat" .. stats.slot[node], 4, "block"))
     end
@@ -120,7 +153,7 @@ end
 ---@param nodes Node[]
 ---@param stats Slots|{stage: table<Node, integer>}
 ---@return string
-return function(unit, scheme, format, nodes, stats)
+function search.stage(unit, scheme, format, nodes, stats)
     local s = { scheme = scheme, format = format, known = {}, depth = {} }
     for _, node in ipairs(stats.nodes) do
         if node.op == "count" or stats.stage[node] < stats.stage[nodes[1]] then s.known[node] = stats.slot[node] end
@@ -133,3 +166,40 @@ return function(unit, scheme, format, nodes, stats)
         write = function() write(s, nodes, stats) end,
     }
 end
+
+--- From columns of codes to a row of bytes for each block, four at a time.
+local function store_chosen(s, found)
+    local length = s.format.block
+    code.define("char *const", "chosen", code.item("blocks->chosen", length, "block"))
+    code.loop("i", length, 4, function()
+        local words = list.fold(list.of(4, function(byte)
+            local column = code.plus(("%s + %d * i"):format(found, simd.lanes), byte * simd.lanes)
+            return value.load(simd.register("i32"), column) << 8 * byte
+        end), function(a, b) return a | b end):let("words")
+        for lane = 0, simd.lanes - 1 do
+            code.line("PUT(int32_t, %s, %s);", code.plus("chosen + i", lane * length), words:lane(lane))
+        end
+    end)
+end
+
+--- Returns the name of the codelet that chooses a grid's codes, once every statistic is known.
+---@param unit Unit
+---@param scheme Scheme
+---@param variant Variant
+---@param stats Slots
+---@return string
+function search.choose(unit, scheme, variant, stats)
+    local q, format = variant.program.code, variant.format
+    local s = { scheme = scheme, format = format, known = stats.slot, depth = {} }
+    return unit:codelet {
+        shape = "ql_search", name = "choose_by" .. format.block, key = lower.signature(scheme, { q }, s.known),
+        about = ("The codes of blocks of %d, one in each lane."):format(format.block),
+        write = function()
+            local blocks = start(s, { q })
+            hoist(blocks, { q })
+            store_chosen(s, encode_on_grid(s, blocks, q))
+        end,
+    }
+end
+
+return search

@@ -81,6 +81,10 @@ local function step(t, column, coefficients_of)
         if node.op == "code" then
             return simd.widen(value.load(simd.beside_floats(t.from), address("in", t.from, register)), "i32")
         end
+        if node.op == "encode" and t.scheme.grid then
+            local chosen = value.load(simd.beside_floats("u8"), address("chosen", "u8", register))
+            return simd.widen(chosen, "i32") & t.scheme.hi -- those past the end hold anything
+        end
         local pointer = ({ element = "in", gradient = "grad" })[node.op]
         return pointer and storage.load(t.from, address(pointer, t.from, register))
     end
@@ -209,11 +213,13 @@ local abouts = {
 function transform.codelets(unit, operation, scheme, variant, root, coefficients)
     local format, t = variant.format, new_transform(operation, scheme, variant, root, coefficients)
     local name = t.reads_codes and "decode" or t.writes_codes and "encode" or operation.name:gsub("-", "_")
-    local key = lower.signature(scheme, { root }, coefficients.slot)
+    local key = lower.signature(scheme, { root }, coefficients.slot) .. (scheme.grid and format.block or "")
     local codelets = {}
     for _, member in ipairs { "blocks", "rows", "lanes" } do
         local shape = member == "blocks" and format.blocking == "map" and "mapped" or member
-        codelets[member] = (shape ~= "blocks" or unrolls_blocks(operation, variant)) and unit:codelet {
+        local is_unused = shape == "blocks" and not unrolls_blocks(operation, variant)
+            or shape == "lanes" and scheme.grid
+        codelets[member] = not is_unused and unit:codelet {
             shape = "ql_codelet",
             name = ("%s_%s_%s_%s"):format(name, t.from, t.to, shape == "blocks" and "by" .. format.block or shape),
             key = key,
@@ -224,6 +230,9 @@ function transform.codelets(unit, operation, scheme, variant, root, coefficients
                     code.define("const char *const", "grad", code.row("grad", "row"))
                     code.define("char *const", "out", code.row("out", "row"))
                     code.define("size_t", "block", "first + row * pitch")
+                    if scheme.grid then
+                        code.define("const char *const", "chosen", code.item("blocks->chosen", format.block, "block"))
+                    end
                     along_row[shape](t, format)
                 end)
             end,

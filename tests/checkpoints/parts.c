@@ -109,16 +109,15 @@ START_TEST(a_type_that_qloom_lacks_blocks_only_itself) {
     const ql_dtype newer = {"newer", 256, 64, QL_NO_ID, .ggml_id = 99};
     ql_tensor_file file;
     ql_file_start(&file, "in.gguf");
-    ck_assert(
-        ql_file_add(&file, "odd.weight", _i ? &newer : ql_dtype_of_ggml(19), &SHAPE(2, 256), NULL));
+    ck_assert(ql_file_add(&file, "odd.weight", &newer, &SHAPE(2, 256), NULL));
     finish_file(&file, (stored[]){MATRIX("a.weight"), {0}});
 
     QLOOM(0, "dequantize", "in.gguf", "--only", "a.*", "-o", "a.npy");
     assert_same_bytes(open_model("a.npy")->file.tensors[0], values, sizeof values);
-    ql_expect(QL_QLOOM("dequantize", "in.gguf", "-o", "all.safetensors"), 1, _i ? "99" : "IQ1_S");
+    ql_expect(QL_QLOOM("dequantize", "in.gguf", "-o", "all.safetensors"), 1, "99");
     QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q8_0", "-o", "q.gguf");
     const ql_model *model = open_model("q.gguf");
-    ck_assert_int_eq(weight_named(model, "odd.weight")->dtype->ggml_id, _i ? 99 : 19);
+    ck_assert_int_eq(weight_named(model, "odd.weight")->dtype->ggml_id, 99);
     ck_assert(weight_named(model, "a.weight")->scheme);
 }
 
@@ -190,7 +189,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, a_scale_may_lie_in_another_shard);
     tcase_add_loop_test(tests, any_part_of_a_split_gguf_is_the_whole_model, 0, 2);
     tcase_add_test(tests, metadata_keeps_a_nul);
-    tcase_add_loop_test(tests, a_type_that_qloom_lacks_blocks_only_itself, 0, 2);
+    tcase_add_test(tests, a_type_that_qloom_lacks_blocks_only_itself);
     tests = case_in_directory(suite, "library");
     tcase_add_loop_test(tests, the_library_gives_what_a_kernel_takes, 0, 2);
     tcase_add_test(tests, the_library_says_what_is_transposed);

@@ -194,9 +194,10 @@ START_TEST(the_label_is_that_of_most_weights) {
 }
 
 START_TEST(a_type_that_qloom_lacks_blocks_no_other_tensor) {
+    const ql_dtype newer = {"newer", 256, 64, QL_NO_ID, .ggml_id = 99};
     ql_tensor_file file;
     ql_file_start(&file, "in.gguf");
-    ql_file_add(&file, "odd.weight", ql_dtype_of_ggml(19), &SHAPE(2, 256), NULL);
+    ql_file_add(&file, "odd.weight", &newer, &SHAPE(2, 256), NULL);
     ql_file_add(&file, "up.weight", ql_dtype_of(QLOOM_F32), &SHAPE(2, 32), NULL);
     ck_assert(ql_file_create(&file, NULL));
     ck_assert(ql_disk_write(file.disk, file.tensors[0]->offset, "opaque", 6, NULL));
@@ -206,7 +207,7 @@ START_TEST(a_type_that_qloom_lacks_blocks_no_other_tensor) {
     QLOOM(0, "quantize", "in.gguf", "-s", "ggml.q8_0", "-o", "q.gguf");
     ck_assert_str_eq(open_model("q.gguf")->file.tensors[1]->dtype->name, "Q8_0");
     ql_expect(QL_QLOOM("dequantize", "q.gguf", "-qo", "back.gguf"), 0,
-              "no preset for ggml type IQ1_S");
+              "no preset for ggml type number 99");
     assert_same_tensors(open_model("in.gguf")->file.tensors[0],
                         open_model("back.gguf")->file.tensors[0]);
     ql_expect(QL_QLOOM("dequantize", "q.gguf", "-o", "back"), 1, "--only");

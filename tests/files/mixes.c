@@ -40,9 +40,11 @@ static void put_llama(void) {
 static const struct {
     const char *mix, *file_type, *bits;
 } expected[] = {
-    {"q4_k_m", "15", "86446446664464466"}, {"Q4_K", "15", "86446446664464466"},
-    {"q4_k_s", "14", "85555444454444444"}, {"q3_k_m", "12", "85544444444444444"},
-    {"q2_k", "10", "84444444433333333"},   {"iq4_xs", "30", "85555555554444444"},
+    {"q4_k_m", "15", "86446446664464466"},  {"Q4_K", "15", "86446446664464466"},
+    {"q4_k_s", "14", "85555444454444444"},  {"q3_k_m", "12", "85544444444444444"},
+    {"q2_k", "10", "84444444433333333"},    {"iq4_xs", "30", "85555555554444444"},
+    {"iq1_m", "31", "84444444421111111"},   {"IQ2_M", "29", "84444444432222222"},
+    {"iq3_xxs", "23", "84444444443333333"},
 };
 
 START_TEST(types_go_by_part_and_depth) {
@@ -99,12 +101,6 @@ START_TEST(the_last_norm_s_gains_weigh_the_head) {
     ck_assert_double_lt(loud_error("output_norm.weight"), loud_error("other_norm.weight") / 2);
 }
 
-START_TEST(a_mix_of_grids_is_refused_by_name) {
-    ql_assert_contains(QLOOM(1, "quantize", "in.gguf", "-s", "IQ2_M", "-o", "q.gguf"),
-                       "the mix iq2_m needs ggml's type IQ2_S");
-    ck_assert_uint_eq(ql_count_paths("q.gguf"), 0);
-}
-
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("mixes");
     TCase *tests = case_in_directory(suite, "mixes");
@@ -113,6 +109,5 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, a_mix_searches_and_yields_to_rules);
     tcase_add_test(tests, hugging_face_s_names_are_known);
     tcase_add_test(tests, the_last_norm_s_gains_weigh_the_head);
-    tcase_add_test(tests, a_mix_of_grids_is_refused_by_name);
     return suite;
 }

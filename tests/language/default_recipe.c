@@ -153,8 +153,12 @@ START_TEST(fake_quant_keeps_what_is_not_finite) {
     const float x[LENGTH] = {NAN, INFINITY, -INFINITY, 1}, one = 1;
     const char *name = _i < COUNT(kinds) ? kinds[_i] : qloom_preset_name(_i - COUNT(kinds));
     char text[128];
-    (void)snprintf(text, sizeof text, "%s,axis=0,pack_axis=0,min_rank=0,tail=short%s", name,
-                   strstr(name, "fp8.block") ? ",block=8" : "");
+    if (parsed(name)->grid)
+        (void)snprintf(text, sizeof text, "%s,%s,block=8,store=u8", name,
+                       parsed(name)->shift > 0 ? "element=grid(iq1,shift=0.125:8)" : "");
+    else
+        (void)snprintf(text, sizeof text, "%s,axis=0,pack_axis=0,min_rank=0,tail=short%s", name,
+                       strstr(name, "fp8.block") ? ",block=8" : "");
     for (int is_given = 0; is_given <= ql_has_scale(parsed(text)); is_given++) {
         float y[LENGTH];
         qloom_call call = {.in = x, .out = y};

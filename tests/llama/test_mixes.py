@@ -21,7 +21,7 @@ SHAPES = {
     "eighty layers": replace(SMALL, layers=80),
 }
 RULES = (ROOT / "models/plan/mixes.def").read_text()
-MIXES = re.findall(r'(?m)^MIX\("(\w+)"', RULES.partition("These are refused")[0])
+MIXES = re.findall(r'(?m)^MIX\("(\w+)"', RULES)
 
 
 @pytest.mark.parametrize("weighed", [False, True])
@@ -30,7 +30,7 @@ def test_every_mix_gives_llama_quantize_s_types(shape, weighed, tmp_path):
     model, imatrix = tmp_path / "model.gguf", tmp_path / "imatrix.dat"
     write_empty(model, SHAPES[shape], {})
     imatrix.write_bytes(struct.pack("<ii1siif", 1, 1, b"w", 1, 1, 1))
-    assert len(MIXES) > 20
+    assert len(MIXES) > 30
     # llama-quantize has no fallback for Q1_0.
     for mix in (mix for mix in MIXES if (mix, shape) != ("q1_0", "rows of 576")):
         option = ["--imatrix", imatrix] * weighed

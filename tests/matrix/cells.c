@@ -58,6 +58,11 @@ void ql_add_stores(ql_cells *list) {
         "bits=2,block=16,zero=int,store=u32,zero_order=1:3:5:7:9:11:13:15:14:12:10:8:6:4:2:0",
         "bits=4,block=4,zero=int,pack_axis=flat,zero_offset=-1,zero_order=1:0",
         "bits=5,block=12,store=block",
+        /* Grids in records of one block; odd scales, and an outer one in pieces, without a grid. */
+        "element=grid(iq2_xs,signs=even),block=8,scale=e4m3,search=2",
+        "element=grid(iq1,shift=0.25:16),block=64,scale=(bits=4,block=3)",
+        ("bits=4,block=8,search=2,scale=(bits=3,signed=false,levels=odd,block=2,scale=f16),store=("
+         "bytes=43;codes=4@0(64:4);scale=3@32(8:3);scale_scale=8@35(4:8)+8@39(4:8))"),
         "element=nf4,levels=int8,block=32",
         /* Wide codes with an inline scale, whose rows fill a tile before they fill a slab. */
         "bits=16,block=96,scale=f16,store=(bytes=194;codes=16@0(96:16);scale=16@192)",

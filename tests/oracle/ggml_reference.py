@@ -10,6 +10,15 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 SEARCHED = ["q2_K", "q3_K", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs"]
+GRIDS = {
+    "iq1_s": 19,
+    "iq1_m": 29,
+    "iq2_xxs": 16,
+    "iq2_xs": 17,
+    "iq2_s": 22,
+    "iq3_xxs": 18,
+    "iq3_s": 21,
+}
 
 
 def output_of(*command, **environment):
@@ -34,10 +43,13 @@ def call(name, *arguments):
     return ctypes.CDLL(peers() / "reference.so")[name](*map(convert, arguments))
 
 
-def quantize(kind, x):
+def quantize(kind, x, importance=None):
     """As for a file: IQ4_NL's row function skips the search."""
+    if kind in GRIDS:
+        call("ggml_quantize_init", GRIDS[kind])
+        importance = np.ones(x.shape[1], np.float32) if importance is None else importance
     data = np.zeros(x.nbytes, np.uint8)
-    return data[: call(f"quantize_{kind}", x, data, *x.shape, None)]
+    return data[: call(f"quantize_{kind}", x, data, *x.shape, importance)]
 
 
 def dequantize(kind, data, shape):

@@ -3,7 +3,7 @@
 import ggml_reference as ggml
 import numpy as np
 import pytest
-from ggml_reference import SEARCHED, squared_error
+from ggml_reference import GRIDS, SEARCHED, squared_error
 
 import qloom
 
@@ -74,7 +74,7 @@ def assert_same_bits(actual, expected):
 
 
 @pytest.mark.parametrize("make", BELLS + [pytest.param(f, id=name) for name, f in FAMILIES.items()])
-@pytest.mark.parametrize("kind", SEARCHED)
+@pytest.mark.parametrize("kind", [*SEARCHED, *GRIDS])
 def test_each_decodes_the_other_and_ours_is_no_worse(kind, make):
     x = sample(make)
     ours, theirs = qloom.quantize(x, f"ggml.{kind}"), ggml.quantize(kind, x)
@@ -97,6 +97,28 @@ def test_importance_beats_ggml_without_it(kind):
     assert error < squared_error(
         ggml.dequantize(kind, ggml.quantize(kind, x), SHAPE), x, importance
     )
+
+
+@each_sample
+@pytest.mark.parametrize("kind", GRIDS)
+def test_grids_beat_ggml_with_the_same_importance(kind, make):
+    x = sample(make)
+    importance = np.random.default_rng(3).lognormal(0, 2, SHAPE[1]).astype(np.float32)
+    ours = qloom.quantize(x, f"ggml.{kind}", importance=importance).dequantize()
+    theirs = ggml.dequantize(kind, ggml.quantize(kind, x, importance), SHAPE)
+    assert squared_error(ours, x, importance) < squared_error(theirs, x, importance)
+
+
+@pytest.mark.parametrize("kind", GRIDS)
+def test_any_bytes_of_a_grid_decode_alike(kind):
+    size = qloom.quantize(sample(normal), f"ggml.{kind}").data.size * 16
+    shape = (16 * SHAPE[0], SHAPE[1])  # enough to meet every entry
+    data = np.random.default_rng(5).integers(0, 256, size, np.uint8)
+    ours = qloom.from_bytes(f"ggml.{kind}", shape, data).dequantize()
+    theirs = ggml.dequantize(kind, data, shape)
+    is_number = ~np.isnan(theirs)
+    assert_same_bits(ours[is_number], theirs[is_number])
+    assert np.isnan(ours[~is_number]).all()
 
 
 @each_sample

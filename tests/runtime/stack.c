@@ -2,8 +2,10 @@
 #include <stdio.h>
 
 #include "../support/stack.h"
+#include "base/counts.h"
 #include "buffers.h"
 #include "qloom_observer.h"
+#include "scheme/scheme.h"
 
 /* Between them they need every buffer that the driver has, and the largest of each. */
 static const char *const schemes[] = {
@@ -17,6 +19,7 @@ static const char *const schemes[] = {
     ("bits=8,block=2,scale=f64,zero=float,recipe=(a = total(x) + total(x * x) + total(abs(x)); "
      "scale = a + max - min + amax; zero = a - ext; q = x / scale + a * zero + (a + 1) * x + "
      "(a + 2) * x * x; dmin = g; dmax = g * x)"),
+    "ggml.iq1_s,block=64,store=u8",
 };
 
 static qloom_scheme scheme;
@@ -74,6 +77,11 @@ static void compile_schemes(void) {
     ql_test_compile(schemes, COUNT(schemes), 1 << QLOOM_F32);
 }
 
+static qloom_call call_on_about(int64_t rows, int64_t cols) {
+    const ql_format *format = &ql_scheme_of(&scheme)->format;
+    return call_on(&scheme, rows, format->whole_blocks ? ql_round_up(cols, format->block) : cols);
+}
+
 static void give_all(void) {
     static const double one = 1;
     for (int f = QLOOM_SCALE; f <= QLOOM_ZERO_SCALE; f++) {
@@ -92,11 +100,11 @@ START_TEST(every_operation) {
         kernel = ql_test_kernel(engine, &scheme, op, QLOOM_F32);
         memset(&buffers, 0, sizeof buffers);
         /* The interpreter's stack does not depend on the shape. */
-        call = engine == 0 ? call_on(&scheme, 1, 8) : call_on(&scheme, 2, 65535);
+        call = engine == 0 ? call_on_about(1, 8) : call_on_about(2, 65535);
         expect_small(qloom_op_name(op), text, run_in_ranges);
         if (ql_op_calibrates(op)) give_all();
         expect_small(qloom_op_name(op), text, run_in_ranges);
-        call = call_on(&scheme, engine == 0 ? 1 : 101, engine == 0 ? 8 : 301);
+        call = call_on_about(engine == 0 ? 1 : 101, engine == 0 ? 8 : 301);
         expect_small(qloom_op_name(op), text, run);
         if (op == QLOOM_QUANTIZE) expect_small("self-test", text, test_itself);
     }

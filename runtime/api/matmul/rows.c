@@ -15,7 +15,7 @@ enum { STACK_FLOATS = 4096 };
 void ql_view_rows(ql_format *format) {
     if (format->axis == QL_FLAT) format->axis = format->last_axis = -1;
     format->pack_axis = -1;
-    format->refuse_tail = false;
+    ql_allow_tails(format);
 }
 
 void ql_start_view(ql_job *job, const ql_format *format, qloom_op op, qloom_type type, int64_t rows,

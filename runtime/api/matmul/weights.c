@@ -24,7 +24,7 @@ qloom_status ql_check_weight_format(const ql_format *format, bool transposed, ql
                        "matmul takes block=map once its columns are sorted: use block=N and "
                        "qloom_sort_columns, or in Python, repack()");
     ql_format any_size = *format;
-    any_size.refuse_tail = false;
+    ql_allow_tails(&any_size);
     ql_geometry geometry;
     QL_TRY(ql_resolve(&any_size, &(qloom_shape){2, {1, 1}}, 0, &geometry, error));
     if (runs_along(format, transposed ? 0 : 1)) return QLOOM_OK;
