@@ -158,8 +158,9 @@ class Quantized(Generic[T]):
 
     def _decode_in_each_block(self, codes: Array) -> Array:
         """Dequantizes a matrix with a row for each block, so the scheme's own formula decides."""
+        block = "token" if "scale" in self._layout.fields else "tensor"
         by_row = Scheme(
-            self.scheme, block="token", axis=-1, pack_axis=-1, store="native", tail="short"
+            self.scheme, block=block, axis=-1, pack_axis=-1, store="native", tail="short"
         )
         layout = find_layout(by_row, self.dtype, (self._layout.blocks, codes.size), 0)
         fields = {

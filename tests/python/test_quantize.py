@@ -35,6 +35,7 @@ def test_no_scale_is_a_cast(weights, scheme, dtype):
     q = qloom.quantize(weights, scheme)
     assert (q.to_bytes(), q.params, q.scale.item()) == (weights.astype(dtype).tobytes(), {}, 1)
     expected = weights.astype(dtype).astype(np.float32)
+    assert np.isin(expected, q.levels.values).all()
     assert_array_equal(qloom.from_bytes(scheme, q.shape, q.to_bytes()).dequantize(), expected)
     np.testing.assert_allclose(qloom.matmul(weights, q.repack()), weights @ expected.T, atol=1e-4)
 
