@@ -8,6 +8,7 @@ enum {
     MOST_PRODUCTS = 4,
     BATCH_ROWS = QL_TOKENS_AT_ONCE, /* of A: they stay in the cache while the weights pass */
     LEAST_PIECE_BYTES = 1 << 16,  /* of weights for one row: less never gets up to memory's speed */
+    LEAST_BF16_ROWS = 12,         /* from which bf16 instructions pay */
     MOST_PRIVATE_FLOATS = 1 << 13 /* preparing so few on every thread costs less than a barrier */
 };
 
@@ -16,6 +17,7 @@ typedef struct product {
     const qg_matmul *matmul;
     qloom_weights first_matrix;
     int64_t granules;
+    bool in_bf16;  /* A is rounded to it first, as ggml does for such weights */
     bool prepares; /* no earlier one has its layout */
     size_t prepared_at, prepared_size;
 } product;
@@ -131,23 +133,32 @@ static void route(qg_worker *worker, const products *self, char *inputs) {
         qg_fail(worker, "a token is routed to an expert that the model lacks");
 }
 
+static void prepare_rows(qg_worker *worker, const products *self, const product *p, char *inputs,
+                         int64_t begin, int64_t end) {
+    const struct ggml_tensor *a = self->a;
+    const int64_t *ne = a->ne, step = ggml_is_contiguous(a) && !p->in_bf16 ? end - begin : 1;
+    const qloom_type type = p->in_bf16 ? QLOOM_BF16 : QLOOM_F32;
+    for (int64_t row = begin; row < end; row += step) {
+        const char *data = (const char *)a->data + row % ne[1] * a->nb[1] +
+                           row / ne[1] % ne[2] * a->nb[2] + row / ne[1] / ne[2] * a->nb[3];
+        if (p->in_bf16) {
+            ggml_fp32_to_bf16_row((const float *)data, (ggml_bf16_t *)worker->scratch, ne[0]);
+            data = worker->scratch;
+        }
+        /* Where row 0 would be, were the rows dense. */
+        const char *origin = data - row * ne[0] * ql_type_size(type);
+        const qloom_activations rows = {sizeof rows, self->a_rows, ne[0], origin, .type = type};
+        qloom_error error;
+        if (qloom_prepare(&p->matmul->kernel, &rows, row, row + step, inputs + p->prepared_at,
+                          p->prepared_size, &error))
+            qg_fail(worker, error.message);
+    }
+}
+
 static void prepare(qg_worker *worker, const products *self, char *inputs, int64_t begin,
                     int64_t end) {
-    const struct ggml_tensor *a = self->a;
-    const int64_t *ne = a->ne, step = ggml_is_contiguous(a) ? end - begin : 1;
-    for (int64_t row = begin; row < end; row += step) {
-        /* Where row 0 would be, were the rows dense. */
-        const char *origin = (const char *)a->data + row % ne[1] * a->nb[1] +
-                             row / ne[1] % ne[2] * a->nb[2] + row / ne[1] / ne[2] * a->nb[3] -
-                             row * ne[0] * sizeof(float);
-        const qloom_activations rows = {sizeof rows, self->a_rows, ne[0], origin,
-                                        .type = QLOOM_F32};
-        qloom_error error;
-        for (const product *p = self->each; p < self->each + self->count; p++)
-            if (p->prepares && qloom_prepare(&p->matmul->kernel, &rows, row, row + step,
-                                             inputs + p->prepared_at, p->prepared_size, &error))
-                qg_fail(worker, error.message);
-    }
+    for (const product *p = self->each; p < self->each + self->count; p++)
+        if (p->prepares) prepare_rows(worker, self, p, inputs, begin, end);
 }
 
 static void run_preparation(qg_worker *worker) {
@@ -215,10 +226,13 @@ static void add_product(products *self, struct ggml_tensor *node) {
     product *p = &self->each[self->count++];
     *p = (product){node, qg_matmul_of(node->src[0]->type), qg_first_matrix(node->src[0]),
                    .granules = qg_ceil_div(node->ne[0], QG_GRANULE)};
+    p->in_bf16 = node->src[0]->type == GGML_TYPE_BF16 && self->a_rows >= LEAST_BF16_ROWS;
     self->granules += p->granules;
 
     const product *owner = self->each;
-    while (owner->matmul->info.activation_layout != p->matmul->info.activation_layout) owner++;
+    while (owner->matmul->info.activation_layout != p->matmul->info.activation_layout ||
+           owner->in_bf16 != p->in_bf16)
+        owner++;
     p->prepares = owner == p;
     p->prepared_at = p->prepares ? self->inputs_size : owner->prepared_at;
     p->prepared_size = qloom_prepared_size(&p->matmul->kernel, self->a_rows, self->a->ne[0]);
@@ -247,6 +261,7 @@ int qg_plan_products(qg_schedule *schedule, struct ggml_tensor *const *nodes, in
     if (!self.is_private) {
         self.step.run = run_preparation;
         self.step.shared = self.inputs_size;
+        self.step.scratch = (size_t)self.a->ne[0] * sizeof(ggml_bf16_t);
         qg_add_step(schedule, &self.step, sizeof self);
     }
     self.step.run = run_products;

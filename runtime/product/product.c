@@ -299,9 +299,8 @@ QL_INTERNAL void ql_multiply(const ql_multiplication *job, int64_t m_begin, int6
     m.book = ql_book_of(
         job->product, job->stored ? job->stored->weights.field[QLOOM_TABLE] : job->panels, &table);
 
-    const int64_t most = m.space.stacked_columns       ? QL_STACKED_AT_ONCE
-                         : m.decodes || can_expand(&m) ? QL_TOKENS_AT_ONCE
-                                                       : m.fitting;
+    const bool takes_many = m.space.stacked_columns || m.decodes || can_expand(&m);
+    const int64_t most = takes_many ? QL_TOKENS_AT_ONCE : m.fitting;
     for (int64_t first = m_begin; first < m_end; first += most) {
         _Alignas(QL_CACHE_LINE) char saved[QL_CACHE_LINE];
         take_tokens(&m, first, ql_min(most, m_end - first));

@@ -53,7 +53,7 @@ static offsets measure(ql_workspace *space, const ql_product *product, const ql_
         const int fitting = ql_tuned(stacking->strip_bytes, STRIP_BYTES) / stacking->unit_bytes;
         space->stacked_columns = strip_columns(product, fitting, stacking->unit);
         const int64_t units = space->stacked_columns / stacking->unit;
-        const int64_t stacks = QL_STACKED_AT_ONCE / stacking->tokens;
+        const int64_t stacks = QL_TOKENS_AT_ONCE / stacking->tokens;
         at.stacks =
             (size_t)ql_max((int64_t)at.codes, (int64_t)at.expanded + units * stacking->unit_bytes);
         space->stacks_size = (size_t)ql_max(STACKS_BYTES, stacks * units * stacking->stack_bytes);

@@ -4,8 +4,7 @@
 
 #include "product/panels.h"
 
-/* The tokens are one expanding codelet's four, and then whole stacks, sixes or eights. */
-enum { QL_STACKED_AT_ONCE = 192, QL_TOKENS_AT_ONCE = 4 + QL_STACKED_AT_ONCE };
+enum { QL_TOKENS_AT_ONCE = 192 }; /* whole tiles and whole stacks, on every ISA */
 
 /* The tokens that have a rest in one stretch of columns. */
 typedef struct ql_gathering {
