@@ -49,7 +49,8 @@ if not meson.is_cross_build()
 endif
 meanings = {
   'all': family,
-  'native': runnable == [] ? family : [runnable[0]],
+  # Linux may refuse the tiles at run time.
+  'native': runnable == [] ? family : [runnable[0]] + ('amx' in runnable ? ['avx512'] : []),
   '': runnable == [] ? family : runnable,
 }
 isas = []

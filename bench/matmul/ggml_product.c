@@ -107,8 +107,8 @@ void ql_enter_ggml(ql_heat *heat, const ql_ggml *ggml, const char *family, const
     const ql_problem *problem = &heat->problem;
     const char *type_name = problem->format->ggml_type;
     const int type = ql_ggml_type(ggml, type_name);
-    const bool rounds_a = problem->path <= QL_PATH_STORED;
-    if (!rounds_a || type < 0 || problem->shape.k % ggml->blck_size(type)) return;
+    const bool has_path = problem->path <= QL_PATH_STORED || problem->format->is_floats;
+    if (!has_path || type < 0 || problem->shape.k % ggml->blck_size(type)) return;
 
     ql_ggml_row *decode = ql_ggml_row_function(ggml->library, "dequantize_row_", type_name, "");
     decode(quantize(heat, ggml, type), heat->decoded, problem->shape.n * problem->shape.k);

@@ -133,6 +133,10 @@ static void route(qg_worker *worker, const products *self, char *inputs) {
         qg_fail(worker, "a token is routed to an expert that the model lacks");
 }
 
+static void round_to_bf16(const float *restrict in, ggml_bf16_t *restrict out, int64_t count) {
+    for (int64_t i = 0; i < count; i++) out[i] = GGML_FP32_TO_BF16(in[i]);
+}
+
 static void prepare_rows(qg_worker *worker, const products *self, const product *p, char *inputs,
                          int64_t begin, int64_t end) {
     const struct ggml_tensor *a = self->a;
@@ -142,7 +146,7 @@ static void prepare_rows(qg_worker *worker, const products *self, const product 
         const char *data = (const char *)a->data + row % ne[1] * a->nb[1] +
                            row / ne[1] % ne[2] * a->nb[2] + row / ne[1] / ne[2] * a->nb[3];
         if (p->in_bf16) {
-            ggml_fp32_to_bf16_row((const float *)data, (ggml_bf16_t *)worker->scratch, ne[0]);
+            round_to_bf16((const float *)data, (ggml_bf16_t *)worker->scratch, ne[0]);
             data = worker->scratch;
         }
         /* Where row 0 would be, were the rows dense. */

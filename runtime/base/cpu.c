@@ -2,6 +2,7 @@
 #include "base/cpu.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/switches.h"
@@ -195,6 +196,10 @@ static bool may_use_tiles(void) {
 #if defined(__x86_64__) && defined(__linux__)
     enum { ARCH_PRCTL = 158, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18, NOT_ASKED = 1 };
     static atomic_long answer = NOT_ASKED;
+#ifndef QL_BUNDLE
+    const char *cap = getenv("QLOOM_ISA");
+    if (cap && *cap && strcmp(cap, "amx") != 0 && strcmp(cap, "native") != 0) return false;
+#endif
     long error = atomic_load_explicit(&answer, memory_order_relaxed);
     if (error != NOT_ASKED) return error == 0;
     __asm__ volatile("syscall"

@@ -142,6 +142,10 @@ static ql_strip stored_strip(const ql_tile_product *m, int64_t panel, int64_t pl
 }
 
 static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end) {
+    /* With those that a codelet multiplies again, to fill itself. */
+    const size_t tokens = is_stacked(m)
+                              ? (size_t)ql_round_up((int64_t)m->tokens, m->stacking->tokens)
+                              : m->tokens + QL_MOST_TOKENS;
     for (int64_t first = 0; first < m->map.units; first += m->chunk) {
         const int64_t units = ql_min(m->chunk, m->map.units - first);
         if (is_stacked(m) && m->in_parts) ql_stack_tokens(m, first, units);
@@ -151,8 +155,7 @@ static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end
                                  : stored_strip(m, panel, panel - begin, first, units);
             strip.totals = m->space.totals + (size_t)(panel - begin) * m->space.panel_totals;
             if (first == 0)
-                memset(strip.totals, 0,
-                       (m->tokens + QL_MOST_TOKENS) * (size_t)m->panels->rows * sizeof(float));
+                memset(strip.totals, 0, tokens * (size_t)m->panels->rows * sizeof(float));
             (is_stacked(m) ? ql_multiply_stacks : multiply_strip)(m, strip);
             if (m->rests) ql_multiply_rests(m, &strip, panel - begin);
         }

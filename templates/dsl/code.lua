@@ -118,7 +118,7 @@ end
 ---@param write fun()
 ---@param start? string
 function code.sure_loop(counter, limit, step, write, start)
-    code.block(("ROLLED for (size_t %s = %s;;)"):format(counter, start or 0), function()
+    code.block(("ROLLED for (size_t %s = %s; 1;)"):format(counter, start or 0), function()
         write()
         code.line("if (%s >= %s) break;", step == 1 and "++" .. counter or ("(%s += %d)"):format(counter, step), limit)
     end)
