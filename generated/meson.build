@@ -47,10 +47,10 @@ if not meson.is_cross_build()
   )
   runnable = probe.compiled() and probe.returncode() == 0 ? probe.stdout().split() : []
 endif
+without_tiles = 'amx' in runnable ? ['avx512'] : [] # Linux may refuse them at run time
 meanings = {
   'all': family,
-  # Linux may refuse the tiles at run time.
-  'native': runnable == [] ? family : [runnable[0]] + ('amx' in runnable ? ['avx512'] : []),
+  'native': runnable == [] ? family : [runnable[0]] + without_tiles,
   '': runnable == [] ? family : runnable,
 }
 isas = []

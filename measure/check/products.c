@@ -18,9 +18,10 @@ typedef struct extents {
 /* Each extent is drawn from its range. */
 static const struct plan {
     int m[2], n[2], k[2];
-    bool whole;   /* as in ql_draw */
-    bool flipped; /* stored the other way round from what the scheme says */
-    bool in_bf16; /* A is, on the float path, which some CPUs then multiply another way */
+    bool whole;    /* as in ql_draw */
+    bool flipped;  /* stored the other way round from what the scheme says */
+    bool in_bf16;  /* A is, on the float path, which some CPUs then multiply another way */
+    bool is_large; /* too much to stack whole, and for the interpreter to quantize */
 } plans[] = {
     {{1, 1}, {17, 40}, {128, 128}, .whole = true},
     {{2, 2}, {1, 9}, {1, 31}, .whole = false},
@@ -30,7 +31,7 @@ static const struct plan {
     {{1, 2}, {3, 4}, {2049, 2400}, .whole = false},
     {{3, 6}, {3, 9}, {2049, 2200}, .whole = false},
     {{9, 10}, {1, 3}, {900, 1100}, .whole = true, .in_bf16 = true},
-    {{97, 99}, {1, 1}, {2600, 2700}, .in_bf16 = true},
+    {{97, 99}, {1, 1}, {2600, 2700}, .in_bf16 = true, .is_large = true},
     {{1, 2}, {9, 35}, {129, 200}, .flipped = true},
     {{3, 9}, {32, 32}, {64, 64}, .whole = true, .flipped = true},
 };
@@ -59,7 +60,8 @@ typedef struct product_checker {
 
     /* The product in hand. */
     qloom_scheme scheme, reference;
-    bool transposed, in_bf16;
+    const struct plan *plan;
+    bool transposed;
     extents shape;
     ql_drawn_weights weights;
     const char *isa;
@@ -183,7 +185,7 @@ static qloom_status check_path(product_checker *self, qloom_matmul_options optio
 
     const size_t mark = self->draw.pool->used;
     ql_drawn_activations a;
-    ql_activation_rounding rounding = {.to_bf16 = info.float_path && self->in_bf16};
+    ql_activation_rounding rounding = {.to_bf16 = info.float_path && self->plan->in_bf16};
     if (!info.float_path) rounding.scheme = activations;
     if (!info.float_path && !options.activations) choose_rounding(&rounding, &kernel);
     QL_TRY(ql_draw_activations(&a, &rounding, self->shape.m, self->shape.k, &self->draw));
@@ -225,9 +227,11 @@ static qloom_status check_paths(product_checker *self) {
     snprintf(self->path, sizeof self->path, "default");
     QL_TRY(check_path(self, options, &activations));
 
-    QL_TRY(name_other_activations(self, &activations));
-    options.activations = &activations;
-    QL_TRY(check_path(self, options, &activations));
+    if (!self->plan->is_large) {
+        QL_TRY(name_other_activations(self, &activations));
+        options.activations = &activations;
+        QL_TRY(check_path(self, options, &activations));
+    }
 
     snprintf(self->path, sizeof self->path, "float");
     options.activations = NULL;
@@ -242,7 +246,7 @@ static qloom_status check_plan(product_checker *self, const struct plan *plan) {
     if (!draw_shape(self, plan)) return QLOOM_OK;
     self->draw.pool->used = 0;
     self->draw.whole = plan->whole;
-    self->in_bf16 = plan->in_bf16;
+    self->plan = plan;
     QL_TRY(ql_draw_weights(&self->weights, &self->reference, self->transposed, self->shape.n,
                            self->shape.k, &self->draw));
     const size_t mark = self->draw.pool->used;
