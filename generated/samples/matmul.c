@@ -2,7 +2,7 @@
  * Its macros are in templates/emit/prelude.lua. To write it again: ./dev samples */
 
 /* 1 x 32 rows, groups of 32, 32 in 576 bytes, planes 4 ^ 0, in chains of 32 columns. */
-CODELET void ql_avx512_multiply_bytes_1x32_d3119e4a57(const ql_strip *strip) {
+CODELET void ql_avx512_multiply_bytes_1x32_7fd4850351(const ql_strip *strip) {
     const char *const first_codes = strip->codes;
     const char *const token0 = strip->token[0];
     const ptrdiff_t panel_stride = strip->panel_stride;
@@ -14,7 +14,7 @@ CODELET void ql_avx512_multiply_bytes_1x32_d3119e4a57(const ql_strip *strip) {
     if (panels == 1) {
         f32x16 held0 = LOAD(f32x16, first_totals);
         f32x16 held1 = LOAD(f32x16, first_totals + 64);
-        ROLLED for (size_t unit = 0;;) {
+        ROLLED for (size_t unit = 0; 1;) {
             const ptrdiff_t fields_offset = 0;
             const size_t at = unit * 64;
             const char *const codes = first_codes + fields_offset + unit * 576;
@@ -127,8 +127,8 @@ CODELET void ql_avx512_multiply_bytes_1x32_d3119e4a57(const ql_strip *strip) {
         STORE(f32x16, first_totals + 64, held1);
     }
     else {
-        ROLLED for (size_t unit = 0;;) {
-            ROLLED for (size_t stream = 0;;) {
+        ROLLED for (size_t unit = 0; 1;) {
+            ROLLED for (size_t stream = 0; 1;) {
                 const ptrdiff_t fields_offset = (ptrdiff_t)stream * panel_stride;
                 const size_t at = unit * 64;
                 const char *const codes = first_codes + fields_offset + unit * 576;
