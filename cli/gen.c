@@ -27,6 +27,9 @@ static int mark_isa(const char *name, unsigned *marked) {
         return ql_complain("there are no templates for the ISA '%s'; `qloom list` names those "
                            "there are",
                            name);
+    /* Output that nobody chose an ISA for compiles with no flags. */
+    const char *flags;
+    while (meant != name && ql_isa_flags(isa->name, &flags)) isa = ql_find_isa(isa->parent);
     *marked |= 1U << (isa - ql_isas);
     return QL_EXIT_OK;
 }

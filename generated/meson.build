@@ -12,7 +12,7 @@ bootstrap = executable('bootstrap', bootstrap_sources, core_sources, emitter_sou
 
 catalog = get_option('catalog') == '' ? 'generated/default.catalog' : get_option('catalog')
 
-# Every ISA, best first; and what its table, or else its parent's, says of `family` and `flags`.
+# Every ISA, best first; and what its table, or else its parent's, says of building it.
 list_isas = files('../tools/list_isas.c')
 known = meson.get_compiler('c', native: true).run(list_isas,
   args: '-DEVERY_ISA',
@@ -24,7 +24,7 @@ foreach place : range(known.length())
   isa = known[-1 - place]
   table = import('fs').read('../templates/isa' / isa + '.lua')
   own = {}
-  foreach key : ['parent', 'family', 'flags']
+  foreach key : ['parent', 'family', 'system', 'flags']
     parts = table.split('\n    ' + key + ' = "')
     own += parts.length() > 1 ? {key: parts[1].split('"')[0]} : {}
   endforeach
@@ -33,8 +33,9 @@ endforeach
 
 family = []
 foreach isa : known
-  if facts[isa].get('family', host_machine.cpu_family()) == host_machine.cpu_family()
-    family += isa
+  own = {'family': host_machine.cpu_family(), 'system': host_machine.system()} + facts[isa]
+  if own['family'] == host_machine.cpu_family() and own['system'] == host_machine.system()
+    family += 'flags' not in own or cc.has_multi_arguments(own['flags'].split()) ? [isa] : []
   endif
 endforeach
 
@@ -45,7 +46,9 @@ if not meson.is_cross_build()
     include_directories: runtime_include,
     name: 'the ISAs of this CPU',
   )
-  runnable = probe.compiled() and probe.returncode() == 0 ? probe.stdout().split() : []
+  foreach isa : probe.compiled() and probe.returncode() == 0 ? probe.stdout().split() : []
+    runnable += isa in family ? [isa] : []
+  endforeach
 endif
 without_tiles = 'amx' in runnable ? ['avx512'] : [] # Linux may refuse them at run time
 meanings = {

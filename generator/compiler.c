@@ -77,13 +77,14 @@ static const char *choose_program(ql_path *program, qloom_error *error) {
     return command + first;
 }
 
-bool ql_choose_compiler(ql_c_compiler *compiler, qloom_error *error) {
+bool ql_choose_compiler(ql_c_compiler *compiler, const char *isa, qloom_error *error) {
     const char *arguments = choose_program(&compiler->program, error);
-    const char *extra = words_of("QLOOM_CFLAGS");
+    const char *extra = words_of("QLOOM_CFLAGS"), *own;
+    const int length = ql_isa_flags(isa, &own);
     char *text = compiler->text, *rest;
     const int capacity = sizeof compiler->text;
-    if (snprintf(text, capacity, "%s " USUAL_FLAGS " %s", arguments, extra ? extra : "") >=
-        capacity)
+    if (snprintf(text, capacity, "%s " USUAL_FLAGS " %.*s %s", arguments, length, own,
+                 extra ? extra : "") >= capacity)
         return QL_FAILED(error, "the compiler's command and QLOOM_CFLAGS are too long");
     compiler->word_count = 0;
     for (char *word = strtok_r(text, BLANKS, &rest); word; word = strtok_r(NULL, BLANKS, &rest)) {

@@ -14,9 +14,9 @@ typedef struct ql_c_compiler {
     int word_count;
 } ql_c_compiler;
 
-/* Takes the words of QLOOM_CC, or else of CC, or else clang or cc; then the usual flags and
- * QLOOM_CFLAGS. If there is no such program, it succeeds but explains that in `error`. */
-bool ql_choose_compiler(ql_c_compiler *compiler, qloom_error *error);
+/* Takes the words of QLOOM_CC, or else of CC, or else clang or cc; then the usual flags, the ISA's,
+ * and QLOOM_CFLAGS. If there is no such program, it succeeds but explains that in `error`. */
+bool ql_choose_compiler(ql_c_compiler *compiler, const char *isa, qloom_error *error);
 
 /* Mixes in what decides where the code runs: the flags and, under -march=native, the CPU. */
 uint64_t ql_hash_flags(uint64_t hash, const ql_c_compiler *compiler);

@@ -12,10 +12,22 @@ static bool is_identifier(const char *text) {
     return strspn(text, LETTERS) > 0 && text[strspn(text, LETTERS "0123456789_")] == '\0';
 }
 
-bool ql_can_generate(const char *isa) {
+static const ql_embedded *table_of(const char *isa) {
     ql_path path;
-    return ql_format_path(&path, NULL, "templates/isa/%s.lua", isa) &&
-           ql_find_embedded(ql_generator_files, path.text);
+    if (!ql_format_path(&path, NULL, "templates/isa/%s.lua", isa)) return NULL;
+    return ql_find_embedded(ql_generator_files, path.text);
+}
+
+bool ql_can_generate(const char *isa) {
+    return table_of(isa) != NULL;
+}
+
+int ql_isa_flags(const char *isa, const char **flags) {
+    static const char key[] = "\n    flags = \"";
+    const ql_embedded *table = table_of(isa);
+    const char *line = table ? strstr(table->text, key) : NULL;
+    *flags = line ? line + strlen(key) : "";
+    return (int)strcspn(*flags, "\"");
 }
 
 bool ql_check_isa(const char *isa, qloom_error *error) {

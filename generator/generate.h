@@ -83,4 +83,7 @@ bool ql_can_generate(const char *isa);
 /* The same, with the reason if there are none. */
 bool ql_check_isa(const char *isa, qloom_error *error);
 
+/* Points at the compiler flags that its table asks for, and returns their length: for most, 0. */
+int ql_isa_flags(const char *isa, const char **flags);
+
 #endif

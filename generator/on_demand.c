@@ -156,7 +156,8 @@ static bool build_entry(const ql_cache_entry *entry, ql_request request,
 static ql_ensured load_pack(const order *order, const ql_table **table, qloom_error *error) {
     ql_c_compiler compiler;
     ql_cache_entry entry;
-    if (!ql_choose_compiler(&compiler, error)) return QL_ENSURE_FAILED;
+    const char *isa = order->request.stands_in ? "portable" : order->request.isa;
+    if (!ql_choose_compiler(&compiler, isa, error)) return QL_ENSURE_FAILED;
     const uint64_t key = cache_key(order, &compiler);
     if (!*compiler.program.text) {
         if (!ql_cache_locate(&entry, key, 0, NULL) || !ql_cache_find_any(&entry))

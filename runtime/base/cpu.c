@@ -12,8 +12,9 @@
 #endif
 #if defined(__x86_64__) || defined(__i386__)
 #include <cpuid.h>
-#elif defined(__aarch64__) && defined(__linux__)
+#elif defined(__linux__) && (defined(__aarch64__) || defined(__riscv))
 #include <sys/auxv.h>
+#include <sys/prctl.h>
 #elif defined(__aarch64__) && defined(_WIN32)
 #include <windows.h>
 #endif
@@ -40,7 +41,10 @@ enum {
     NEON = 1 << 13,
     DOTPROD = 1 << 14,
     I8MM = 1 << 15,
-    ZEN_5 = 1 << 16, /* or later */
+    ZEN_5 = 1 << 16,   /* or later */
+    SVE_256 = 1 << 23, /* with its own I8MM */
+    RVV_128 = 1 << 25,
+    RVV_256 = 1 << 26,
     SIMD128 = 1 << 27,
     RELAXED_SIMD = 1 << 28
 };
@@ -51,9 +55,13 @@ const ql_isa ql_isas[] = {
     {"avx512", "avx2", ZMM_STATE | AVX512_F | AVX512_BW | AVX512_VL | AVX512_DQ | AVX512_VNNI},
     {"avxvnni", "avx2", AVX_VNNI},
     {"avx2", "portable", YMM_STATE | AVX | AVX2 | FMA | F16C},
+    {"sve", "neon-i8mm", SVE_256},
     {"neon-i8mm", "neon-dotprod", I8MM},
     {"neon-dotprod", "neon", DOTPROD},
     {"neon", "portable", NEON},
+    /* Each needs exactly its own width. */
+    {"rvv-256", "portable", RVV_256},
+    {"rvv", "portable", RVV_128},
     {"wasm-relaxed", "wasm-simd128", RELAXED_SIMD},
     {"wasm-simd128", "portable", SIMD128},
     {"portable", NULL, 0},
@@ -129,11 +137,14 @@ static unsigned detect(void) {
 
 static unsigned detect(void) {
     /* The kernel's bit numbers, which older C libraries do not name. */
-    enum { ASIMD_BIT = 1, ASIMDDP_BIT = 20, I8MM_BIT = 13 };
+    enum { ASIMD_BIT = 1, ASIMDDP_BIT = 20, SVE_BIT = 22, SVE_I8MM_BIT = 9, I8MM_BIT = 13 };
+    enum { GET_SVE_LENGTH = 51, SVE_BYTES = 0xFFFF };
     const unsigned long first = getauxval(AT_HWCAP);
     const unsigned long second = getauxval(AT_HWCAP2);
+    const bool has_sve = (first >> SVE_BIT & 1) && (second >> SVE_I8MM_BIT & 1) &&
+                         (prctl(GET_SVE_LENGTH, 0L, 0L, 0L, 0L) & SVE_BYTES) == 32;
     return (first >> ASIMD_BIT & 1 ? NEON : 0) | (first >> ASIMDDP_BIT & 1 ? DOTPROD : 0) |
-           (second >> I8MM_BIT & 1 ? I8MM : 0);
+           (second >> I8MM_BIT & 1 ? I8MM : 0) | (has_sve ? SVE_256 : 0);
 }
 
 #elif defined(__aarch64__) && defined(__APPLE__)
@@ -155,6 +166,17 @@ static unsigned detect(void) {
 
 static unsigned detect(void) {
     return NEON;
+}
+
+#elif defined(__riscv) && defined(__linux__)
+
+static unsigned detect(void) {
+    if (!(getauxval(AT_HWCAP) >> ('V' - 'A') & 1)) return 0;
+    /* vsetvli bytes, zero, e8, m1, ta, ma. A core with the draft 0.7 lacks those last two, and
+     * gives 0. */
+    size_t bytes = 0;
+    __asm__ volatile(".insn i 0x57, 7, %0, zero, 0xC0" : "=r"(bytes));
+    return bytes == 16 ? RVV_128 : bytes == 32 ? RVV_256 : 0;
 }
 
 #elif defined(__wasm__)

@@ -9,9 +9,9 @@ local target = {}
 
 local function override(own, inherited)
     return function(...)
-        local first, second = own(...)
-        if first == nil then return inherited(...) end
-        return first, second
+        local results = { own(...) }
+        if results[1] == nil then return inherited(...) end
+        return table.unpack(results)
     end
 end
 

@@ -1,6 +1,7 @@
 -- Typed vector values. Lua's operators on them print as C's; numbers stand for every lane.
 local code = require "dsl.code"
 local list = require "dsl.list"
+local simd = require "dsl.simd"
 local types = require "dsl.types"
 
 ---@class Value
@@ -8,6 +9,7 @@ local types = require "dsl.types"
 ---@field text string a C expression
 ---@field tight boolean it binds tighter than any operator
 ---@field named boolean it is a variable or a constant, free to repeat
+---@field address? string that it is loaded from
 local Value = {}
 Value.__index = Value
 
@@ -156,7 +158,7 @@ end
 ---@return Value
 function Value:unfused(name)
     local variable = self:var(name)
-    code.line("UNFUSED(%s);", variable.text)
+    code.line(self.type.bytes == simd.bytes and "UNFUSED(%s);" or "ESCAPE(&%s);", variable.text)
     return variable
 end
 
@@ -180,7 +182,9 @@ end
 ---@param address string
 ---@return Value
 function value.load(type, address)
-    return value.new(type, ("LOAD(%s, %s)"):format(type.name, address), true)
+    local loaded = value.new(type, ("LOAD(%s, %s)"):format(type.name, address), true)
+    loaded.address = address
+    return loaded
 end
 
 --- Reads only `bytes`, and leaves the other lanes zero.
@@ -227,11 +231,14 @@ end
 ---@param pick fun(lane: integer): integer
 ---@return Value
 function value.shuffle(a, b, count, pick)
+    local picks = list.of(count, pick)
+    local own = simd.shuffle(a, b, picks)
+    if own then return own end
     if a == b then
         a = a:let("source")
         b = a
     end
-    return value.call(types.vector(a.type.kind, count), "SHUFFLE", a, b, table.concat(list.of(count, pick), ", "))
+    return value.call(types.vector(a.type.kind, count), "SHUFFLE", a, b, table.concat(picks, ", "))
 end
 
 ---@param first integer

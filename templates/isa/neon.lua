@@ -113,14 +113,14 @@ end
 
 function isa.pick_bytes(bytes, indexes)
     if not is_register(bytes) then return nil end
-    local control = value.lanes(simd.register("u8"), list.map(indexes, function(i) return i or 0xFF end))
+    local control = value.lanes(types.vector("u8", 16), list.map(indexes, function(i) return i or 0xFF end))
     return arm.table_look_up({ bytes }, control):as(bytes.type.kind)
 end
 
 function isa.look_up(array, size, index, kind)
     if size == 1 or 4 * size > MOST_TABLE_BYTES or not is_register(index) then return nil end
     local registers = list.of((size + 3) // 4, function(i)
-        return value.load(simd.register("u8"), code.plus(array, 4 * i))
+        return value.load(types.vector("u8", 16), code.plus(array, 4 * i))
     end)
     return arm.table_look_up(registers, index:as("u32") * 0x04040404 + 0x03020100):as(kind)
 end

@@ -32,9 +32,11 @@ local isa = {
     features = nil,
     -- The compiler's flags, where no attribute can do their work.
     flags = nil,
-    -- Meson's name for its CPUs, and the preprocessor's condition for a bundle to hold it.
-    -- generated/meson.build reads `parent`, `family` and `flags` as text, so keep each on one line.
+    -- Meson's names for its CPUs, and for the one system that has it, if there is only one.
+    -- Meson reads these two, `parent` and `flags` as text, and C the last: keep each on a line of its own.
     family = nil,
+    system = nil,
+    -- The preprocessor's condition under which its code compiles, and so a bundle holds it.
     condition = nil,
 }
 
@@ -159,13 +161,12 @@ end
 --- The floats that u16 lanes hold as f16.
 ---@param halves Value
 function isa.from_f16(halves)
-    local bits = simd.widen(halves, "u32"):let("half")
-    local size = ((bits & 0x7FFF) << 13):let("size")
+    local bits = (simd.widen(halves, "u32") << 16):let("half")
+    local size = (bits << 1):let("size")
+    -- The exponent is raised until infinity's is right, and a product then brings the others down.
+    local as_normal = (((size >> 4) + (224 << 23)):as("f32") * 2.0 ^ -112):let("as_normal")
     -- Read as normal, a subnormal is 2^-15 + half its value. No step here has a subnormal operand.
-    local as_normal = (size + (112 << 23)):as("f32"):let("as_normal")
-    local finite = simd.min(as_normal, as_normal + as_normal - 2.0 ^ -14)
-    local special = size:as("i32"):ge(0x7C00 << 13):as("u32") & 0x7F800000
-    return (finite:as("u32") | special | (bits & 0x8000) << 16):as("f32")
+    return simd.add_sign(simd.min(as_normal, as_normal + as_normal - 2.0 ^ -14), bits:as("f32"))
 end
 
 --- To nearest even, in u16 lanes.
@@ -188,6 +189,12 @@ end
 ---@param kind string
 function isa.widen(v, kind)
     return v:convert(kind)
+end
+
+---@param v Value
+---@param mask integer
+function isa.keep_bits(v, mask)
+    return v & mask
 end
 
 --- Registers of i32 as one register of narrower lanes, raised to `floor`. None is too large.
@@ -243,6 +250,18 @@ function isa.broadcast_words(address)
     return { value.splat(simd.register("i32"), ("SCALAR(int32_t, %s)"):format(address)):let("x") }
 end
 
+--- What a chain of products adds to, given the value that it starts from.
+---@param start Value
+function isa.open_chain(start)
+    return start
+end
+
+--- The register of sums that it comes to.
+---@param sum Value
+function isa.close_chain(sum)
+    return sum
+end
+
 --- Adds to each i32 the two products of signed words that lie in it.
 ---@param sum Value
 ---@param weights Value
@@ -275,6 +294,9 @@ function isa.look_up_bytes(entries, indexes)
 end
 
 -- Moving lanes -----------------------------------------------------------------------------------
+
+--- The same as value.shuffle, where an ISA does better than the compiler: shuffle(a, b, picks).
+function isa.shuffle() end
 
 --- Bytes picked within each 16; a false index gives 0.
 ---@param bytes Value

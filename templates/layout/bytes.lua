@@ -23,7 +23,8 @@ end
 ---@return Value
 function bytes.move(v, from, width, to)
     if width == 8 then return v end
-    return bytes.shift(v, to - from) & (1 << width) - 1 << to
+    if simd.shifts_bytes and to == 0 and from + width == 8 then return v:as("u8") >> from end
+    return simd.keep_bits(bytes.shift(v, to - from), (1 << width) - 1 << to)
 end
 
 --- All their bits together.

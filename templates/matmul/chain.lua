@@ -97,7 +97,7 @@ function chain.sum(k, group, index, onto)
     local a = k.arithmetic
     local begin = group * k.panel.group + index * a.chain
     local sums = onto or list.of(k.tokens, function(t)
-        local start = start_of(k, t, begin):let("start")
+        local start = simd.open_chain(start_of(k, t, begin)):let("start")
         return list.of(k.halves, function() return start:var("sum") end)
     end)
     local loaded = list.map(sums, function() return {} end)
@@ -123,7 +123,7 @@ function chain.sum(k, group, index, onto)
             keep_order(k)
         end
     end
-    return function(t, h) return sums[t + 1][h + 1] end
+    return function(t, h) return simd.close_chain(sums[t + 1][h + 1]) end
 end
 
 return chain

@@ -6,7 +6,7 @@
 #include "format/format.h"
 #include "qloom_matmul.h"
 
-enum { M = 8, N = 40, K = 256, MOST_BYTES = 1 << 20, ALIGNMENT = 64 };
+enum { M = 8, N = 40, K = 256, MOST_BYTES = 4 << 20, ALIGNMENT = 64 };
 
 static qloom_status read_weights(const char *path, bool repacked, qloom_weights *w,
                                  qloom_error *error) {

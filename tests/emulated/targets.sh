@@ -6,7 +6,10 @@ readonly NODE_VERSION=24.16.0 BUILT_IN=tests/emulated/built-in.catalog
 readonly NODE=${QLOOM_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/qloom-peers}/node-$NODE_VERSION
 
 # The oldest of QEMU's CPUs that has the ISA, so that an instruction beyond it traps.
-declare -rA CPU=([neon]=cortex-a53 [neon-dotprod]=neoverse-n1 [neon-i8mm]="max,sve=off")
+declare -rA CPU=(
+    [neon]=cortex-a53 [neon-dotprod]=neoverse-n1 [neon-i8mm]="max,sve=off"
+    [sve]="max,sve256=on" [rvv]="rv64,v=on,vext_spec=v1.0,vlen=128" [rvv-256]="rv64,v=on,vext_spec=v1.0,vlen=256"
+)
 
 # Debian 12's Node lacks relaxed SIMD.
 install_node() (
@@ -23,9 +26,13 @@ install_node() (
 choose_target() {
     local cpu=${2:-${CPU[$1]:-}}
     case $1 in
-        neon*)
+        neon* | sve)
             machine=aarch64-linux compiler=(clang --target=aarch64-linux-gnu -fuse-ld=lld)
             emulator=(qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$cpu")
+            ;;
+        rvv*)
+            machine=riscv64-linux compiler=(clang-22 --target=riscv64-linux-gnu -fuse-ld=lld)
+            emulator=(qemu-riscv64 -L /usr/riscv64-linux-gnu -cpu "$cpu")
             ;;
         wasm*)
             machine=wasm32-wasi

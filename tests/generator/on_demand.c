@@ -15,6 +15,7 @@
 #include <unistd.h>
 
 #include "../support/process.h"
+#include "generator/compiler.h"
 #include "generator/disk.h"
 
 #define UNBUILT "bits=5,block=24"
@@ -295,6 +296,21 @@ START_TEST(the_host_may_ignore_or_reap_its_children) {
 }
 END_TEST
 
+static bool is_given(const char *isa, const char *flag) {
+    static ql_c_compiler compiler;
+    ck_assert(ql_choose_compiler(&compiler, isa, &error));
+    for (int i = 0; i < compiler.word_count; i++)
+        if (strcmp(compiler.words[i], flag) == 0) return true;
+    return false;
+}
+
+START_TEST(the_compiler_gets_the_flags_of_the_isa) {
+    ck_assert(is_given("sve", "-msve-vector-bits=256"));
+    ck_assert(is_given("rvv-256", "-march=rv64gcv_zvl256b"));
+    ck_assert(!is_given("neon-i8mm", "-msve-vector-bits=256"));
+}
+END_TEST
+
 /* The mount is this process's own, and ends with it. */
 START_TEST(a_noexec_cache_works) {
     ck_assert_int_eq(mkdir("cache", 0700), 0);
@@ -343,6 +359,7 @@ Suite *ql_test_suite(void) {
     tcase_add_loop_test(tests, the_compiler_is_a_command, 0, sizeof commands / sizeof *commands);
     tcase_add_loop_test(tests, the_host_may_ignore_or_reap_its_children, 0, 2);
     tcase_add_test(tests, a_noexec_cache_works);
+    tcase_add_test(tests, the_compiler_gets_the_flags_of_the_isa);
     tcase_add_test(tests, without_a_home_the_cache_is_temporary);
     return suite;
 }
