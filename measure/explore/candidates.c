@@ -24,7 +24,7 @@ void ql_enlist(ql_exploration *exploration, const ql_catalog *catalog, bool is_w
         candidate->name = entry->name;
         candidate->transposed = ql_lies_k_by_n(&entry->scheme);
         candidate->cells = ql_need(calloc(exploration->matrix_count, sizeof(ql_attempt)));
-        ql_model_plan owner = {0};
+        ql_model_plan owner = {.has_importance = is_weighed};
         const ql_plan_scheme *scheme = ql_need((void *)ql_plan_parse(&owner, entry->text, NULL));
         if (is_weighed) scheme = ql_plan_searching(&owner, scheme);
         for (qloom_type type = QLOOM_F32; type <= QLOOM_BF16; type++) {

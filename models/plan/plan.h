@@ -78,9 +78,8 @@ typedef struct ql_model_plan {
     const char *model_type; /* config.json's, or GGUF's general.architecture; or NULL */
     bool ties_embeddings;   /* the embedding is the head, even if there is a tensor for each */
     bool from_gguf, to_gguf;
-    const ql_catalog *catalog; /* presets that schemes may name, or NULL */
-    /* Only mixes heed these three. */
-    int64_t heads_per_key, experts;
+    const ql_catalog *catalog;      /* presets that schemes may name, or NULL */
+    int64_t heads_per_key, experts; /* only mixes heed these */
     bool has_importance;
 
     const ql_mix *mix; /* that was asked for, or NULL */

@@ -27,11 +27,11 @@ static const struct {
 };
 
 static const struct {
-    const char *type, *keys;
+    const char *type, *weighed, *unweighed;
 } search_keys[] = {
 #define FLOOR(...)
 #define SUBSTITUTE(...)
-#define SEARCH(type, keys) {type, keys},
+#define SEARCH(type, weighed, unweighed) {type, weighed, unweighed},
 #include "models/plan/choices.def"
 };
 
@@ -102,7 +102,8 @@ static const ql_plan_scheme *add_search(ql_model_plan *plan, const ql_plan_schem
     const int type = scheme->ggml_type;
     const char *keys = "";
     for (int i = 0; type >= 0 && i < QL_COUNT(search_keys); i++)
-        if (strcmp(search_keys[i].type, ggml_types[type].name) == 0) keys = search_keys[i].keys;
+        if (strcmp(search_keys[i].type, ggml_types[type].name) == 0)
+            keys = plan->has_importance ? search_keys[i].weighed : search_keys[i].unweighed;
     const bool searches = ql_scheme_of(&scheme->scheme)->format.weighs;
     const bool is_bare_preset = *keys && strcmp(scheme->text, ggml_types[type].preset) == 0;
     if (searches && !is_bare_preset) return scheme;
