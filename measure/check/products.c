@@ -31,7 +31,7 @@ static const struct plan {
     {{1, 2}, {3, 4}, {2049, 2400}, .whole = false},
     {{3, 6}, {3, 9}, {2049, 2200}, .whole = false},
     {{9, 10}, {1, 3}, {900, 1100}, .whole = true, .in_bf16 = true},
-    {{97, 99}, {1, 1}, {2600, 2700}, .in_bf16 = true, .is_large = true},
+    {{97, 99}, {1, 1}, {3600, 3700}, .in_bf16 = true, .is_large = true},
     {{1, 2}, {9, 35}, {129, 200}, .flipped = true},
     {{3, 9}, {32, 32}, {64, 64}, .whole = true, .flipped = true},
 };

@@ -33,12 +33,15 @@ static size_t stacks_size(const ql_tile_product *m, int64_t units) {
     return stacks_of(m) * stacked_units(m, units) * (size_t)m->stacking->stack_bytes;
 }
 
+/* Whole tokens meet one panel at a time, so the other panels' totals make room for them. */
 QL_INTERNAL bool ql_stacks_fit(const ql_tile_product *m) {
-    return stacks_size(m, m->map.units) <= m->space.stacks_size;
+    const size_t room = (size_t)(m->space.panels - 1) * m->space.panel_totals * sizeof(float);
+    return stacks_size(m, m->map.units) <= room;
 }
 
 static char *stacks_at(const ql_tile_product *m, int64_t first) {
-    return m->space.stacks + (m->in_parts ? 0 : stacks_size(m, first));
+    if (m->in_parts) return m->space.stacks;
+    return (char *)(m->space.totals + m->space.panel_totals) + stacks_size(m, first);
 }
 
 /* The last token also fills the places that are left. */

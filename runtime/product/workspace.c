@@ -3,9 +3,6 @@
 /* What is made in the L1 cache at once, of a panel or of an expanded one. */
 enum { STRIP_BYTES = 16384 };
 
-/* Room for a few stacks of whole tokens, in the L2 cache. */
-enum { STACKS_BYTES = 1 << 18 };
-
 /* What meets each part of many tokens. Stacking a part takes more rows to repay. */
 enum { PANELS_AT_ONCE = 16, STACKED_ROWS_AT_ONCE = 512 };
 
@@ -56,8 +53,7 @@ static offsets measure(ql_workspace *space, const ql_product *product, const ql_
         const int64_t stacks = QL_TOKENS_AT_ONCE / stacking->tokens;
         at.stacks =
             (size_t)ql_max((int64_t)at.codes, (int64_t)at.expanded + units * stacking->unit_bytes);
-        space->stacks_size = (size_t)ql_max(STACKS_BYTES, stacks * units * stacking->stack_bytes);
-        at.codes = at.stacks + ql_whole_lines(space->stacks_size);
+        at.codes = at.stacks + ql_whole_lines((uint64_t)(stacks * units * stacking->stack_bytes));
     }
     at.end = at.fields = at.codes;
     if (product->repacked) return at;

@@ -17,7 +17,6 @@ typedef struct ql_workspace {
     size_t panel_totals; /* how many of them a panel has */
     int64_t panels;      /* that have room for them */
     char *expanded, *stacks;
-    size_t stacks_size;
     int64_t expanded_columns; /* 0 if nothing is expanded */
     int64_t stacked_columns;  /* likewise */
     char *codes, *fields;     /* what is spread from stored weights */

@@ -168,7 +168,7 @@ static qloom_weights weights_of(const result *quantized, int64_t k) {
 
 /* The library reads what the generated code repacked, so their layouts must agree too. */
 static void compare_product(const qloom_matmul_options *options, qloom_weights w) {
-    static char repacked[ROOM], scratch[4 * ROOM];
+    static char repacked[ROOM], scratch[8 * ROOM];
     qloom_matmul_kernel ours, theirs;
     OK(((matmul_lookup *)symbol("my_w_matmul_lookup"))(&ours, options, &error));
     OK(qloom_matmul_lookup(&theirs, &scheme, options, &error));

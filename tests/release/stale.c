@@ -23,7 +23,7 @@ static void repack_on(const char *isa) {
 
 static qloom_status multiply(void) {
     static float x[K], y[N];
-    static char scratch[16 * ROOM];
+    static char scratch[32 * ROOM];
     const qloom_matmul_kernel kernel = kernel_on("native");
     const qloom_weights w = {.size = sizeof w, .n = N, .k = K, .data = repacked, .data_size = ROOM};
     const qloom_activations a = {.size = sizeof a, .m = 1, .k = K, .data = x};

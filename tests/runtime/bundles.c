@@ -65,7 +65,7 @@ static void *build_bundle(const char *scheme, const char *ops) {
 static qloom_call call_on(buffers *into, const buffers *quantized, qloom_op op,
                           const qloom_sizes *sizes) {
     static float floats[MOST_ELEMENTS], squares[MOST_ELEMENTS];
-    static char scratch[4 * ROOM];
+    static char scratch[8 * ROOM];
     for (int i = 0; i < MOST_ELEMENTS; i++) {
         floats[i] = sinf((float)(i % 1009));
         squares[i] = floats[i] * floats[i];
@@ -130,7 +130,7 @@ START_TEST(multiplies_short_rows) {
     enum { M = 3, LONGEST = 32 };
     static const char record[] =
         "\x00\x3C\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99\x99";
-    static char scratch[4 * ROOM];
+    static char scratch[8 * ROOM];
     float x[M * LONGEST], y[M];
     for (int i = 0; i < M * LONGEST; i++) x[i] = 127;
     void *bundle = build_bundle("ggml.q4_0", "matmul");

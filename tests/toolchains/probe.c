@@ -81,7 +81,7 @@ typedef struct round_trip {
     char data[ROOM], field[QLOOM_MAX_FIELDS][ROOM], decoded[ROOM];
 } round_trip;
 
-static char scratch[1 << 20];
+static char scratch[1 << 21];
 
 static void run(const provider *from, const char *isa, qloom_op op, const qloom_call *call) {
     const qloom_lookup_options options = {.size = sizeof options, .isa = isa};
