@@ -40,7 +40,12 @@ static const void *quantize(ql_heat *heat, const ql_ggml *ggml, int type) {
     const int64_t copies = shape.n / QL_DISTINCT_ROWS;
     const size_t bytes = ggml->row_size(type, shape.k) * (size_t)(shape.n / copies);
     char *data = ql_need(&heat->buffers, bytes * (size_t)copies);
-    ggml->quantize_chunk(type, heat->w, data, 0, shape.n / copies, shape.k, NULL, NULL);
+    float *importance = NULL;
+    if (strncmp(heat->problem.format->ggml_type, "iq", 2) == 0) { /* some insist on it */
+        importance = ql_need(&heat->buffers, (size_t)shape.k * sizeof *importance);
+        for (int64_t i = 0; i < shape.k; i++) importance[i] = 1;
+    }
+    ggml->quantize_chunk(type, heat->w, data, 0, shape.n / copies, shape.k, importance, NULL);
     for (size_t i = 1; i < (size_t)copies; i++) memcpy(data + i * bytes, data, bytes);
     return data;
 }

@@ -57,6 +57,9 @@ static const ql_matmul_format Q8_0 = GGML(q8_0, 8);
 #define NESTED(type, share, over_vnni)                                                             \
     { GGML(type, 0), {.dram = (share), .ggml = 1.3, .library = 1.3, .tiles = (over_vnni)}, SMALL }
 
+#define GRID(type)                                                                                 \
+    { GGML(type, 0), {.cold_ggml = 1.5, .ggml = 1.5}, 0 }
+
 #define FLOATS(type)                                                                               \
     { {#type, "ggml." #type, #type, .is_floats = true}, {.dram = 0.9, .ggml = 1}, 0 }
 
@@ -96,6 +99,13 @@ static const subject SUBJECTS[] = {
     NARROW(q2_0, 0.8),
     NARROW(tq1_0, 0),
     NARROW(tq2_0, 0.8),
+    GRID(iq1_s),
+    GRID(iq1_m),
+    GRID(iq2_xxs),
+    GRID(iq2_xs),
+    GRID(iq2_s),
+    GRID(iq3_xxs),
+    GRID(iq3_s),
     FLOATS(f16),
     FLOATS(bf16),
     FLOATS(f8_e4m3),

@@ -40,6 +40,7 @@ typedef struct ql_codebook {
     const uint16_t *numbers; /* of the entries, by their digits in the base of the levels */
     const uint64_t *digits;  /* of each entry, a byte for each element */
     const uint64_t *signs;   /* by the stored bits, what eight codes have above their digits */
+    const uint16_t *words;   /* each entry's digits, as a spreader wants them */
     ql_vector_encoder *encode;
 } ql_codebook;
 

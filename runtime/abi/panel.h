@@ -24,6 +24,9 @@ enum {
     QL_ARITHMETICS = 4
 };
 
+/* The columns of a record that repacking may keep. */
+enum { QL_KEPT_TILE = 256 };
+
 /* The pace at which products of an expanded strip prefetch. */
 enum { QL_CODES_A_BYTE_FETCHED = 8 };
 
@@ -51,6 +54,7 @@ typedef struct ql_spreading {
     ptrdiff_t stride, ahead;
     size_t tiles;
     char *codes, *field[QL_PANEL_FIELDS];
+    const ql_codebook *book;
 } ql_spreading;
 
 typedef void ql_spreader(const ql_spreading *spreading);
@@ -150,8 +154,9 @@ typedef struct ql_panels {
     int field_count;
     ql_panel_field field[QL_PANEL_FIELDS];
 
-    ql_spreader *spread_records;              /* NULL if the records are too awkward */
-    ql_spreader *spread_codes;                /* from unpacked codes */
+    bool keeps_records;          /* when repacked, as a grid's are far smaller than their panels */
+    ql_spreader *spread_records; /* NULL if the records are too awkward */
+    ql_spreader *spread_codes;   /* from unpacked codes */
     ql_arithmetic arithmetic[QL_ARITHMETICS]; /* the fastest first, and that of floats last */
     ql_multiplier *read_codes;                /* expands to i32 codes, as floats do to weights */
     ql_finisher *finish[QL_FLOAT_TYPES];

@@ -21,6 +21,15 @@ typedef struct ql_product {
     bool transposed; /* the stored tensor is [K, N] */
 } ql_product;
 
+/* Whether repacking only copies the stored rows, end to end. */
+static inline bool ql_keeps_records(const ql_product *product) {
+    return QL_WITH_GRIDS && product->codelets && product->codelets->panels->keeps_records;
+}
+
+static inline bool ql_is_given_panels(const ql_product *product) {
+    return product->repacked && !ql_keeps_records(product);
+}
+
 /* Sets the fastest arithmetic and its operand, `least` or wider, for activations in blocks of
  * that many columns, or 0 if a row is one block. */
 QL_INTERNAL void ql_choose_arithmetic(ql_product *product, ql_operand least, int64_t block);
@@ -57,6 +66,10 @@ typedef struct ql_stored {
 /* `begin` is a multiple of ql_panel_rows, and so is `end` unless it is n. */
 QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stored, int64_t begin,
                                 int64_t end, void *panels);
+
+/* The rows that repacking kept, as stored weights. */
+QL_INTERNAL ql_stored ql_kept_records(const ql_product *product, const void *repacked, int64_t n,
+                                      int64_t k);
 
 /* One row, as f32. */
 QL_INTERNAL void ql_decode_row(const ql_product *product, const void *repacked, int64_t k,
@@ -105,7 +118,7 @@ QL_INTERNAL void ql_lay_out_floats(const ql_token_map *map, const void *floats, 
 typedef struct ql_multiplication {
     const ql_product *product;
     const qloom_matmul_call *call; /* for m, the row indexes, and all about C */
-    const ql_stored *stored;       /* or, if repacked, */
+    const ql_stored *stored;       /* or, if it is given panels, */
     const void *panels;
     int64_t n, k;
     const void *tokens; /* row 0 of A, laid out */

@@ -71,16 +71,17 @@ QL_INTERNAL size_t ql_panels_offset(const ql_product *product) {
 QL_INTERNAL uint64_t ql_panels_size(const ql_product *product, int64_t n, int64_t k) {
     ql_panel_map map;
     ql_map_panel(product, k, &map);
-    uint64_t size = 0;
-    if (__builtin_mul_overflow((uint64_t)ql_ceil_div(n, ql_panel_rows(product)), map.size, &size) ||
-        size >> 62)
-        return UINT64_MAX;
+    const bool is_kept = ql_keeps_records(product);
+    const int64_t count = is_kept ? n : ql_ceil_div(n, ql_panel_rows(product));
+    uint64_t size = is_kept ? ql_line_bytes(product->format, (size_t)k) : map.size;
+    if (__builtin_mul_overflow((uint64_t)count, size, &size) || size >> 62) return UINT64_MAX;
     return ql_panels_offset(product) + size;
 }
 
 static ql_spreading spreading_at(const ql_panel_source *source, int64_t column) {
     const ql_panels *panels = source->product->codelets->panels;
     ql_spreading spreading = {.codes = ql_panel_unit_at(source, column)};
+    if (QL_WITH_GRIDS) spreading.book = source->product->codelets->book;
     for (int f = 0; f < panels->field_count; f++)
         if (source->product->format->field[panels->field[f].field].placement == QL_INLINE)
             spreading.field[f] =
@@ -161,9 +162,27 @@ QL_INTERNAL void ql_spread(const ql_panel_source *source) {
     ql_spread_fields(source);
 }
 
+QL_INTERNAL ql_stored ql_kept_records(const ql_product *product, const void *repacked, int64_t n,
+                                      int64_t k) {
+    const int64_t stride = (int64_t)ql_line_bytes(product->format, (size_t)k);
+    return (ql_stored){{.n = n, .k = k, .data = repacked, .stride = stride},
+                       {.rank = 2, .pack_axis = 1}};
+}
+
+static void keep_records(const ql_product *product, const qloom_weights *w, int64_t begin,
+                         int64_t end, char *kept) {
+    const int64_t bytes = (int64_t)ql_line_bytes(product->format, (size_t)w->k);
+    for (int64_t row = begin; row < end; row++)
+        memcpy(kept + row * bytes, (const char *)w->data + row * w->stride, (size_t)bytes);
+}
+
 QL_INTERNAL void ql_repack_rows(const ql_product *product, const ql_stored *stored, int64_t begin,
                                 int64_t end, void *panels) {
     enum { SPREAD_AT_ONCE = 1024 };
+    if (ql_keeps_records(product)) {
+        keep_records(product, &stored->weights, begin, end, panels);
+        return;
+    }
     const ql_panels *shape = product->codelets->panels;
     ql_panel_map map;
     ql_map_panel(product, stored->weights.k, &map);

@@ -150,7 +150,7 @@ static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end
         const int64_t units = ql_min(m->chunk, m->map.units - first);
         if (is_stacked(m) && m->in_parts) ql_stack_tokens(m, first, units);
         for (int64_t panel = begin; panel < end; panel++) {
-            ql_strip strip = m->job->product->repacked
+            ql_strip strip = ql_is_given_panels(m->job->product)
                                  ? repacked_strip(m, panel, first, units)
                                  : stored_strip(m, panel, panel - begin, first, units);
             strip.totals = m->space.totals + (size_t)(panel - begin) * m->space.panel_totals;
@@ -186,7 +186,7 @@ static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t ap
 /* Multiplies as many panels as can do without being spread, and returns the first that cannot. */
 static int64_t multiply_records(const ql_tile_product *m, int64_t begin, int64_t end) {
     const ql_multiplication *job = m->job;
-    if (job->product->repacked || m->tokens > 1 || m->rests || !m->arithmetic->on_records)
+    if (ql_is_given_panels(job->product) || m->tokens > 1 || m->rests || !m->arithmetic->on_records)
         return begin;
     if (job->k % m->panels->tile || !ql_rows_are_records(job->product, job->stored)) return begin;
     const qloom_weights *weights = &job->stored->weights;
@@ -208,7 +208,7 @@ static int64_t multiply_records(const ql_tile_product *m, int64_t begin, int64_t
 
 static void multiply_columns(const ql_tile_product *m, int64_t begin, int64_t end) {
     begin = multiply_records(m, begin, end);
-    if (m->job->product->repacked && !m->expands && m->tokens <= QL_FEW_TOKENS &&
+    if (ql_is_given_panels(m->job->product) && !m->expands && m->tokens <= QL_FEW_TOKENS &&
         m->arithmetic->by_tokens[m->tokens]) {
         const int64_t streams = m->fetching.streams;
         int64_t apart = (end - begin) / streams;
@@ -264,7 +264,8 @@ static void choose_strips(ql_tile_product *m) {
     const int64_t columns = is_stacked(m) ? m->space.stacked_columns
                             : m->expands  ? m->space.expanded_columns
                                           : m->space.spread_columns;
-    m->chunk = m->job->product->repacked && !m->expands ? m->map.units : columns / m->panels->unit;
+    m->chunk = ql_is_given_panels(m->job->product) && !m->expands ? m->map.units
+                                                                  : columns / m->panels->unit;
 }
 
 static ql_fetching fetching_of(const ql_panels *panels, const ql_tuning *tuning) {

@@ -50,11 +50,44 @@ static void read_panel(const ql_product *product, const ql_panel_map *map, const
     }
 }
 
+/* Records that repacking kept are read through a panel of one tile. */
+typedef struct kept_tile {
+    ql_panel_map map;
+    /* Half a byte for each code, and two fields of two bytes for each eight. */
+    _Alignas(QL_CACHE_LINE) char panel[QL_MOST_PANEL_ROWS * QL_KEPT_TILE + 8 * QL_CACHE_LINE];
+} kept_tile;
+
+static void spread_kept(const ql_product *product, const void *repacked, int64_t k,
+                        const int64_t corner[2], int64_t rows, kept_tile *tile) {
+    ql_stored part = ql_kept_records(product, repacked, rows, k);
+    part.weights.data = (const char *)repacked + corner[0] * part.weights.stride +
+                        ql_line_bytes(product->format, (size_t)corner[1]);
+    part.weights.k = ql_min(QL_KEPT_TILE, k - corner[1]);
+    ql_map_panel(product, part.weights.k, &tile->map);
+    ql_spread(&(ql_panel_source){product, &part, &tile->map, 0, rows, 0, QL_KEPT_TILE, tile->panel,
+                                 tile->panel + tile->map.codes_size});
+}
+
+__attribute__((noinline)) static void decode_kept(const ql_product *product, const void *repacked,
+                                                  int64_t k, int64_t row, ql_multiplier *reader,
+                                                  char *out) {
+    kept_tile tile;
+    for (int64_t col = 0; col < k; col += QL_KEPT_TILE) {
+        spread_kept(product, repacked, k, (int64_t[]){row, col}, 1, &tile);
+        read_panel(product, &tile.map, tile.panel, reader, product->codelets->book,
+                   &(destination){0, 1, out + col * 4, 0, sizeof(float), sizeof(float)});
+    }
+}
+
 QL_INTERNAL void ql_decode_row(const ql_product *product, const void *repacked, int64_t k,
                                int64_t row, void *out) {
     const ql_panels *panels = product->codelets->panels;
     const ql_arithmetic *floats = panels->arithmetic;
     while (floats->operand != QL_OPERAND_FLOATS) floats++;
+    if (ql_keeps_records(product)) {
+        decode_kept(product, repacked, k, row, floats->expanded.expand, out);
+        return;
+    }
     ql_panel_map map;
     ql_table_codebook table;
     ql_map_panel(product, k, &map);
@@ -68,6 +101,25 @@ QL_INTERNAL bool ql_panels_hold_all(const ql_product *product) {
     for (int field = 0; field < QLOOM_MAX_FIELDS; field++)
         stored += field != QLOOM_TABLE && product->format->field[field].placement != QL_ABSENT;
     return stored == product->codelets->panels->field_count;
+}
+
+__attribute__((noinline)) static void unpack_kept(const ql_product *product, const void *repacked,
+                                                  const ql_stored *unpacked, int64_t row,
+                                                  destination to) {
+    const ql_panels *panels = product->codelets->panels;
+    const qloom_weights *w = &unpacked->weights;
+    ql_stored part = *unpacked;
+    kept_tile tile;
+    for (int64_t col = 0; col < w->k; col += QL_KEPT_TILE, to.start += QL_KEPT_TILE) {
+        spread_kept(product, repacked, w->k, (int64_t[]){row, col}, to.rows, &tile);
+        read_panel(product, &tile.map, tile.panel, panels->read_codes, NULL, &to);
+        for (const ql_panel_field *f = panels->field; f < panels->field + panels->field_count; f++)
+            part.weights.field[f->field] =
+                (const char *)w->field[f->field] + col / f->columns * f->size;
+        ql_unspread_fields(&(ql_panel_source){product, &part, &tile.map, row, to.rows, 0,
+                                              QL_KEPT_TILE, tile.panel,
+                                              tile.panel + tile.map.codes_size});
+    }
 }
 
 QL_INTERNAL void ql_unpack_panels(const ql_product *product, const void *repacked,
@@ -85,9 +137,13 @@ QL_INTERNAL void ql_unpack_panels(const ql_product *product, const void *repacke
                       .column_step = product->transposed ? w->n * size : size,
                       .size = (size_t)size};
     for (int64_t row = 0; row < w->n; row += panels->rows) {
-        char *panel = (char *)ql_panel_at(product, &map, repacked, row / panels->rows);
         to.rows = ql_min(panels->rows, w->n - row);
         to.start = (char *)w->data + row * to.row_step;
+        if (ql_keeps_records(product)) {
+            unpack_kept(product, repacked, unpacked, row, to);
+            continue;
+        }
+        char *panel = (char *)ql_panel_at(product, &map, repacked, row / panels->rows);
         read_panel(product, &map, panel, panels->read_codes, NULL, &to);
         ql_unspread_fields(&(ql_panel_source){product, unpacked, &map, row, to.rows, 0,
                                               map.tiled_columns, panel, panel + map.codes_size});

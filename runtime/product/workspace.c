@@ -56,7 +56,7 @@ static offsets measure(ql_workspace *space, const ql_product *product, const ql_
         at.codes = at.stacks + ql_whole_lines((uint64_t)(stacks * units * stacking->stack_bytes));
     }
     at.end = at.fields = at.codes;
-    if (product->repacked) return at;
+    if (ql_is_given_panels(product)) return at;
     const int64_t columns =
         ql_max(ql_max(space->expanded_columns, space->stacked_columns), space->spread_columns);
     at.fields += (size_t)(columns / panels->unit * panels->unit_bytes);

@@ -45,7 +45,7 @@ local shapes = {
         { "char *const", "expanded" }, { "const bool", "into_l1" }),
     ql_spreader = copies("const ql_spreading *spreading", "spreading",
         { "const char *const", "rows" }, { "const ptrdiff_t", "stride ahead" }, { "const size_t", "tiles" },
-        { "char *const", "first_codes=codes " .. FIELDS }),
+        { "char *const", "first_codes=codes " .. FIELDS }, { "const ql_codebook *const", "book" }),
     ql_finisher = copies("const ql_panel_totals *output", "output",
         { "const float *const", "totals" }, { "char *const *const", "rows" }, { "const char *const", "bias" },
         { "const size_t", "tokens panels apart offset" }, { "const bool", "accumulate clamp" },

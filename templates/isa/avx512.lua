@@ -83,4 +83,31 @@ function isa.look_up(array, size, index, kind)
     return call(type, "i32gather_ps", index, array, 4):as(kind)
 end
 
+-- Each pair of the array's registers serves several of indexes, whose higher bits choose among the results.
+function isa.look_up_words(array, size, words, count)
+    if size > 1024 then return nil end -- one at a time is faster then
+    local type, together = types.vector("u16", 32), size > 512 and 2 or 4 -- more would spill masks
+    code.define("const uint16_t *const", "table", array)
+    code.loop("i", count, together * type.lanes, function()
+        local function address(j) return code.plus(words .. " + i", j * type.lanes) end
+        local indexes = list.of(together, function(j) return value.load(type, address(j)):let("index") end)
+        local function find(first, length)
+            if length == 2 * type.lanes then
+                local low = value.load(type, code.plus("table", first)):unfused("entries")
+                local high = value.load(type, code.plus("table", first + type.lanes)):unfused("entries")
+                return list.map(indexes, function(at)
+                    return call(type, "permutex2var_epi16", low, at, high):let("found")
+                end)
+            end
+            local low, high = find(first, length // 2), find(first + length // 2, length // 2)
+            return list.map(indexes, function(at, j)
+                local is_high = call(nil, "test_epi16_mask", at, value.splat(type, length // 2))
+                return call(type, "mask_blend_epi16", is_high, low[j], high[j]):unfused("found")
+            end)
+        end
+        for j, found in ipairs(find(0, size)) do found:store(address(j - 1)) end
+    end)
+    return true
+end
+
 return isa

@@ -349,4 +349,21 @@ function isa.look_up(array, size, index, kind)
     return value.lanes(type, list.of(type.lanes, entry))
 end
 
+--- Replaces each of some 16-bit indexes in memory by its entry of an array.
+---@param array string
+---@param _size integer a power of two, from 256, that every index is below
+---@param words string aligned to a register
+---@param count integer whole registers, in fours
+function isa.look_up_words(array, _size, words, count)
+    code.define("const uint16_t *const", "table", array)
+    code.loop("i", count, 16, function()
+        for first = 0, 15, 4 do -- stores are scarcer than loads
+            local four = list.of(4, function(j)
+                return ("(uint64_t)table[%s[i + %d]] << %d"):format(words, first + j, 16 * j)
+            end)
+            code.line("PUT(uint64_t, %s + i + %d, %s);", words, first, table.concat(four, " | "))
+        end
+    end)
+end
+
 return isa

@@ -25,6 +25,7 @@ local LARGEST_MULTIPLIER = 255
 ---@class Multiplier a stored integer, less an offset
 ---@field field string
 ---@field offset integer
+---@field is_odd? boolean it is twice that, and one
 ---@field lowest integer
 ---@field highest integer
 
@@ -141,17 +142,25 @@ function affine.factors(node)
     return node
 end
 
+--- The n of n + n + 1.
+local function halved(node)
+    local twice = node.op == "add" and node[2].value == 1 and node[1]
+    return twice and twice.op == "add" and twice[1] == twice[2] and twice[1]
+end
+
 --- A product as a stored small integer, and what is left.
 local function factor(node, format)
-    local stored, offset = node, 0
+    local stored, offset = halved(node) or node, 0
     if node.op == "sub" and node[2].op == "constant" then stored, offset = node[1], math.tointeger(node[2].value) end
     if stored.op == "field" and stored.index == "scale" and format.field.scale.type:find("^[iu]8$") then
         local field = format.field.scale
         local values = 1 << (field.placement == "inline" and field.bits > 0 and field.bits or 8)
         local lowest = offset and (field.type == "i8" and -values // 2 or 0) - offset
         local highest = lowest and lowest + values - 1
+        local is_odd = halved(node) and true
+        if is_odd then lowest, highest = 2 * lowest + 1, 2 * highest + 1 end
         if not lowest or math.max(-lowest, highest) > LARGEST_MULTIPLIER then return nil end
-        return { field = stored.index, offset = offset, lowest = lowest, highest = highest }, constant(1)
+        return { field = "scale", offset = offset, is_odd = is_odd, lowest = lowest, highest = highest }, constant(1)
     end
     for side = 1, ({ mul = 2, div = 1 })[node.op] or 0 do
         local multiplier, rest = factor(node[side], format)

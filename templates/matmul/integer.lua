@@ -26,7 +26,8 @@ function integer.signature(k)
         panel.signature(k.panel), panel.field_signature(k.panel), table.concat(form.weights or {}, " "),
         a.name, a.chain, k.centre, form.centre or 0, form.span or 0, k.fold and k.fold.bias or "",
         k.is_one_chain and "one chain" or "", form.intercept_lasts and "lasts" or "",
-        form.multiplier and form.multiplier.offset or 0, lower.signature(k.scheme, { form.slope, form.intercept }, {}),
+        form.multiplier and (form.multiplier.is_odd and "odd" or form.multiplier.offset) or 0,
+        lower.signature(k.scheme, { form.slope, form.intercept }, {}),
     }, "; ")
 end
 

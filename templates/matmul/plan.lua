@@ -87,6 +87,7 @@ return function(unit, scheme, variant, parse, is_lean)
     local signature = ("%s; %s; %d"):format(panel.signature(p), panel.field_signature(p), plan.tile)
     plan.layout = ("0x%X"):format(unit.hash(signature))
     plan.spread_records, plan.spread_codes = spread.codelets(unit, scheme, variant.format, p)
+    plan.keeps_records = scheme.grid and plan.spread_records ~= "NULL" or nil
     plan.read_codes = float_arithmetic.read_codes(unit, p)
     plan.finish, plan.widen = floats.codelets(unit)
 

@@ -7,6 +7,7 @@ local panel = require "matmul.panel"
 local read = require "layout.read"
 local record = require "layout.record"
 local simd = require "dsl.simd"
+local spread_grid = require "matmul.spread_grid"
 local ternary = require "layout.ternary"
 local transposed = require "layout.transposed"
 
@@ -62,7 +63,8 @@ function spread.tile(scheme, format, p)
     local tile = tile_of(format, least)
     local readable = scheme.grouping.block == scheme.grouping.padded_block and tile <= MOST_COLUMNS
         and tile // format.record_codes * format.record_bytes <= driver.MOST_TILE_BYTES
-        and (record.is_bits(scheme) or p.is_ternary and ternary_steps(record.new(scheme, format, 1)) ~= nil)
+        and (record.is_bits(scheme) or scheme.grid ~= nil and spread_grid.suits(format, p)
+            or p.is_ternary and ternary_steps(record.new(scheme, format, 1)) ~= nil)
     return readable and tile or least, readable
 end
 
@@ -171,6 +173,11 @@ end
 ---@param r Record
 ---@param field_address fun(field: table, position: integer, tile_bytes: integer): string
 function spread.tile_of_rows(p, r, field_address)
+    local function value_address(field, position, index)
+        local first = field_address(field, position, value_offset(p, field, r.target[field.name].count))
+        return code.plus(first, value_offset(p, field, index))
+    end
+    if r.grid then return spread_grid.tile_of_rows(p, r, value_address) end
     spread_codes(p, r)
     spread_fields(p, r, field_address)
 end

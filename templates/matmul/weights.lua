@@ -120,6 +120,7 @@ function weights.multiplier(k, group, half)
     if k.panel.is_expanded then return stored end
     local number = panel.whole_number(field, stored)
     if whole.offset ~= 0 then number = number - whole.offset end
+    if whole.is_odd then number = number << 1 | 1 end
     if k.arithmetic.lane_bits == 32 then return number end
     return simd.pick_bytes(number:as("u8"), list.of(simd.bytes, function(i) return i % 16 // 4 * 4 + i % 2 end))
 end

@@ -14,6 +14,7 @@ local pack = require "ops.pack"
 local reduce = require "ops.reduce"
 local search = require "ops.search"
 local storage = require "formula.storage"
+local spread_grid = require "matmul.spread_grid"
 local transform = require "ops.transform"
 
 ---@class Variant a scheme for one float type
@@ -160,9 +161,10 @@ local function plan_sweep(plan, unit, scheme, variant, stats, operation)
     return sweep
 end
 
-local function plan_book(plan, unit, scheme)
+local function plan_book(plan, unit, scheme, ops)
     if not scheme.levels or #scheme.levels == 0 or not codebook.size(scheme) then return nil end
     local of_grid = scheme.grid and grid.tables(unit, grid.of(scheme), plan.pack ~= nil, plan.unpack ~= nil)
+    if of_grid and ops.matmul then of_grid.words = unit:array("words", "u16", spread_grid.words(grid.of(scheme))) end
     if plan.choose then of_grid.encode = nearest(unit, scheme) end
     return unit:codebook(scheme.levels, codebook.size(scheme), of_grid)
 end
@@ -200,6 +202,6 @@ return function(unit, scheme, variant, ops, is_given)
         if operation.writes == "data" then plan.pack = pack.codelets(unit, "pack", scheme, format) end
         if operation.reads == "data" then plan.unpack = pack.codelets(unit, "unpack", scheme, format) end
     end
-    plan.book = plan_book(plan, unit, scheme)
+    plan.book = plan_book(plan, unit, scheme, ops)
     return plan
 end

@@ -12,6 +12,7 @@ static const struct {
     bool is_given, is_float;
 } products[] = {
     {.weights = "ggml.q4_k"},
+    {.weights = "ggml.iq3_s"},
     {"ggml.q4_0", .is_given = true},
     {"ggml.q4_0", .is_float = true},
     {"element=table,bits=8,block=50", .is_float = true},

@@ -62,8 +62,8 @@ START_TEST(ggml_types_share_activations_and_stay_small) {
 #define GGML_TYPE(name, id, block, bytes, preset, fallback, file_type) preset,
 #include "models/containers/ggml_types.def"
     };
-    uint64_t layouts[3];
-    int count = 0;
+    uint64_t layouts[2][3]; /* the grids have theirs apart: IQ2's levels fill 16-bit sums sooner */
+    int counts[2] = {0};
     for (int i = 0; i < COUNT(types); i++) {
         if (!types[i]) continue;
         ql_rig_open(&rig, _i, types[i], 1, 32, 2048);
@@ -74,11 +74,12 @@ START_TEST(ggml_types_share_activations_and_stay_small) {
                           1.05 * 128 * (double)rig.w.data_size,
                       "%s grows when it is repacked", types[i]);
         if (is_plain) continue;
+        const int kind = ql_scheme_of(&rig.scheme)->grid != 0;
         int at = 0;
-        while (at < count && layouts[at] != info.activation_layout) at++;
-        ck_assert_msg(at < COUNT(layouts), "%s needs a fourth layout", types[i]);
-        layouts[at] = info.activation_layout;
-        count += at == count;
+        while (at < counts[kind] && layouts[kind][at] != info.activation_layout) at++;
+        ck_assert_msg(at < COUNT(*layouts), "%s needs a fourth layout", types[i]);
+        layouts[kind][at] = info.activation_layout;
+        counts[kind] += at == counts[kind];
     }
 }
 END_TEST
@@ -111,9 +112,13 @@ static void expect_the_way_back(int engine, const char *scheme, bool transposed)
 }
 
 START_TEST(repacking_can_be_undone) {
-    static const char *const schemes[] = {"ggml.q4_0",  "ggml.q2_k",
-                                          "ggml.tq1_0", "nvfp4",
-                                          "ggml.bf16",  "bits=3,signed=false,zero=int,block=50"};
+    static const char *const schemes[] = {"ggml.q4_0",
+                                          "ggml.q2_k",
+                                          "ggml.tq1_0",
+                                          "ggml.iq1_m",
+                                          "nvfp4",
+                                          "ggml.bf16",
+                                          "bits=3,signed=false,zero=int,block=50"};
     for (int i = 0; i < COUNT(schemes); i++) expect_the_way_back(_i, schemes[i], false);
     expect_the_way_back(_i, "gptq,block=16", true);
 

@@ -58,7 +58,9 @@ void ql_add_stores(ql_cells *list) {
         "bits=2,block=16,zero=int,store=u32,zero_order=1:3:5:7:9:11:13:15:14:12:10:8:6:4:2:0",
         "bits=4,block=4,zero=int,pack_axis=flat,zero_offset=-1,zero_order=1:0",
         "bits=5,block=12,store=block",
-        /* Grids in records of one block; odd scales, and an outer one in pieces, without a grid. */
+        /* Grids in other records; odd scales, and an outer one in pieces, without a grid. */
+        ("element=grid(iq3_xxs,shift=0.5:16),block=64,store=(bytes=75;entries=8@1(64:8);"
+         "signs=1@65(16:1);scale=16@67(4:16)),scale=bf16"),
         "element=grid(iq2_xs,signs=even),block=8,scale=e4m3,search=2",
         "element=grid(iq1,shift=0.25:16),block=64,scale=(bits=4,block=3)",
         ("bits=4,block=8,search=2,scale=(bits=3,signed=false,levels=odd,block=2,scale=f16),store=("

@@ -67,6 +67,10 @@ static qloom_status accept_weights(checked_call *self, qloom_error *error) {
     if (product->repacked) {
         QL_TRY(ql_accept_repacked(&self->weights, &self->kernel, self->call.w, error));
         self->job.panels = (const char *)w->data + sizeof(ql_tag);
+        if (ql_keeps_records(product)) {
+            self->weights = ql_kept_records(product, self->job.panels, w->n, w->k);
+            self->job.stored = &self->weights;
+        }
     } else {
         QL_TRY(ql_accept_stored(&self->weights, product->format, product->transposed, self->call.w,
                                 error));
