@@ -88,7 +88,7 @@ static qloom_status check_vectors(const ql_format *format, const entry_set *grid
         const char *fault = fault_of_run(format, grid, codes + at);
         if (fault)
             return ql_fail(error, QLOOM_BAD_ARGUMENT, "the %d codes from index %lld %s",
-                           format->vectors.run, (long long)(first + at), fault);
+                           format->vectors.run, (long long)first + at, fault);
     }
     return QLOOM_OK;
 }

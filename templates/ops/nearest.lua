@@ -95,7 +95,7 @@ local function price_elements(g, levels, values, weights)
         local weight = (weights[i] * unit):let("weight")
         return list.map(levels, function(level, digit)
             local miss = (v - level):let("miss")
-            local price = (weight * (miss * miss)):convert("i32") << digits
+            local price = simd.to_int(weight * (miss * miss), "trunc") << digits
             return (digit > 1 and price | digit - 1 << g.digit_bits * (i - 1) or price):let("price")
         end)
     end)

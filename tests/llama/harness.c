@@ -58,12 +58,34 @@ tensor *blank(enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2, int64_
     return made;
 }
 
+/* ggml takes seconds to prepare for each of these, and some insist on an importance. */
+static bool has_grid(enum ggml_type type) {
+    const char *name = ggml_type_name(type);
+    return strncmp(name, "iq", 2) == 0 && name[2] < '4';
+}
+
+/* Draws each block's bytes again until they decode to numbers of about 1. */
+static void draw_blocks(enum ggml_type type, float *values, uint8_t *stored, int64_t count) {
+    const int64_t length = ggml_blck_size(type);
+    for (int64_t done = 0; done < count;) {
+        for (size_t i = 0; i < ggml_type_size(type); i++) stored[i] = (uint8_t)random_below(256);
+        ggml_get_type_traits(type)->to_float(stored, values, length);
+        float sum = 0;
+        for (int64_t i = 0; i < length; i++) sum += fabsf(values[i]);
+        if (sum > (float)length / 8 && sum < (float)length)
+            done += length, stored += ggml_type_size(type);
+    }
+}
+
 static tensor *randomized(enum ggml_type type, const int64_t ne[4], bool is_weights) {
     const int64_t count = ne[0] * ne[1] * ne[2] * ne[3];
     float *values = malloc((size_t)count * sizeof *values);
     void *stored = malloc(ggml_row_size(type, count));
     for (int64_t i = 0; i < count; i++) values[i] = (float)random_below(1 << 16) / (1 << 15) - 1;
-    ggml_quantize_chunk(type, values, stored, 0, count / ne[0], ne[0], NULL);
+    if (has_grid(type))
+        draw_blocks(type, values, stored, count);
+    else
+        ggml_quantize_chunk(type, values, stored, 0, count / ne[0], ne[0], NULL);
     if (type != GGML_TYPE_F32) ggml_get_type_traits(type)->to_float(stored, values, count);
 
     tensor *made = ggml_new_tensor(ctx, run.is_reference ? GGML_TYPE_F32 : type, 4, ne);
