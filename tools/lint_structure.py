@@ -95,7 +95,7 @@ def types_in(text: str) -> Iterator[tuple[str, str]]:
     for declaration in re.findall(rf"\btypedef\s+((?:[^{{}};]|{body})*);", text):
         if re.fullmatch(r"(?:struct|union|enum)\s+(\w+)\s+\1", declaration):
             continue
-        declarator = declaration.rpartition("}")[2]
+        declarator = declaration.rpartition("}")[2].partition(" __attribute__")[0]
         if name := re.search(r"\(\*(\w+)\)|(\w+)\s*(?:[(\[](?!\*)|$)", declarator):
             members = re.search(body, declaration)
             yield name[1] or name[2], members[0] if members else declaration
