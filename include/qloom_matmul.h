@@ -86,8 +86,8 @@ QLOOM_API qloom_status qloom_unpack_repacked(const qloom_matmul_kernel *kernel,
 
 /* Makes weights in block=map, whose groups have N columns each but for the last, into the same in
  * block=N, which is the kernel's scheme. It sorts the codes by group into `data`, which is laid out
- * as theirs is, and writes the k columns in that order, for qloom_activations.columns. The other
- * fields serve as they are. */
+ * as theirs is, and writes the k columns in that order, for qloom_activations.columns. Any gaps
+ * between the rows of `data` are overwritten too. The other fields serve as they are. */
 QLOOM_API qloom_status qloom_sort_columns(const qloom_matmul_kernel *kernel,
                                           const qloom_weights *mapped, int32_t *columns, void *data,
                                           qloom_error *error);

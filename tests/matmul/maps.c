@@ -19,6 +19,7 @@ static const struct {
 } layouts[] = {
     {"gptq,bits=3,symmetric=false", true},
     {"bits=5,zero=int", false},
+    {"bits=4", false},
     {"bits=7,store=u32", false},
     {"bits=12,store=native,axis=0", true},
     {"awq", true},

@@ -36,7 +36,7 @@ static qloom_status sort_map(const int32_t *map, int64_t k, int64_t block, int32
 
 /* ---- The codes ---- */
 
-enum { ROWS_AT_ONCE = 4, COLUMNS_AT_ONCE = 1024 }; /* of the data */
+enum { ROWS_AT_ONCE = 160, COLUMNS_AT_ONCE = 1024, SQUARE = 4 }; /* of the data */
 
 /* Lines of `bits`-wide items along K, in units. Where codes are packed along N, an item is a unit.
  */
@@ -91,38 +91,52 @@ static void sort_down(const item_lines *lines, const int32_t *columns, int64_t k
     }
 }
 
-/* Each line is a row of `bytes`. A few go together, and the last stands in for any that are
- * missing. */
-static void sort_along(const item_lines *lines, size_t bytes, const int32_t *columns, int64_t k) {
-    const uint64_t bits = (uint64_t)lines->bits, mask = UINT32_MAX >> (32 - bits);
-    const uint64_t last_word = bytes > 4 ? bytes - 4 : 0;
-    char padded[ROWS_AT_ONCE][4] = {{0}}, *to[ROWS_AT_ONCE];
-    const char *from[ROWS_AT_ONCE];
-    uint64_t pending[ROWS_AT_ONCE] = {0}, held = 0, done = 0;
-    for (int i = 0; i < ROWS_AT_ONCE; i++) {
-        from[i] = lines->from + ql_min(i, lines->count - 1) * lines->stride;
-        to[i] = lines->to + ql_min(i, lines->count - 1) * lines->stride;
-        if (bytes < 4) from[i] = memcpy(padded[i], from[i], bytes);
-    }
-    for (int64_t column = 0; column < k; column++) {
-        const uint64_t bit = (uint64_t)column_at(columns, column) * bits;
-        const uint64_t at = bit / 8 < last_word ? bit / 8 : last_word;
+static void transpose_square(char *to, int64_t to_stride, const char *from, int64_t from_stride) {
+    typedef uint32_t square_row __attribute__((vector_size(4 * SQUARE)));
+    square_row in[SQUARE];
 #pragma GCC unroll 4
-        for (int i = 0; i < ROWS_AT_ONCE; i++) {
-            uint32_t word = 0;
-            memcpy(&word, from[i] + at, sizeof word);
-            pending[i] |= (word >> (bit - 8 * at) & mask) << held;
-        }
-        if ((held += bits) < 32) continue;
+    for (int i = 0; i < SQUARE; i++) memcpy(&in[i], from + i * from_stride, sizeof *in);
 #pragma GCC unroll 4
-        for (int i = 0; i < ROWS_AT_ONCE; i++) {
-            memcpy(to[i] + done, &(uint32_t){(uint32_t)pending[i]}, 4);
-            pending[i] >>= 32;
+    for (int i = 0; i < SQUARE; i++)
+        memcpy(to + i * to_stride, &(square_row){in[0][i], in[1][i], in[2][i], in[3][i]},
+               sizeof *in);
+}
+
+/* Copies rows of `units` into the band, as its columns, or else back. */
+static inline void turn(char *to, const char *from, const item_lines *band, int64_t units,
+                        int64_t stride, bool back) {
+    const int64_t size = band->unit_bytes, rows = band->count, strides[] = {stride, band->stride};
+    const int64_t squared = size == 4 && rows % SQUARE == 0 ? units - units % SQUARE : 0;
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t unit = 0; row % SQUARE == 0 && unit < squared; unit += SQUARE) {
+            const int64_t at[] = {row * stride + unit * 4, unit * strides[1] + row * 4};
+            transpose_square(to + at[!back], strides[!back], from + at[back], strides[back]);
         }
-        held -= 32, done += 4;
+        for (int64_t unit = squared; unit < units; unit++) {
+            const int64_t at[] = {row * stride + unit * size, unit * strides[1] + row * size};
+            for (int64_t i = 0; i < size; i++) to[at[!back] + i] = from[at[back] + i];
+        }
     }
-    for (int i = 0; i < ROWS_AT_ONCE; i++)
-        memcpy(to[i] + done, &(uint64_t){pending[i]}, bytes - done);
+}
+
+/* Each line is a row of `bytes`. A band of them is turned on its side in its own place, sorted into
+ * the place of the next, and turned back. So the bands shrink at the end, to a row that needs no
+ * turning. */
+static void sort_along(const item_lines *rows, int64_t bytes, const int32_t *columns, int64_t k) {
+    const int unit = bytes % 4 == 0 ? 4 : bytes % 2 == 0 ? 2 : 1; /* bits run on through units */
+    const int64_t stride = rows->stride;
+    for (int64_t first = 0, count = ROWS_AT_ONCE; first < rows->count; first += count) {
+        while (count > 1 && first + 2 * count > rows->count) count /= 2;
+        const char *from = rows->from + first * stride;
+        char *to = rows->to + first * stride;
+        item_lines band = {from, to, count, count * unit, rows->bits, unit};
+        if (count > 1) {
+            turn(to, from, &band, bytes / unit, stride, false);
+            band.from = to, band.to = to + count * stride;
+        }
+        sort_down(&band, columns, k);
+        if (count > 1) turn(to, band.to, &band, bytes / unit, stride, true);
+    }
 }
 
 static void sort_codes(const ql_product *product, const ql_stored *stored, const int32_t *columns,
@@ -133,17 +147,14 @@ static void sort_codes(const ql_product *product, const ql_stored *stored, const
     int64_t units[] = {stored->geometry.extent[0], stored->geometry.extent[1]};
     units[stored->geometry.pack_axis] = stored->geometry.line_units;
     const bool shares_units = stored->geometry.pack_axis == k_axis && !ql_code_is_unit(format);
-    item_lines lines = {
-        .stride = w->stride, .bits = shares_units ? format->bits : 8 * unit, .unit_bytes = unit};
-    for (int64_t first = 0; first < units[1 - k_axis]; first += lines.count) {
-        const int64_t offset = first * (k_axis ? w->stride : unit);
-        lines.from = (const char *)w->data + offset;
-        lines.to = data + offset;
-        lines.count = ql_min(k_axis ? ROWS_AT_ONCE : COLUMNS_AT_ONCE, units[1 - k_axis] - first);
-        if (k_axis)
-            sort_along(&lines, (size_t)(units[1] * unit), columns, w->k);
-        else
-            sort_down(&lines, columns, w->k);
+    const int bits = shares_units ? format->bits : 8 * unit;
+    item_lines lines = {w->data, data, units[0], w->stride, bits, unit};
+    if (k_axis) sort_along(&lines, units[1] * unit, columns, w->k);
+    for (int64_t first = 0; !k_axis && first < units[1]; first += lines.count) {
+        lines.from = (const char *)w->data + first * unit;
+        lines.to = data + first * unit;
+        lines.count = ql_min(COLUMNS_AT_ONCE, units[1] - first);
+        sort_down(&lines, columns, w->k);
     }
 }
 
