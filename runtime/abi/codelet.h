@@ -15,6 +15,7 @@ enum {
     QL_GRADIENT_SLOT = QL_STAT_SLOTS - 2, /* the last two have the gradients of min and max */
     QL_COEF_SLOTS = 12,
     QL_STAGES = 4,
+    QL_BAND_ROWS = 8,      /* that a mapped reduction takes at once */
     QL_EDGE_BYTES = 4096,  /* no codelet's smallest tile is larger */
     QL_LONGEST_RUN = 32768 /* that a reduction takes at once, so that its sums fit 32 bits */
 };
@@ -130,7 +131,8 @@ struct ql_codelets {
     ql_widths width;
     ql_tuning tuning;
 
-    /* Reductions, in order. Their `blocks` and `rows` take a block to a row, of any length. */
+    /* Reductions, in order. Their `blocks` and `rows` take a block to a row, of any length. A
+     * mapped one takes whole rows, and room at `out` for a band's statistics of every group. */
     ql_sweep stage[QL_STAGES];
     ql_search *search[QL_STAGES];
     ql_search *choose;               /* after all stages, a grid's codes; sweeps then read those */

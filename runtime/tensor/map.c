@@ -188,7 +188,40 @@ static void reduce_across(ql_worker *worker, const ql_sweep *sweep, const map_li
     }
 }
 
+/* Whether the sweep's `blocks` codelet can take the slab, and has enough rows to beat gathering. */
+static bool reduces_in_bands(const ql_worker *worker, const ql_sweep *sweep) {
+    const ql_job *job = worker->job;
+    const ql_slab *slab = &worker->slab;
+    const size_t kept = slab->block_cols * QL_BAND_ROWS * 4 * (size_t)worker->codelets->stat_count;
+    return sweep->blocks && worker->nest->loop[worker->nest->col].mapped &&
+           (int64_t)slab->block_cols == job->call.groups && kept <= QL_TILE_BYTES &&
+           slab->block_rows >= QL_BAND_ROWS / 2 &&
+           map_extent(job) >= worker->codelets->width.elements;
+}
+
+static void reduce_bands(ql_worker *worker, const ql_sweep *sweep) {
+    const ql_job *job = worker->job;
+    const ql_slab *slab = &worker->slab;
+    const ptrdiff_t stride = worker->nest->loop[worker->nest->row].stride[QL_IN];
+    const ql_tile tile = {
+        .in = (const char *)job->call.in + ql_nest_offset(worker->nest, QL_IN, slab->box.begin),
+        .out = worker->codes,
+        .in_stride = stride,
+        .rows = slab->block_rows,
+        .cols = (size_t)map_extent(job),
+        .pitch = slab->pitch,
+        .ahead = QL_BAND_ROWS * stride,
+    };
+    worker->blocks.group_of = job->call.field[QLOOM_GROUP_INDEX];
+    worker->blocks.group_count = slab->block_cols;
+    sweep->blocks(&worker->blocks, &tile);
+}
+
 QL_INTERNAL void ql_reduce_groups(ql_worker *worker, const ql_sweep *sweep) {
+    if (reduces_in_bands(worker, sweep)) {
+        reduce_bands(worker, sweep);
+        return;
+    }
     const ql_nest *nest = worker->nest;
     const qloom_call *call = &worker->job->call;
     const int map = mapped_loop(nest);

@@ -71,11 +71,22 @@ QL_INTERNAL size_t ql_lay_out_worker(ql_worker *worker, size_t slots, char *memo
     return space.used > searching.used ? space.used : searching.used;
 }
 
+/* A map along the rows wants whole bands of them. Given parameters must fit an edge's buffer. */
+static size_t wanted_blocks(const ql_job *job) {
+    enum { MOST = QL_EDGE_BYTES / sizeof(double) };
+    const ql_geometry *geometry = &job->geometry;
+    if (!ql_is_mapped(job) || geometry->map_axis + 1 < geometry->rank ||
+        geometry->pack_axis == QL_FLAT)
+        return QL_SLAB_BLOCKS;
+    const size_t band = QL_BAND_ROWS * (size_t)job->call.groups;
+    return band > MOST ? MOST : MOST - MOST % band;
+}
+
 QL_INTERNAL int64_t ql_slab_capacity(const ql_codelets *codelets, const ql_job *job) {
     ql_worker worker;
     worker.codelets = codelets;
     worker.job = job;
-    size_t blocks = QL_SLAB_BLOCKS;
+    size_t blocks = wanted_blocks(job);
     const bool chooses = QL_WITH_GRIDS && codelets->choose && ql_op_calibrates(job->op);
     const size_t most = chooses ? GRID_WORKER_BYTES : WORKER_BYTES;
     while (blocks > FEWEST_SLAB_BLOCKS && ql_lay_out_worker(&worker, blocks, NULL) > most)

@@ -264,4 +264,22 @@ function value.join(parts)
     end)
 end
 
+--- Transposes each square of a power of two of vectors, which may be several squares wide.
+--- Each round swaps one bit of the vector's number with that bit of the lane's.
+---@param rows Value[]
+---@return Value[]
+function value.transpose(rows)
+    local lanes, bit = rows[1].type.lanes, 1
+    while bit < #rows do
+        local before = rows
+        rows = list.of(#rows, function(i)
+            return value.shuffle(before[(i & ~bit) + 1], before[(i | bit) + 1], lanes, function(lane)
+                return (lane & bit == 0 and 0 or lanes) + (lane & ~bit | i & bit)
+            end):let("swapped")
+        end)
+        bit = 2 * bit
+    end
+    return rows
+end
+
 return value

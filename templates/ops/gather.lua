@@ -6,21 +6,6 @@ local simd = require "dsl.simd"
 local storage = require "formula.storage"
 local value = require "dsl.value"
 
---- Each round swaps one bit of the register's number with that bit of the lane's.
-local function transpose(registers)
-    local lanes, bit = #registers, 1
-    while bit < lanes do
-        local before = registers
-        registers = list.of(lanes, function(i)
-            return value.shuffle(before[(i & ~bit) + 1], before[(i | bit) + 1], lanes, function(lane)
-                return (lane & bit == 0 and 0 or lanes) + (lane & ~bit | i & bit)
-            end):let("swapped")
-        end)
-        bit = 2 * bit
-    end
-    return registers
-end
-
 local function load(type, address, count)
     local raw = simd.beside_floats(storage.kind(type))
     return storage.to_f32(type, value.load_part(raw, address, count * storage.size(type))):let("run")
@@ -28,7 +13,7 @@ end
 
 local function write_along(type, length)
     local function square(first, count)
-        local columns = transpose(list.of(simd.lanes, function(lane)
+        local columns = value.transpose(list.of(simd.lanes, function(lane)
             return load(type, code.item(("ROW(start, stride, %d)"):format(lane), storage.size(type), first), count)
         end))
         for i = 0, count - 1 do

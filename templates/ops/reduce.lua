@@ -5,6 +5,7 @@
 local code = require "dsl.code"
 local list = require "dsl.list"
 local lower = require "formula.lower"
+local reduce_mapped = require "ops.reduce_mapped"
 local reductions = require "ops.reductions"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
@@ -278,8 +279,10 @@ function reduce.codelets(unit, scheme, variant, statistics, coefficients)
         }
     end
     local length = transform.block_width(variant.format) and variant.format.block
+    local mapped = variant.format.blocking == "map" and reduce_mapped.suits(statistics, coefficients)
+        and codelet("mapped", "each column in the block that a map names", function() reduce_mapped.write(r) end)
     return {
-        blocks = length
+        blocks = mapped or length
             and codelet("by" .. length, ("in blocks of %d"):format(length), function() write_runs(r, length) end),
         rows = codelet("rows", "each row a block", function() write_runs(r) end),
         lanes = codelet("lanes", "each column a block", function() write_lanes(r) end),
