@@ -23,14 +23,16 @@ static void limit_parts(ql_nest *nest) {
 static void schedule_in_parts(ql_schedule *schedule) {
     const qloom_op op = schedule->job->op;
     schedule->strategy = QL_IN_PARTS;
-    build_nest(schedule, &schedule->blocks, QL_CUT_ANYWHERE, false);
     build_nest(schedule, &schedule->elements, QL_CUT_ANYWHERE, true);
-    limit_parts(&schedule->blocks);
     limit_parts(&schedule->elements);
     /* Calibrating has no sweep, so its first stage always runs, to inspect the input. */
     for (int stage = 0; stage < QL_STAGES && ql_op_calibrates(op); stage++)
         if (ql_stage_needed(schedule, stage) || (op == QLOOM_CALIBRATE && stage == 0))
             add_pass(schedule, QL_PASS_REDUCE_PARTS, stage, &schedule->blocks);
+    if (schedule->pass_count) {
+        build_nest(schedule, &schedule->blocks, QL_CUT_ANYWHERE, false);
+        limit_parts(&schedule->blocks);
+    }
     if (schedule->pass_count || schedule->sums_gradients)
         schedule->scratch_size = (size_t)QL_MAX_PARTS * QL_PART_BYTES;
     if (op != QLOOM_CALIBRATE) add_pass(schedule, QL_PASS_SWEEP, QL_STAGES, &schedule->elements);

@@ -41,12 +41,20 @@ static int64_t codes_in_tile(const ql_format *format) {
     return QL_TILE_BYTES / (int64_t)ql_type_size(format->code_type);
 }
 
-static void choose_tiles(ql_nest *nest, const ql_widths *width, int64_t *col_unit) {
+/* A plain conversion has no use for the buffer of codes, and takes a slab at a time. */
+static int64_t largest_tile(const ql_nest *nest, const ql_codelets *codelets) {
+    const bool is_plain = QL_WITH_LONG_BLOCKS && nest->cut == QL_CUT_ANYWHERE &&
+                          codelets->data_is_codes && !codelets->coef_slots && !nest->across;
+    return is_plain ? GRANULE_ELEMENTS : codes_in_tile(nest->format);
+}
+
+static void choose_tiles(ql_nest *nest, const ql_codelets *codelets, int64_t *col_unit) {
+    const ql_widths *width = &codelets->width;
     const ql_format *format = nest->format;
     const ql_loop *col = &nest->loop[nest->col];
     const bool has_data = nest->data_side != QL_NO_SIDE;
     const int64_t least_rows = nest->across ? format->record_codes : 1;
-    const int64_t widest = codes_in_tile(format) / least_rows;
+    const int64_t widest = largest_tile(nest, codelets) / least_rows;
     const int64_t packer = !has_data ? 1 : nest->across ? width->across : width->along;
 
     nest->unrolled = nest->cut == QL_CUT_BETWEEN_BLOCKS && width->blocks && col->span > 1 &&
@@ -118,7 +126,7 @@ QL_INTERNAL void ql_nest_cut(ql_nest *nest, const ql_job *job, const ql_codelets
     }
 
     int64_t col_unit = 0;
-    choose_tiles(nest, &codelets->width, &col_unit);
+    choose_tiles(nest, codelets, &col_unit);
     row->slab = alignment(nest, row);
     col->slab = choose_cols(nest, target, capacity, row->slab, col_unit);
     const int64_t cols = ql_min(col->slab, col->extent);

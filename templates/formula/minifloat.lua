@@ -13,25 +13,39 @@ local minifloat = {}
 ---@field nan? integer the code of NaN
 ---@field special? integer the first magnitude that is not finite
 ---@field f16_factor? number from an f16 of the same bits to the level, if the codes convert so
----@field wide? {encode: function, decode: function} for 16 bits, which overflow instead of saturating
+---@field wide? WideFloat for 16 bits, which overflow instead of saturating
+
+---@class WideFloat
+---@field encode fun(v: Value): Value
+---@field decode fun(codes: Value): Value
+---@field encode_numbers fun(a: Value, b: Value): Value[] two registers without NaN, to u16 lanes
+
+local function carried_to_bf16(v)
+    local bits = v:as("u32")
+    return bits + 0x7FFF + (bits >> 16 & 1)
+end
 
 --- An f32's bits, with the nearest bf16 in their upper half.
 ---@param v Value
 ---@return Value
 function minifloat.rounded_to_bf16(v)
     v = v:let("full")
-    local bits = v:as("u32")
-    return simd.select(v:eq(v), bits + 0x7FFF + (bits >> 16 & 1), value.splat(bits.type, 0x7FC00000))
+    local carried = carried_to_bf16(v)
+    return simd.select(v:eq(v), carried, value.splat(carried.type, 0x7FC00000))
 end
 
 local f16 = {
     encode = function(v) return simd.widen(simd.to_f16(simd.select(v:eq(v), v, value.splat(v.type, 0 / 0))), "i32") end,
     decode = function(codes) return simd.from_f16(codes:convert("u16")) end,
+    encode_numbers = function(a, b) return { simd.to_f16(a), simd.to_f16(b) } end,
 }
 
 local bf16 = {
     encode = function(v) return (minifloat.rounded_to_bf16(v) >> 16):as("i32") end,
     decode = function(codes) return (codes:as("u32") << 16):as("f32") end,
+    encode_numbers = function(a, b)
+        return { select(2, simd.unzip(carried_to_bf16(a):as("u16"), carried_to_bf16(b):as("u16"))) }
+    end,
 }
 
 ---@param exponent integer
@@ -113,15 +127,16 @@ function minifloat.decode(format, codes)
     return (level | codes >> format.sign << 31):as("f32")
 end
 
---- For a format of 8 bits: the codes in the upper bytes of u16 lanes, as f16.
+--- For a format of 8 bits: the codes in byte 0 or 1 of u16 lanes, as f16.
 ---@param format Minifloat
 ---@param words Value
+---@param byte integer
 ---@return Value
-function minifloat.as_f16(format, words)
-    if format.bias == 15 then return words & 0xFF00 end
-    -- Only NaN's magnitude carries into the exponent's top bit.
-    local half = ((words:as("i16") >> 1):as("u16") & 0xBF80):let("half")
-    return half | half + 0x80 & 0x4000
+function minifloat.as_f16(format, words, byte)
+    if format.bias == 15 then return byte == 0 and words << 8 or words & 0xFF00 end
+    -- The exponent's top bit has a copy of the sign. That cancels, and only NaN's magnitude carries into it.
+    local half = simd.raise_byte(words, byte):let("half")
+    return half ~ half + 0x80 & 0x4000
 end
 
 return minifloat

@@ -14,7 +14,7 @@ local rounded_to_bf16 = minifloat.rounded_to_bf16
 
 local function read_e4m3(raw)
     if not simd.converts_f16 then return minifloat.decode(minifloat.e4m3, simd.widen(raw, "u32")) end
-    local half = minifloat.as_f16(minifloat.e4m3, simd.widen(raw, "u16") << 8)
+    local half = minifloat.as_f16(minifloat.e4m3, simd.widen(raw, "u16"), 0)
     return (simd.from_f16(half) * minifloat.e4m3.f16_factor):unfused("e4m3")
 end
 

@@ -115,6 +115,11 @@ function isa.narrow_ordinary(floats, mode, kind, lo, hi)
     return finish_packing(pack(first, second, types.recut(words, kind)), lo, hi), unusual
 end
 
+function isa.raise_byte(words, byte)
+    if not is_register(words) then return nil end
+    return call(words.type, "maddubs_epi16", value.splat(words.type, 128 << 8 * byte), words)
+end
+
 function isa.merge_pairs(v, width)
     if not is_register(v) or v.type.bits > 16 or width > (v.type.bits == 8 and 7 or 14) then return nil end
     local type = types.recut(v.type, "u" .. 2 * v.type.bits)

@@ -214,6 +214,13 @@ end
 --- are wrong, as they may be for NaN and for numbers far out of range.
 function isa.narrow_ordinary() end
 
+--- In each 16 bits, the signed byte 0 or 1 of them, times 128.
+---@param words Value
+---@param byte integer
+function isa.raise_byte(words, byte)
+    return ((byte == 0 and words << 8 or words & 0xFF00):as("i16") >> 1):as("u16")
+end
+
 --- In lanes twice as wide, each pair of `width`-bit numbers side by side.
 ---@param v Value
 ---@param width integer

@@ -49,24 +49,27 @@ function columns.convertible(scheme)
     return format.f16_factor and format
 end
 
---- One column's levels, over the format's `f16_factor`.
----@param p Panel
+--- The floats of a vector of codes, as one or two vectors of f16.
 ---@param format Minifloat
----@param column integer
----@param loaded table
----@return Value
-function columns.from_f16(p, format, column, loaded)
+---@param words Value
+---@return Value[]
+function columns.as_f16(format, words)
+    words = words:unfused("words")
+    if format.wide then return { words } end
+    return list.of(2, function(byte) return minifloat.as_f16(format, words, byte):let("halves") end)
+end
+
+--- One column's levels.
+local function from_f16(p, format, column, loaded)
     local address, at = columns.place(p.planes[1], column)
     if not loaded[address] then
         local held = value.load(simd.register("u16"), address)
-        local sorted = value.shuffle(held, held, 2 * simd.lanes, function(lane)
+        loaded[address] = columns.as_f16(format, value.shuffle(held, held, 2 * simd.lanes, function(lane)
             return lane % simd.lanes * 2 + lane // simd.lanes
-        end):unfused("sorted")
-        loaded[address] = format.wide and { sorted } or list.of(2, function(byte)
-            return minifloat.as_f16(format, sorted << 8 - 8 * byte):let("halves")
-        end)
+        end))
     end
-    return simd.from_f16(loaded[address][at % 16 // 8 + 1]:slice(at // 16 * simd.lanes, simd.lanes))
+    local halves = loaded[address][at % 16 // 8 + 1]:slice(at // 16 * simd.lanes, simd.lanes)
+    return simd.from_f16(halves) * format.f16_factor
 end
 
 --- Runs `write` with `own` at the codes of each half of the rows.
@@ -111,7 +114,7 @@ function columns.decode(scheme, p, node, use)
     for group = 0, p.unit // p.group - 1 do
         local block = columns.block(scheme, p, group)
         for column = group * p.group, (group + 1) * p.group - 1 do
-            local levels = format and columns.from_f16(p, format, column, loaded) * format.f16_factor
+            local levels = format and from_f16(p, format, column, loaded)
             use(column, columns.element(scheme, node, columns.codes(p, column, loaded), block, levels), block)
         end
     end

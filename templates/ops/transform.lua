@@ -5,6 +5,7 @@ local graph = require "formula.graph"
 local list = require "dsl.list"
 local lower = require "formula.lower"
 local mapped = require "ops.mapped"
+local minifloat = require "formula.minifloat"
 local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
@@ -14,6 +15,7 @@ local transform = {}
 
 local REGISTERS_A_STEP = 4 -- their codes fill one register of bytes
 local LONGEST_UNROLLED = 256
+local STREAM_AHEAD = 2048 -- bytes
 
 --- The elements that a codelet takes at a time.
 ---@return integer
@@ -47,6 +49,21 @@ local function is_worth_guessing(t)
         and list.all(graph.under { root }, function(node) return node.op ~= "div" or node.scope ~= "element" end)
 end
 
+--- Stores floats of 16 bits as if none were NaN, and returns the C condition that one is; nil for other codes.
+local function guess_wide_floats(t, address, lowerings)
+    local scheme, root = t.scheme, t.root
+    if scheme.element ~= "minifloat" or root.op ~= "encode" or root.scope ~= "element" then return nil end
+    local wide = minifloat.format(scheme.exponent_bits, scheme.mantissa_bits).wide
+    if not wide then return nil end
+    local floats = list.map(lowerings, function(lowering) return lowering:value(root[1]) end)
+    for pair = 0, #floats // 2 - 1 do
+        for i, codes in ipairs(wide.encode_numbers(floats[2 * pair + 1], floats[2 * pair + 2])) do
+            codes:store(code.plus(address, pair * simd.bytes + (i - 1) * codes.type.bytes))
+        end
+    end
+    return simd.any(list.fold(list.map(floats, function(v) return v:ne(v) end), function(a, b) return a | b end))
+end
+
 local function store_codes(t, address, lowerings)
     local function store_saturated()
         local floor
@@ -57,6 +74,8 @@ local function store_codes(t, address, lowerings)
         end)
         storage.store_narrowed(t.to, address, codes, floor)
     end
+    local has_nan = guess_wide_floats(t, address, lowerings)
+    if has_nan then return code.block(("if (RARELY(%s))"):format(has_nan), store_saturated) end
     if not is_worth_guessing(t) then return store_saturated() end
 
     local mode
@@ -89,10 +108,17 @@ local function step(t, column, coefficients_of)
         return pointer and storage.load(t.from, address(pointer, t.from, register))
     end
 
-    if not t.reads_codes then
-        for line = 0, transform.width() * storage.size(t.from) - 1, driver.CACHE_LINE do
-            code.prefetch(code.plus(address("in", t.from, 0), line), "ahead")
+    local function prefetch(pointer, type, ...)
+        for line = 0, transform.width() * storage.size(type) - 1, driver.CACHE_LINE do
+            code.prefetch(code.plus(address(pointer, type, 0), line), ...)
         end
+    end
+
+    -- A plain conversion keeps up with the second cache, if its floats come from there in time.
+    if #t.coefficients.nodes == 0 then
+        prefetch(t.reads_codes and "out" or "in", t.reads_codes and t.to or t.from, STREAM_AHEAD, 1)
+    elseif not t.reads_codes then
+        prefetch("in", t.from, "ahead")
     end
     local lowerings = list.of(REGISTERS_A_STEP, function(register)
         local coefficients
@@ -215,10 +241,12 @@ function transform.codelets(unit, operation, scheme, variant, root, coefficients
     local name = t.reads_codes and "decode" or t.writes_codes and "encode" or operation.name:gsub("-", "_")
     local key = lower.signature(scheme, { root }, coefficients.slot) .. (scheme.grid and format.block or "")
     local codelets = {}
+    -- A row in one such block is a single step, whose other blocks are padding.
+    local blocks_serve_rows = format.blocking == "run" and unrolls_blocks(operation, variant) == transform.width()
     for _, member in ipairs { "blocks", "rows", "lanes" } do
         local shape = member == "blocks" and format.blocking == "map" and "mapped" or member
         local is_unused = shape == "blocks" and not unrolls_blocks(operation, variant)
-            or shape == "lanes" and scheme.grid
+            or shape == "rows" and blocks_serve_rows or shape == "lanes" and scheme.grid
         codelets[member] = not is_unused and unit:codelet {
             shape = "ql_codelet",
             name = ("%s_%s_%s_%s"):format(name, t.from, t.to, shape == "blocks" and "by" .. format.block or shape),
@@ -238,6 +266,7 @@ function transform.codelets(unit, operation, scheme, variant, root, coefficients
             end,
         } or nil
     end
+    codelets.rows = codelets.rows or codelets.blocks
     return codelets
 end
 

@@ -105,6 +105,28 @@ START_TEST(rows_shorter_than_a_block) {
 }
 END_TEST
 
+/* Row i has one weight, whose bytes are all i. NaN must stay in its own row. */
+static void expect_each_weight(int engine, const char *scheme, qloom_type type) {
+    enum { N = 256, K = 37 };
+    const size_t size = ql_type_size(type);
+    ql_rig_open(&rig, engine, scheme, 1, N, K);
+    const char *data = rig.w.data;
+    for (int i = 0; i < N; i++) memset((char *)data + (size_t)(i * K + i % K) * size, i, size);
+    for (int k = 0; k < K; k++) rig.floats[k] = (float)(k + 1);
+    ql_rig_repack(&rig);
+    multiply(&rig);
+    for (int i = 0; i < N; i++) {
+        const double expected = ql_item(type, data, i * K + i % K) * (i % K + 1);
+        ck_assert_msg(isnan(expected) ? isnan(rig.c[i]) : rig.c[i] == expected, "row %d", i);
+    }
+}
+
+START_TEST(narrow_floats_keep_subnormals_and_nan) {
+    expect_each_weight(_i, "ggml.f8_e4m3", QLOOM_E4M3);
+    expect_each_weight(_i, "ggml.f16", QLOOM_F16);
+}
+END_TEST
+
 START_TEST(empty_products) {
     const float bias[] = {5, 5};
     ql_rig_open(&rig, _i, Q8, 3, 2, 0);
@@ -359,6 +381,7 @@ Suite *ql_test_suite(void) {
         a_row_of_extreme_codes_outgrows_32_bits,
         tails_in_m_and_n,
         rows_shorter_than_a_block,
+        narrow_floats_keep_subnormals_and_nan,
         empty_products,
         bias_then_accumulate_then_clamp,
         strides_above_2_to_the_31,

@@ -12,6 +12,7 @@ local panel = require "matmul.panel"
 local simd = require "dsl.simd"
 local stacking = require "matmul.stacks.stacking"
 local tokens = require "matmul.tokens"
+local types = require "dsl.types"
 local value = require "dsl.value"
 
 local float = {}
@@ -60,36 +61,82 @@ local function prefetch_share(p, column)
     if first < limit then panel.prefetch_codes(code.plus(code.item(start, share, "half"), first), limit - first) end
 end
 
---- Adds one token's products with the unit to `total`, for the rows of `half`.
-local function add_unit(scheme, variant, p, total, levels)
-    local level, factor = affine.factors(variant.program.decode)
-    local format, loaded = level.op == "level" and columns.convertible(scheme), {}
-    for group = 0, p.unit // p.group - 1 do
-        local block, sums = columns.block(scheme, p, group), {}
-        for column = group * p.group, (group + 1) * p.group - 1 do
-            prefetch_share(p, column)
-            local w = levels and column_from_table(p, levels, column)
-                or format and columns.from_f16(p, format, column, loaded)
-                or columns.element(scheme, level, columns.codes(p, column, loaded), block)
-            local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
-            sums[chain] = (sums[chain] and simd.multiply_add(w, x, sums[chain]) or w * x):let("sum")
-        end
-        local sum = list.fold(sums, function(a, b) return a + b end)
-        if format then sum = sum * format.f16_factor end
-        total = (factor and simd.multiply_add(sum, block:value(factor), total) or total + sum):let("total")
+local function add_product(sum, w, x)
+    return sum and simd.multiply_add(w, x, sum) or w * x
+end
+
+--- A group's products, a column at a time.
+local function sum_columns(p, first, weights_of)
+    local sums = {}
+    for column = first, first + p.group - 1 do
+        prefetch_share(p, column)
+        local x, chain = activation(code.plus("token0 + at", 4 * column)), column % panel.STEP + 1
+        sums[chain] = add_product(sums[chain], weights_of(column), x):let("sum")
     end
-    return total
+    return list.fold(sums, function(a, b) return a + b end)
+end
+
+--- Puts the unit's activations at `paired`, in the order of columns.as_f16: of bytes, 0 and 2 and then 1 and 3.
+local function pair_activations(p, format)
+    local own = code.item("token0", 4 * p.unit, "unit")
+    if format.wide then return code.define("const char *const", "paired", own) end
+    local type = types.vector("f32", math.min(simd.lanes, p.unit & -p.unit))
+    code.line("_Alignas(64) char paired[%d];", 4 * p.unit)
+    for at = 0, 4 * p.unit - 1, type.bytes do
+        local x = value.load(type, code.plus(own, at))
+        value.shuffle(x, x, type.lanes, function(lane) return lane & ~3 | lane >> 1 & 1 | lane << 1 & 2 end)
+            :store(code.plus("paired", at))
+    end
+    code.line("ESCAPE(paired);")
+end
+
+--- A group's products, for codes that convert as f16. A register of those has two columns of half as many
+--- rows, and the sums stay so until the end.
+local function sum_pairs(p, first, format)
+    local sums, converted = { {}, {} }, nil
+    for column = first, first + p.group - 1, 2 do
+        prefetch_share(p, column)
+        prefetch_share(p, column + 1)
+        local address, at = columns.place(p.planes[1], column)
+        if at == 0 then converted = columns.as_f16(format, value.load(simd.register("u16"), address)) end
+        local pair = ("SCALAR(uint64_t, %s)"):format(code.plus("paired", 4 * column))
+        local x, chain = value.splat(simd.register("u64"), pair):as("f32"):let("x"), column // 2 % 2 + 1
+        for i, halves in ipairs(converted[at // 16 + 1]:halves()) do
+            sums[i][chain] = add_product(sums[i][chain], simd.from_f16(halves), x):var("sum")
+            sums[i][chain]:pin()
+        end
+    end
+    local even, odd = simd.unzip(sums[1][1] + sums[1][2], sums[2][1] + sums[2][2])
+    return (even + odd) * format.f16_factor
 end
 
 local function write_fused(scheme, variant, p)
-    local levels = tabulate(scheme, p, (affine.factors(variant.program.decode)), columns.block(scheme, p, 0))
+    local level, factor = affine.factors(variant.program.decode)
+    local levels = tabulate(scheme, p, level, columns.block(scheme, p, 0))
+    local format = level.op == "level" and columns.convertible(scheme)
+
+    --- Adds the token's products with the unit to `total`, for the rows of `half`.
+    local function add_unit(total)
+        local loaded = {}
+        for first = 0, p.unit - 1, p.group do
+            local block = columns.block(scheme, p, first // p.group)
+            local sum = format and sum_pairs(p, first, format) or sum_columns(p, first, function(column)
+                return levels and column_from_table(p, levels, column)
+                    or columns.element(scheme, level, columns.codes(p, column, loaded), block)
+            end)
+            total = (factor and simd.multiply_add(sum, block:value(factor), total) or total + sum):let("total")
+        end
+        return total
+    end
+
     code.loop("unit", "units", 1, function()
+        if format then pair_activations(p, format) end
         panel.each_panel(true, function()
             panel.enter_unit(p, 4 * p.unit)
             panel.prefetch_fields(p)
             columns.each_half(function()
                 local address = code.item(code.item("first_totals", 4 * p.rows, "stream"), simd.bytes, "half")
-                add_unit(scheme, variant, p, value.load(simd.register("f32"), address), levels):store(address)
+                add_unit(value.load(simd.register("f32"), address)):store(address)
             end)
         end)
     end)
