@@ -2,7 +2,7 @@
 -- the only midpoint that a value has to be compared with, where a tree takes several steps in a row.
 --
 -- Bucket i has entry i for values up to its midpoint, and entry i + 1 for the others. The last has no
--- midpoint, so only NaN takes its second entry.
+-- midpoint, so only NaN takes its second entry. There are `size` entries, and so a bucket fewer.
 local list = require "dsl.list"
 local simd = require "dsl.simd"
 local value = require "dsl.value"
@@ -27,16 +27,16 @@ end
 local function fill(midpoints, size, slope, offset)
     local b = { size = size, slope = slope, offset = offset }
     b.midpoints = list.of(size, function() return math.huge end)
-    b.positions = list.of(size + 1, function() return 0 end)
+    b.positions = list.of(size, function() return 0 end)
     for position, midpoint in ipairs(midpoints) do
         local at = midpoint * slope + offset + 0.5
         local bucket = math.max(0, math.floor(at - MARGIN))
-        local is_clear = bucket < size - 1 and math.max(0, math.floor(at + MARGIN)) == bucket
+        local is_clear = bucket < size - 2 and math.max(0, math.floor(at + MARGIN)) == bucket
         if not is_clear or b.midpoints[bucket + 1] < midpoint then return nil end
         b.midpoints[bucket + 1] = midpoint
-        for later = bucket + 2, size do b.positions[later] = position end
+        for later = bucket + 2, size - 1 do b.positions[later] = position end
     end
-    b.positions[size + 1] = #list.filter(midpoints, function(midpoint) return midpoint < 0 end)
+    b.positions[size] = #list.filter(midpoints, function(midpoint) return midpoint < 0 end)
     return b
 end
 
@@ -48,25 +48,25 @@ function buckets.of(midpoints)
     local is_tame = span > 2.0 ^ -60 and span < 2.0 ^ 60 and math.abs(first) < 16 * span
     if not simd.pick_lanes or #midpoints < 4 or not is_tame then return nil end
     for widening = 0, WIDTHS - 1 do
-        local slope = f32((size - 2) / span * (1 - widening / WIDTHS / 2))
+        local slope = f32((size - 3) / span * (1 - widening / WIDTHS / 2))
         local b = fill(midpoints, size, slope, -math.floor(first * slope + 0.5))
         if b then return b end
     end
 end
 
---- The bucket of v, and whether v takes its first entry.
+--- The entry that v takes, in the low bits.
 ---@param b Buckets
 ---@param midpoints string the array of them
 ---@param v Value
----@return Value, Value
+---@return Value
 function buckets.find(b, midpoints, v)
     v = v:let("v")
     local function splat(number) return value.splat(v.type, number) end
-    local lowest, highest = f32(-b.offset / b.slope), f32((b.size - 1 - b.offset) / b.slope)
+    local lowest, highest = f32(-b.offset / b.slope), f32((b.size - 2 - b.offset) / b.slope)
     local within = simd.max(splat(lowest), simd.min(splat(highest), v))
     -- A look-up of two registers picks lanes, which ignores the high bits.
     local bucket = simd.multiply_add(within, splat(b.slope), splat(WHOLE + b.offset)):as("i32"):let("bucket")
-    return bucket, v:le(simd.look_up(midpoints, b.size, bucket, "f32")):let("is_below")
+    return bucket - ~v:le(simd.look_up(midpoints, b.size, bucket, "f32"))
 end
 
 return buckets

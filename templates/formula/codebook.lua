@@ -75,8 +75,7 @@ function codebook.arrays(levels, size)
         local function by_bucket(items) return list.map(r.buckets.positions, function(at) return items[at + 1] end) end
         add("bucket_midpoints", "f32", r.buckets.midpoints)
         add("bucket_sorted", "f32", by_bucket(r.sorted))
-        local codes = by_bucket(r.codes) -- both of a bucket's fit one item, which saves a look-up
-        add("bucket_codes", "i32", list.of(#codes - 1, function(i) return codes[i + 1] | codes[i + 2] << 16 end))
+        add("bucket_codes", "i32", by_bucket(r.codes))
     end
     return arrays, r.sorted[1], r.sorted[#r.sorted]
 end
@@ -84,10 +83,10 @@ end
 ---@class Position an entry of the sorted levels and of their codes
 ---@field index Value
 ---@field size integer that it is below
----@field is_first? Value if it is a bucket's: which of its two entries
+---@field arrays string how the names of those begin
 
-local function position(index, size)
-    return { index = index:let("position"), size = size }
+local function position(index, size, arrays)
+    return { index = index:let("position"), size = size, arrays = arrays or "book." }
 end
 
 --- How many of a tree's keys pass a test that the lower ones pass first.
@@ -118,8 +117,7 @@ end
 function codebook.between_midpoints(scheme, v)
     local size, b = codebook.size(scheme), buckets_of(scheme)
     if not b then return position(midpoints_below(size, v), size) end
-    local bucket, is_first = buckets.find(b, "book.bucket_midpoints", v)
-    return { index = bucket, size = b.size, is_first = is_first }
+    return position(buckets.find(b, "book.bucket_midpoints", v), b.size, "book.bucket_")
 end
 
 --- The first position whose scaled level is nearest to v.
@@ -150,17 +148,13 @@ end
 ---@param at Position
 ---@return Value
 function codebook.code_at(at)
-    if not at.is_first then return simd.look_up("book.codes", at.size, at.index, "i32") end
-    local both = simd.look_up("book.bucket_codes", at.size, at.index, "i32"):let("both")
-    return simd.select(at.is_first, both & 0xFFFF, both >> 16)
+    return simd.look_up(at.arrays .. "codes", at.size, at.index, "i32")
 end
 
 ---@param at Position
 ---@return Value
 function codebook.level_at(at)
-    local function from(array) return simd.look_up(array, at.size, at.index, "f32") end
-    if not at.is_first then return from("book.sorted") end
-    return simd.select(at.is_first, from("book.bucket_sorted"), from("book.bucket_sorted + 1"))
+    return simd.look_up(at.arrays .. "sorted", at.size, at.index, "f32")
 end
 
 ---@param size integer

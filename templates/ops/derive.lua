@@ -8,16 +8,18 @@ local simd = require "dsl.simd"
 local slots = require "ops.slots"
 local storage = require "formula.storage"
 
+local ROUNDS_AS_STORED = { f16 = true, bf16 = true, e4m3 = true }
+
 local function write(scheme, variant, coefficients, stats, fields)
     local format = variant.format
     code.loop("block", "count", simd.lanes, function()
         local lowering = lower.new(scheme, function(node) return inputs.load(format, stats.slot, node) end)
         for _, name in ipairs(fields) do
             local type, node = format.field[name].type, variant.program.field[name]
-            -- Storing a half-size float rounds it just the same.
-            if node.op == "round" and node.index == type and storage.size(type) == 2 then node = node[1] end
+            -- Storing a narrow float rounds it just the same, and e4m3 is written with one NaN anyway.
+            if node.op == "round" and node.index == type and ROUNDS_AS_STORED[type] then node = node[1] end
             local v = lowering:value(node)
-            if not type:find("^[iu]") then v = storage.with_plain_nan(v) end
+            if not type:find("^[iu]") and type ~= "e4m3" then v = storage.with_plain_nan(v) end
             storage.store(type, inputs.field_address(format, name), v)
         end
         for _, node in ipairs(coefficients.nodes) do slots.store(coefficients, node, "block", lowering:value(node)) end
