@@ -103,6 +103,7 @@ static void reduce_runs(ql_worker *worker, const ql_sweep *sweep, ql_tile rows, 
         tile.cols = (size_t)length;
         tile.ahead = (ptrdiff_t)tile.rows * (tile.rows > 1 ? tile.in_stride : length * size);
         const bool is_unrolled = sweep->blocks && length == nest->format->block;
+        if (is_unrolled) tile.ahead *= 2; /* the sweep has time to fetch the next slab itself */
         (is_unrolled ? sweep->blocks : sweep->rows)(&worker->blocks, &tile);
         skip_columns(&rows, runs * length * size);
         at += runs * length;

@@ -65,8 +65,8 @@ function buckets.find(b, midpoints, v)
     local lowest, highest = f32(-b.offset / b.slope), f32((b.size - 2 - b.offset) / b.slope)
     local within = simd.max(splat(lowest), simd.min(splat(highest), v))
     -- A look-up of two registers picks lanes, which ignores the high bits.
-    local bucket = simd.multiply_add(within, splat(b.slope), splat(WHOLE + b.offset)):as("i32"):let("bucket")
-    return bucket - ~v:le(simd.look_up(midpoints, b.size, bucket, "f32"))
+    local bucket = simd.multiply_add(within, splat(b.slope), splat(WHOLE + b.offset)):let("bucket")
+    return simd.select(v:le(simd.look_up(midpoints, b.size, bucket:as("i32"), "f32")), bucket, bucket + 1):as("i32")
 end
 
 return buckets

@@ -94,7 +94,7 @@ local function reduce_run(r, length, is_quiet)
     local count = length and length <= 8 * simd.lanes and 1 or math.max(1, CHAINS // #r.statistics)
     local chains = list.of(count, function() return start_chain(r, "any_order") end)
     local function take(chain, offset, elements)
-        -- Some of the next slab, so that memory is as busy now as while this one is encoded.
+        -- Some of a later slab, so that memory is as busy now as while this one is encoded.
         if chain % CHAINS == 0 and not is_quiet then
             code.prefetch(code.item("in", storage.size(r.type), offset), "ahead")
         end
