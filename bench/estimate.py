@@ -86,8 +86,13 @@ def loops_with(lines: list[str], mnemonic: str) -> list[range]:
 
 def trace(lines: list[str], mnemonic: str, least: int = 1) -> list[str]:
     """A turn of the innermost loop, or, to have `least` of the instruction, of the next one out."""
-    inner, *outer = loops_with(lines, mnemonic)
-    turns = -(-least // sum(mnemonic in lines[at] for at in inner))
+    loops = loops_with(lines, mnemonic)
+    counts = [sum(mnemonic in lines[at] for at in loop) for loop in loops]
+    # Whole stacks have a loop of their own, beside a shorter one for the tokens left over.
+    whole = counts.index(3 * counts[0]) if 3 * counts[0] in counts and least > 1 else 0
+    inner = loops[whole]
+    outer = [loop for loop in loops[whole + 1 :] if inner.start in loop]
+    turns = -(-least // counts[whole])
     places = list(inner) * turns
     if turns > 1:
         around = next(loop for loop in outer if any("fmul" in lines[at] for at in loop))

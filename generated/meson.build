@@ -24,7 +24,7 @@ foreach place : range(known.length())
   isa = known[-1 - place]
   table = import('fs').read('../templates/isa' / isa + '.lua')
   own = {}
-  foreach key : ['parent', 'family', 'system', 'flags']
+  foreach key : ['parent', 'family', 'system', 'flags', 'oldest_clang']
     parts = table.split('\n    ' + key + ' = "')
     own += parts.length() > 1 ? {key: parts[1].split('"')[0]} : {}
   endforeach
@@ -34,7 +34,8 @@ endforeach
 family = []
 foreach isa : known
   own = {'family': host_machine.cpu_family(), 'system': host_machine.system()} + facts[isa]
-  if own['family'] == host_machine.cpu_family() and own['system'] == host_machine.system()
+  fits = own['family'] == host_machine.cpu_family() and own['system'] == host_machine.system()
+  if fits and (cc.get_id() != 'clang' or cc.version().version_compare('>=' + own.get('oldest_clang', '0')))
     family += 'flags' not in own or cc.has_multi_arguments(own['flags'].split()) ? [isa] : []
   endif
 endforeach

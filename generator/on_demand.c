@@ -187,8 +187,15 @@ ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned
     order order = start_order(count, target);
     const wish wanted = {ops, types, isa ? target : NULL};
     ql_ensured result = QL_ENSURE_FAILED;
-    if (fill_order(&order, schemes, count, &wanted, error))
+    if (fill_order(&order, schemes, count, &wanted, error)) {
         result = order.request.count ? fulfil(&order, error) : QL_ENSURED;
+        /* The system's compiler may be too old for a fixed vector length. */
+        const char *flags;
+        if (result == QL_ENSURE_FAILED && !isa && target && ql_isa_flags(target, &flags)) {
+            order.request.isa = ql_usable_isa(1);
+            result = fulfil(&order, error);
+        }
+    }
     free_order(&order);
     return result;
 }

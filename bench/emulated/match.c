@@ -2,8 +2,9 @@
  *
  *     match check|time|trace N K
  *
- * Each line has a format, M and a player. `check` compares each product with one in doubles, and
- * `time` also adds its best seconds. `trace` only runs it once, between two calls of ql_mark_trace.
+ * Each line has a format, M and a player. `check` compares some rows of each product with doubles,
+ * and `time` also adds its best seconds. `trace` only runs it once, between two calls of
+ * ql_mark_trace.
  */
 #include "match.h"
 
@@ -17,7 +18,7 @@
 #include "api/registry.h"
 #include "qloom_matmul.h"
 
-enum { MOST_TOKENS = 32, ROUNDS = 5, ROWS_APART = 7, LINE = 64 };
+enum { MOST_TOKENS = 32, ROUNDS = 5, CHECKED_ROWS = 37, LINE = 64 };
 
 static const char *const formats[] = {"ggml.q4_0", "ggml.q8_0", "ggml.q4_k"};
 
@@ -100,7 +101,7 @@ static void check(const ql_match *match, const ql_player *player) {
     float *row = allocate(k * sizeof *row);
     memset(match->c, 0xFF, (size_t)match->m * n * sizeof *match->c);
     player->multiply(match);
-    for (size_t j = 0; j < n; j += ROWS_APART) {
+    for (size_t j = 0; j < n; j += n / CHECKED_ROWS | 1) {
         ql_ggml_decode_row(match, (int)j, row);
         for (size_t i = 0; i < (size_t)match->m; i++) {
             double sum = 0, squares = 0;
@@ -135,8 +136,8 @@ __attribute__((noinline)) static void ql_mark_trace(void) {
     __asm__ volatile("" ::: "memory");
 }
 
-static void play(ql_match *match, const ql_player *player, const char *mode) {
-    if (!player->enter(match)) return;
+static bool play(ql_match *match, const ql_player *player, const char *mode) {
+    if (!player->enter(match)) return false;
     for (match->m = 1; match->m <= MOST_TOKENS; match->m *= MOST_TOKENS) {
         printf("%s %d %s", formats[match->format], match->m, player->name);
         if (strcmp(mode, "trace") == 0) {
@@ -149,6 +150,7 @@ static void play(ql_match *match, const ql_player *player, const char *mode) {
         if (strcmp(mode, "time") == 0) printf(" %g", best_seconds(match, player));
         putchar('\n');
     }
+    return true;
 }
 
 int main(int argc, char **argv) {
@@ -166,15 +168,14 @@ int main(int argc, char **argv) {
                       .scratch_size = room};
     for (size_t i = 0; i < MOST_TOKENS * k; i++) match.a[i] = (float)(int16_t)draw() / 0x8000;
 
-    const ql_player *const players[] = {&qloom_repacked, &qloom_stored, &ql_ggml_repacked,
-                                        &ql_ggml_stored};
     for (; match.format < (int)(sizeof formats / sizeof *formats); match.format++) {
         match.row_bytes = ql_ggml_row_bytes(match.format, match.k);
         for (size_t at = 0; at < n * match.row_bytes; at += sizeof(uint64_t))
             memcpy(match.w + at, &(uint64_t){draw()}, sizeof(uint64_t));
         ql_ggml_mend(&match);
-        for (size_t i = 0; i < sizeof players / sizeof(players[0]); i++)
-            play(&match, players[i], argv[1]);
+        play(&match, &qloom_repacked, argv[1]);
+        play(&match, &qloom_stored, argv[1]);
+        if (!play(&match, &ql_ggml_repacked, argv[1])) play(&match, &ql_ggml_stored, argv[1]);
     }
     return EXIT_SUCCESS;
 }

@@ -35,8 +35,9 @@ enum { QL_CODES_A_BYTE_FETCHED = 8 };
 typedef struct ql_strip {
     const char *codes, *field[QL_PANEL_FIELDS];
     size_t first, units;
-    size_t panels; /* more than one only for few tokens */
-    size_t stacks; /* of tokens, which lie end to end at token[0] */
+    size_t panels;  /* more than one only for few tokens */
+    size_t stacks;  /* of tokens, which lie end to end at token[0] */
+    size_t stacked; /* the tokens in them whose totals are wanted */
     ptrdiff_t panel_stride, panel_size;
     ptrdiff_t ahead; /* from `codes` to bytes worth prefetching */
     bool into_l1;    /* even where the ISA's prefetches usually stop at the L2 cache */

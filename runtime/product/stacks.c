@@ -67,6 +67,7 @@ QL_INTERNAL void ql_multiply_stacks(const ql_tile_product *m, ql_strip strip) {
     stacking->multiply(&(ql_strip){.codes = strip.expanded,
                                    .units = units,
                                    .stacks = stacks_of(m),
+                                   .stacked = m->tokens,
                                    .ahead = ql_next_strip(m, &strip),
                                    .token = {stacks_at(m, (int64_t)strip.first)},
                                    .totals = strip.totals,

@@ -221,7 +221,7 @@ function Value:convert(kind)
     local type = types.vector(kind, self.type.lanes)
     if type == self.type then return self end
     if not type.float and not self.type.float and type.bits == self.type.bits then return self:as(kind) end
-    return value.call(type, "CONVERT", self, type.name)
+    return simd.convert(self, kind) or value.call(type, "CONVERT", self, type.name)
 end
 
 --- Lanes picked from a and b, numbered from 0 through both.

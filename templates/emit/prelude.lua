@@ -63,11 +63,24 @@ local function define_codelet(linkage, features)
     return ("#define CODELET %s%s\n"):format(linkage, target)
 end
 
+local function is_old_clang()
+    return "defined(__clang__) && __clang_major__ < " .. simd.oldest_clang
+end
+
+--- The preprocessor's condition under which the target's code compiles; nil if it always does.
+---@return string?
+function prelude.condition()
+    return simd.oldest_clang and ("%s && !(%s)"):format(simd.condition, is_old_clang()) or simd.condition
+end
+
 --- Where the compiler cannot be told of an ISA one function at a time.
 local function demand_flags()
-    if not simd.flags then return "" end
-    return ('#if !(%s)\n#error "compile the kernels for %s with %s"\n#endif\n')
-        :format(simd.condition, simd.name, simd.flags)
+    local function refuse(condition, message, detail)
+        return ('#if %s\n#error "compile the kernels for %s %s"\n#endif\n')
+            :format(condition, simd.name, message:format(detail))
+    end
+    return (simd.oldest_clang and refuse(is_old_clang(), "by gcc, or by clang %s or later", simd.oldest_clang) or "")
+        .. (simd.flags and refuse(("!(%s)"):format(simd.condition), "with %s", simd.flags) or "")
 end
 
 --- The target's header, its own macros, and what marks a function as one of its codelets.

@@ -5,7 +5,6 @@ local join = require "emit.join"
 local driver = require "driver"
 local list = require "dsl.list"
 local prelude = require "emit.prelude"
-local simd = require "dsl.simd"
 local sources = require "emit.sources"
 local switches = require "emit.switches"
 local types = require "dsl.types"
@@ -40,7 +39,7 @@ local function target_of(request, plan, isa)
     return {
         name = isa, kernels = kernels, formats = formats, prelude = prelude.target("static"),
         codelets = unit.codelets, constants = table.concat(unit.constants, "\n"),
-        condition = #request.fallbacks > 0 and simd.condition,
+        condition = #request.fallbacks > 0 and prelude.condition(),
     }
 end
 

@@ -24,6 +24,7 @@ local isa = {
     -- The modules of matmul/stacks/ that multiply many tokens, where the ISA has their instructions.
     stacked_bytes = nil,
     stacked_bf16 = nil,
+    stacked_strip = nil, -- the bytes of weights that squares expand at once, if not the usual
     shifts_bytes = false,
     converts_f16 = false, -- in one instruction
     fma_varies = false, -- from host to host, which keeps multiply_add out of formulas
@@ -32,8 +33,9 @@ local isa = {
     features = nil,
     -- The compiler's flags, where no attribute can do their work.
     flags = nil,
+    oldest_clang = nil, -- that compiles it with them
     -- Meson's names for its CPUs, and for the one system that has it, if there is only one.
-    -- Meson reads these two, `parent` and `flags` as text, and C the last: keep each on a line of its own.
+    -- Meson and C read these four and `parent` as text, so keep each on a line of its own.
     family = nil,
     system = nil,
     -- The preprocessor's condition under which its code compiles, and so a bundle holds it.
@@ -157,6 +159,9 @@ function isa.to_int(v, mode)
     if mode ~= "trunc" then return simd.to_int(simd.round(v, mode), "trunc") end
     return simd.max(v, value.splat(v.type, -2.0 ^ 30)):convert("i32")
 end
+
+--- The same as Value:convert, where the compiler's way will not do: convert(v, kind).
+function isa.convert() end
 
 --- The floats that u16 lanes hold as f16.
 ---@param halves Value

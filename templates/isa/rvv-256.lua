@@ -3,5 +3,5 @@ return {
     parent = "rvv",
     bytes = 64,
     flags = "-march=rv64gcv_zvl256b -mrvv-vector-bits=zvl -mno-scalar-strict-align",
-    condition = "__riscv_v_fixed_vlen + 0 == 256",
+    condition = "defined(__riscv_v_fixed_vlen) && __riscv_v_fixed_vlen == 256",
 }

@@ -15,7 +15,8 @@ local isa = {
     shifts_bytes = true,
     family = "riscv64",
     flags = "-march=rv64gcv -mrvv-vector-bits=zvl -mno-scalar-strict-align",
-    condition = "__riscv_v_fixed_vlen + 0 == 128",
+    oldest_clang = "19",
+    condition = "defined(__riscv_v_fixed_vlen) && __riscv_v_fixed_vlen == 128",
     header = "riscv_vector.h",
 }
 
@@ -98,6 +99,10 @@ function isa.to_int(v, mode)
     if is_register(v) then return convert(v, mode) end
     local count = v.type.lanes
     return convert(value.shuffle(v, v, simd.lanes, function(lane) return lane % count end), mode):slice(0, count)
+end
+
+function isa.convert(v, kind)
+    if v.type.kind == "f32" and kind == "i32" then return simd.to_int(v, "trunc") end
 end
 
 -- Integers ---------------------------------------------------------------------------------------

@@ -10,10 +10,13 @@ local value = require "dsl.value"
 local isa = {
     parent = "neon-i8mm",
     bytes = 32,
+    stacked_strip = 40960, -- the L1 cache has 64 KiB
     features = false,
     flags = "-march=armv8.2-a+dotprod+i8mm+sve -msve-vector-bits=256",
     system = "linux",
-    condition = "__ARM_FEATURE_SVE_BITS + 0 == 256 && defined(__ARM_FEATURE_SVE_MATMUL_INT8)",
+    oldest_clang = "19", -- 14 takes splats through memory, and then may crash
+    condition = "defined(__ARM_FEATURE_SVE_MATMUL_INT8) && defined(__ARM_FEATURE_SVE_BITS)"
+        .. " && __ARM_FEATURE_SVE_BITS == 256",
 }
 
 isa.definitions = [[

@@ -28,6 +28,7 @@ choose_target() {
     case $1 in
         neon* | sve)
             machine=aarch64-linux compiler=(clang --target=aarch64-linux-gnu -fuse-ld=lld)
+            [[ $1 != sve ]] || compiler[0]=clang-22
             emulator=(qemu-aarch64 -L /usr/aarch64-linux-gnu -cpu "$cpu")
             ;;
         rvv*)

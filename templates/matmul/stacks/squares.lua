@@ -33,20 +33,20 @@ local function load_pair(kind, address)
     return simd.lanes == 4 and own or value.shuffle(own, own, simd.lanes, function(lane) return lane % 4 end)
 end
 
-local function each_square(make)
-    return list.of(PAIRS, function(pair)
+local function each_square(s, make)
+    return list.of(s.pairs, function(pair)
         return list.of(QUARTERS, function(quarter) return make(pair + 1, quarter + 1) end)
     end)
 end
 
-local function zeros(name)
-    return each_square(function() return value.splat(simd.register("i32"), 0):var(name) end)
+local function zeros(s, name)
+    return each_square(s, function() return value.splat(simd.register("i32"), 0):var(name) end)
 end
 
 --- Adds the products of one part of the unit, of that many columns.
 local function add_products(s, sums, part, columns)
     code.define("const char *const", "own_codes", code.item("codes", stacking.operand(columns // panel.STEP, 0), part))
-    code.define("const char *const", "levels", code.item("tokens", columns * s.tokens, part))
+    code.define("const char *const", "levels", code.item("pairs", columns * s.tokens, part))
     for step = 0, columns // panel.STEP - 1, 2 do
         local w = list.of(QUARTERS, function(quarter)
             local address = code.plus("own_codes", stacking.operand(step + quarter % 2, quarter // 2))
@@ -72,17 +72,17 @@ local function sum_plain(s)
     local parts = math.max(1, s.unit // LONGEST_UNROLLED)
     -- Loaded, because copying a register takes a pipe too.
     local origin = value.new(simd.register("i32"), ("LOAD(volatile %s, origin)"):format(simd.register("i32").name))
-    local sums = each_square(function() return origin:var("sum") end)
+    local sums = each_square(s, function() return origin:var("sum") end)
     each_part(parts, function(part) add_products(s, sums, part, s.unit // parts) end)
-    return each_square(function(pair, quarter) return sums[pair][quarter]:as("f32") - ORIGIN end)
+    return each_square(s, function(pair, quarter) return sums[pair][quarter]:as("f32") - ORIGIN end)
 end
 
 local function sum_multiplied(s)
-    local sums = zeros("sum")
+    local sums = zeros(s, "sum")
     each_part(s.multipliers, function(part)
-        local dots, own = zeros("dot"), code.item("codes", stacking.operand(s.copies, 0), part)
+        local dots, own = zeros(s, "dot"), code.item("codes", stacking.operand(s.copies, 0), part)
         add_products(s, dots, part, s.unit // s.multipliers)
-        each_square(function(pair, quarter)
+        each_square(s, function(pair, quarter)
             local address = code.plus(own, bytes.field(s, 1 + s.intercepts, quarter - 1))
             local sum = sums[pair][quarter]
             sum:set(sum + dots[pair][quarter] * value.load(sum.type, address))
@@ -91,11 +91,14 @@ local function sum_multiplied(s)
     return sums
 end
 
-local function multiply_stack(s)
+--- `s.pairs` of the stack's pairs of tokens, from the one numbered `first`.
+local function multiply_pairs(s, first)
     local f32 = simd.register("f32")
-    local function total_at(pair, token, half) return code.plus("totals", stacking.operand(2 * pair + token, half)) end
+    local function total_at(pair, token, half)
+        return code.plus(code.item("totals", stacking.operand(2, 0), first), stacking.operand(2 * pair + token, half))
+    end
     -- Fused with loads and stores, the shuffles would tie the totals to neighbouring registers.
-    local totals = list.of(PAIRS, function(pair)
+    local totals = list.of(s.pairs, function(pair)
         local own = {}
         for half = 0, panel.HALVES - 1 do
             local rows = list.of(2, function(t) return value.load(f32, total_at(pair, t, half)):unfused("rows") end)
@@ -106,12 +109,13 @@ local function multiply_stack(s)
         return own
     end)
     stacking.each_unit(s, function()
+        code.define("const char *const", "pairs", code.item("tokens", 2 * DEPTH, first))
         local sums = (s.multipliers > 0 and sum_multiplied or sum_plain)(s)
-        each_square(function(pair, quarter)
+        each_square(s, function(pair, quarter)
             local total = totals[pair][quarter]
             total:set(bytes.add_unit(s, total, sums[pair][quarter],
                 function(slot) return value.load(f32, code.plus("codes", bytes.field(s, slot, quarter - 1))) end,
-                function(slot) return load_pair("f32", code.plus("tokens", bytes.float(s, slot, 2 * (pair - 1)))) end))
+                function(slot) return load_pair("f32", code.plus("pairs", bytes.float(s, slot, 2 * (pair - 1)))) end))
         end)
     end)
     for pair, own in ipairs(totals) do
@@ -126,7 +130,12 @@ end
 local function write_multiply(s)
     local origin = value.splat(simd.register("f32"), ORIGIN)
     code.define("const void *const", "origin", "(const %s[]){%s}", origin.type.name, origin.text)
-    stacking.each_stack(s, function() multiply_stack(s) end)
+    local function multiply(pairs, first) multiply_pairs(setmetatable({ pairs = pairs }, { __index = s }), first) end
+    stacking.each_stack(s, function()
+        code.define("const size_t", "wanted", "(strip->stacked + 1) / 2 - stack * %d", PAIRS)
+        code.block(("if (wanted >= %d)"):format(PAIRS), function() multiply(PAIRS, 0) end)
+        code.block("else", function() code.loop("pair", "wanted", 1, function() multiply(1, "pair") end) end)
+    end)
 end
 
 ---@param k Product with signed operands
@@ -135,7 +144,7 @@ return function(k)
     if k.panel.group % DEPTH ~= 0 then return nil end
     return bytes.lay_out {
         name = "squares", product = k, least = 9, tokens = 2 * PAIRS, depth = DEPTH, planes = 1, copies = 2,
-        arrange = arrange, multiply = write_multiply,
+        arrange = arrange, multiply = write_multiply, strip_bytes = simd.stacked_strip,
         spread = function(field) return by_pairs_of_lanes(simd.zip, field, field) end,
     }
 end
