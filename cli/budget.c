@@ -138,9 +138,14 @@ static bool check_coverage(const ql_budgeting *job, qloom_error *error) {
         open++;
         const bool is_multiplied = ql_find_statistic(statistics, tensor->name, QL_SQUARES) != NULL;
         const char *suffix = is_multiplied ? QL_SENSITIVITY : QL_LOOKUP_SENSITIVITY;
-        if ((tensor->axis == QL_NO_AXIS || !ql_find_statistic(statistics, tensor->name, suffix)) &&
-            missing++ == 0)
-            first = tensor->name;
+        if (!ql_find_statistic(statistics, tensor->name, suffix)) {
+            if (missing++ == 0) first = tensor->name;
+        } else if (tensor->axis == QL_NO_AXIS) {
+            return QL_FILE_FAULT(
+                error, job->arguments->operands[0],
+                "%s has no known axis of inputs; decide it with --tensor or --exclude",
+                ql_name_tensors(tensor->name, 1).text);
+        }
     }
     if (!open)
         return QL_FILE_FAULT(error, job->arguments->operands[0],

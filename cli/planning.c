@@ -6,6 +6,7 @@
 #include "cli/budget.h"
 #include "generator/disk.h"
 #include "models/memory.h"
+#include "scheme/scheme.h"
 
 /* ---- Globs ---- */
 
@@ -130,6 +131,17 @@ static void warn_of_misfits(const ql_model_plan *plan, const ql_plan_scheme *mis
             block, scheme ? name_of(scheme) : ql_dtype_of((qloom_type)first->type)->name);
 }
 
+static void warn_of_blind_grids(const ql_model_plan *plan) {
+    const ql_planned *first = NULL;
+    size_t count = 0;
+    for (const ql_planned *tensor = plan->tensors; tensor < plan->tensors + plan->count; tensor++)
+        if (tensor->scheme && ql_scheme_of(&tensor->scheme->scheme)->grid && count++ == 0)
+            first = tensor;
+    if (first)
+        ql_warn("%s: a model in %s needs --importance to be of much use",
+                ql_name_tensors(first->name, count).text, name_of(first->scheme));
+}
+
 bool ql_plan_as_asked(const ql_arguments *arguments, const ql_catalog *catalog, ql_model_plan *plan,
                       qloom_error *error) {
     plan->catalog = catalog;
@@ -149,6 +161,7 @@ bool ql_plan_as_asked(const ql_arguments *arguments, const ql_catalog *catalog, 
             warn_of_misfits(plan, misfit, scheme);
         warn_of_misfits(plan, misfit, NULL);
     }
+    if (!plan->has_importance) warn_of_blind_grids(plan);
     return true;
 }
 

@@ -37,7 +37,8 @@ static void add_sources(ql_output *output, const ql_embedded *files) {
             !strncmp(file->path, "runtime/", 8) || !strncmp(file->path, "include/", 8);
         const char *name = is_runtime ? strchr(file->path, '/') + 1 : file->path;
         const char *suffix = strrchr(name, '.');
-        const bool is_c = suffix && (strcmp(suffix, ".c") == 0 || strcmp(suffix, ".h") == 0);
+        const bool is_c =
+            suffix && (!strcmp(suffix, ".c") || !strcmp(suffix, ".h") || !strcmp(suffix, ".def"));
         if (is_c && !strstr(file->path, "/standalone/")) add_flat(output, name, file->text);
     }
 }

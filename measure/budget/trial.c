@@ -21,8 +21,9 @@ typedef struct tasting {
  * rest, as before GPT-2's head, a K type's long blocks lose far more by that than its weights do.
  */
 static double input_rounding_error(const tasting *job, const ql_plan_scheme *scheme) {
-    const int64_t block =
-        ql_ggml_quantized((size_t)scheme->ggml_type)->item_elements < 256 ? 32 : 256;
+    const int elements = ql_ggml_quantized((size_t)scheme->ggml_type)->item_elements;
+    if (elements == 1) return 0; /* plain floats meet floats */
+    const int64_t block = elements < 256 ? 32 : 256;
     double total = 0;
     for (int64_t first = 0; first < job->some.inputs; first += block) {
         double largest = 0, mean = 0, gain = 0;

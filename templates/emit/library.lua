@@ -79,6 +79,7 @@ return function(request, unit, kernels)
         local body = #own > 0 and prelude.around(text, "HIDDEN") or ""
         return { name = ("%s_%d.c"):format(stem, shard), text = head .. body }
     end)
-    files[#files + 1] = { name = stem .. "_table.c", text = head .. table_text(request, unit, kernels) }
+    local constants = sources.notice(request) .. table_text(request, unit, kernels)
+    files[#files + 1] = { name = stem .. "_table.c", text = head .. constants }
     return files
 end

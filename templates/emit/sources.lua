@@ -18,6 +18,16 @@ function sources.paste(request, paths)
     return table.concat(texts, "\n")
 end
 
+--- The licence that must go with the grids, if the schemes have any.
+---@param request table
+---@return string
+function sources.notice(request)
+    for _, scheme in ipairs(request.schemes) do
+        if scheme.grid then return request.source("runtime/scheme/grids.def"):match("^.-%*/\n") end
+    end
+    return ""
+end
+
 --- Text that is safe inside a C comment or string, whoever wrote it.
 ---@param text string
 ---@return string

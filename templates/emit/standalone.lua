@@ -233,9 +233,8 @@ return function(request, plan)
     local public, renamings = rename_public(headers, request.prefix, wanted)
     local preamble = PREAMBLE:format(request.prefix, request.source("runtime/standalone/bundle.h"), asks_cpu(isas),
         settings, renamings)
-    local has_grid = not list.all(request.schemes, function(scheme) return not scheme.grid end)
-    local notice = has_grid and request.source("runtime/scheme/grids.def"):match("^.-%*/\n") or ""
-    local source = banner .. notice .. table.concat({ preamble, SMALL:format(runtime), generated }, "\n")
+    local source = banner .. sources.notice(request)
+        .. table.concat({ preamble, SMALL:format(runtime), generated }, "\n")
     return {
         { name = request.prefix .. ".h", text = HEADER:format(banner, guard, guard, headers, prototypes, public) },
         { name = request.prefix .. ".c", text = source },

@@ -6,6 +6,8 @@
 #include "models/containers/gguf.h"
 #include "models/containers/span.h"
 #include "models/memory.h"
+#include "models/plan/plan.h"
+#include "scheme/scheme.h"
 
 enum { LAYERS = 8 };
 
@@ -101,6 +103,39 @@ START_TEST(the_last_norm_s_gains_weigh_the_head) {
     ck_assert_double_lt(loud_error("output_norm.weight"), loud_error("other_norm.weight") / 2);
 }
 
+static bool is_built_in(const ql_catalog *catalog, const qloom_scheme *scheme) {
+    static char wanted[QLOOM_MAX_SCHEME_TEXT], held[QLOOM_MAX_SCHEME_TEXT];
+    ql_scheme_key(ql_scheme_of(scheme), wanted, sizeof wanted);
+    for (size_t i = 0; i < catalog->count; i++) {
+        ql_scheme_key(ql_scheme_of(&catalog->entries[i].scheme), held, sizeof held);
+        if (strcmp(wanted, held) == 0) return true;
+    }
+    return false;
+}
+
+/* Or a mix would need a compiler. The loop is without importance and with it. */
+START_TEST(the_default_catalog_has_what_mixes_search_with) {
+    static const char *const types[] = {"q2_k", "q3_k", "q4_k", "q5_k",   "q6_k",   "q4_0", "q4_1",
+                                        "q5_0", "q5_1", "q8_0", "iq4_nl", "iq4_xs", "iq2_s"};
+    ql_catalog catalog = {0}, none = {0};
+    qloom_error error;
+    ck_assert(!ql_catalog_read(&catalog, QL_SOURCE_ROOT "/generated/default.catalog", &error));
+    ql_model_plan plan = {.catalog = &none, .has_importance = _i};
+    for (int i = 0; i < COUNT(types); i++) {
+        char *preset = ql_format_text("ggml.%s", types[i]);
+        const ql_plan_scheme *own = ql_plan_searching(&plan, ql_plan_parse(&plan, preset, &error));
+        ck_assert_msg(is_built_in(&catalog, &own->scheme), "add %s", own->text);
+        free(preset);
+    }
+    ql_free_plan(&plan);
+    ql_catalog_free(&catalog);
+}
+
+START_TEST(a_grid_without_importance_gets_a_warning) {
+    ql_assert_contains(QL_QLOOM("plan", "in.gguf", "-s", "iq2_m").err, "needs --importance");
+    ck_assert_ptr_null(strstr(QL_QLOOM("plan", "in.gguf", "-s", "q2_k").err, "--importance"));
+}
+
 Suite *ql_test_suite(void) {
     Suite *suite = suite_create("mixes");
     TCase *tests = case_in_directory(suite, "mixes");
@@ -109,5 +144,7 @@ Suite *ql_test_suite(void) {
     tcase_add_test(tests, a_mix_searches_and_yields_to_rules);
     tcase_add_test(tests, hugging_face_s_names_are_known);
     tcase_add_test(tests, the_last_norm_s_gains_weigh_the_head);
+    tcase_add_loop_test(tests, the_default_catalog_has_what_mixes_search_with, 0, 2);
+    tcase_add_test(tests, a_grid_without_importance_gets_a_warning);
     return suite;
 }
