@@ -2,7 +2,9 @@
 
 #include <pthread.h>
 
+#include "base/cpu.h"
 #include "generator/on_demand.h"
+#include "scheme/scheme.h"
 
 static const struct {
     int id, elements;
@@ -30,12 +32,21 @@ static const char *preset_of(enum ggml_type type) {
     return NULL;
 }
 
+/* Without AVX-512's permutes, ggml multiplies one token by a grid faster. */
+static bool is_worth_taking(const qloom_scheme *scheme, qloom_error *error) {
+    const ql_isa *best = ql_find_isa(ql_usable_isa(0)), *needed = ql_find_isa("avx512");
+    if (!ql_scheme_of(scheme)->grid || (best && needed && ql_isa_within(needed, best))) return true;
+    *error = (qloom_error){"one token would be slower without AVX-512"};
+    return false;
+}
+
 /* Both ask for the CPU's best ISA by name: a lower one that is built in may be slower than ggml. */
 static bool find_matmul(struct kernels *self, qloom_error *error) {
     const qloom_matmul_options options = {sizeof options, .no_interpreter = 1, .repacked = 1};
     qg_matmul *matmul = &self->matmul;
     matmul->info.size = sizeof matmul->info;
-    return ql_ensure_matmul(&self->scheme, NULL, ql_usable_isa(0), error) == QL_ENSURED &&
+    return is_worth_taking(&self->scheme, error) &&
+           ql_ensure_matmul(&self->scheme, NULL, ql_usable_isa(0), error) == QL_ENSURED &&
            !qloom_matmul_lookup(&matmul->kernel, &self->scheme, &options, error) &&
            !qloom_get_matmul_info(&matmul->kernel, &matmul->info, error) &&
            QG_GRANULE % matmul->info.n_granule == 0;

@@ -96,16 +96,11 @@ end
 
 -- Making planes -------------------------------------------------------------------------------------
 
---- One instruction on some ISAs, unless the compiler can see the mask and splits it.
-local function either(mask, a, b)
-    local hidden = value.splat(a.type, mask):unfused("mask")
-    return (a ~ b) & hidden ~ b
-end
-
 --- The bits of `mask` change places with those `distance` above them.
 local function exchange(v, mask, distance)
     v = v:let("bits")
-    return either(mask << distance, v << distance, either(mask, v >> distance, v):unfused("bits")):unfused("bits")
+    local differing = ((v ~ v >> distance) & mask):unfused("differing")
+    return v ~ differing ~ differing << distance
 end
 
 --- A byte of each eight columns' signs, with the last worked out if their number is even.
@@ -137,8 +132,8 @@ local function make_planes(g, p)
     local signs = sign_plane(g, value.load(simd.register("u32"), slot("signs", "unit")):let("stored")):let("plane")
     if g.length == 8 then
         local a, b = exchange(words[1], 0xCCCC, 14):let("digits"), exchange(words[2], 0xCCCC, 14):let("digits")
-        store(1, 0, either(0x0F0F0F0F, a, b << 4))
-        store(1, 1, either(0x0F0F0F0F, a >> 4, b))
+        store(1, 0, a & 0x0F0F0F0F | b << 4 & 0xF0F0F0F0)
+        store(1, 1, a >> 4 & 0x0F0F0F0F | b & 0xF0F0F0F0)
         return store(2, 0, signs)
     end
     for vector, pair in ipairs(words) do

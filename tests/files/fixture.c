@@ -134,7 +134,7 @@ void assert_same_bytes(const ql_tensor *tensor, const void *expected, size_t byt
 }
 
 void assert_same_tensors(const ql_tensor *left, const ql_tensor *right) {
-    ck_assert_ptr_eq(left->dtype, right->dtype);
+    ck_assert_str_eq(left->dtype->name, right->dtype->name);
     ck_assert(strcmp(ql_shape_label(&left->shape).text, ql_shape_label(&right->shape).text) == 0);
     void *bytes = get_tensor(left);
     assert_same_bytes(right, bytes, (size_t)left->bytes);

@@ -58,13 +58,13 @@ tensor *blank(enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2, int64_
     return made;
 }
 
-/* ggml takes seconds to prepare for each of these, and some insist on an importance. */
-static bool has_grid(enum ggml_type type) {
+bool has_grid(enum ggml_type type) {
     const char *name = ggml_type_name(type);
     return strncmp(name, "iq", 2) == 0 && name[2] < '4';
 }
 
-/* Draws each block's bytes again until they decode to numbers of about 1. */
+/* ggml takes seconds to prepare a grid's quantizer, which may insist on an importance. So this
+ * draws each block's bytes, again until they decode to numbers of about 1. */
 static void draw_blocks(enum ggml_type type, float *values, uint8_t *stored, int64_t count) {
     const int64_t length = ggml_blck_size(type);
     for (int64_t done = 0; done < count;) {

@@ -19,6 +19,9 @@ tensor *floats(int64_t ne0, int64_t ne1, int64_t ne2, int64_t ne3);
 tensor *blank(enum ggml_type type, int64_t ne0, int64_t ne1, int64_t ne2, int64_t ne3);
 int random_below(int limit);
 
+/* IQ1, IQ2 and IQ3 do. */
+bool has_grid(enum ggml_type type);
+
 /* Marks a tensor as one to compare. */
 void output(tensor *result);
 

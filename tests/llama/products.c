@@ -52,11 +52,20 @@ static bool is_offered(enum ggml_type type) {
     return offered;
 }
 
+static bool takes_grids(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx512vnni");
+#else
+    return false;
+#endif
+}
+
 START_TEST(serves_every_type_that_has_a_preset) {
     const enum ggml_type type = types[_i].type;
-    ck_assert_int_eq(is_offered(type), types[_i].preset != NULL);
+    const bool is_served = types[_i].preset && (!has_grid(type) || takes_grids());
+    ck_assert_int_eq(is_offered(type), is_served);
     /* ggml keeps these two for activations, and cannot decode them. */
-    if (!types[_i].preset || type == GGML_TYPE_Q8_1 || type == GGML_TYPE_Q8_K) return;
+    if (!is_served || type == GGML_TYPE_Q8_1 || type == GGML_TYPE_Q8_K) return;
     check_graph(every_shape, type, TOLERANCE, "serves MUL_MAT:7 MUL_MAT_ID:2; leaves,");
     check_graph(embedding, type, 0, "serves GET_ROWS:1; leaves,");
 }
