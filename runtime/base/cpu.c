@@ -231,7 +231,7 @@ static bool may_use_tiles(void) {
     atomic_store_explicit(&answer, error, memory_order_relaxed);
     return error == 0;
 #else
-    return true;
+    return false; /* Windows may be Wine, which has not asked Linux for them. */
 #endif
 }
 

@@ -121,7 +121,8 @@ end
 ---@return string
 function panel.field_signature(p)
     return table.concat(list.map(p.fields, function(f)
-        return ("%s %s %d %s"):format(f.name, f.type, f.columns, f.shift or "")
+        local several_in_unit = f.offset and f.columns < p.unit and " at " .. f.offset or ""
+        return ("%s %s %d %s%s"):format(f.name, f.type, f.columns, f.shift or "", several_in_unit)
     end), ", ")
 end
 

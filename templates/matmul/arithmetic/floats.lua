@@ -216,7 +216,7 @@ function float.read_codes(unit, p)
         for column = 0, p.unit - 1 do use(column, columns.codes(p, column, loaded)) end
     end
     return unit:codelet {
-        shape = "ql_multiplier", name = "read_codes", key = panel.signature(p),
+        shape = "ql_multiplier", name = "read_codes", key = panel.signature(p) .. panel.field_signature(p),
         about = ("The codes of %s."):format(panel.signature(p)), write = function() write_columns(p, each_column) end,
     }
 end
