@@ -18,6 +18,7 @@
 #include "measure/check/shapes.h"
 #include "measure/check/trial.h"
 #include "repacked.h"
+#include "scheme/scheme.h"
 
 /* ---- Through the linker's --wrap, a pack compiled with SIMDe loads on any CPU ---- */
 
@@ -64,8 +65,10 @@ static qloom_status digest_quantized(const ql_check_request *request, ql_pool *p
     const qloom_lookup_options options = {sizeof options, request->isas[0], true};
     qloom_kernel kernel;
     ql_subject subject;
-    QL_TRY(qloom_lookup(&kernel, request->scheme, QLOOM_QUANTIZE, request->type, &options, error));
-    QL_TRY(ql_open_subject(&subject, request->scheme, request->type, error));
+    qloom_scheme scheme = *request->scheme;
+    ql_trust_recipe(&scheme); /* as the checker does */
+    QL_TRY(qloom_lookup(&kernel, &scheme, QLOOM_QUANTIZE, request->type, &options, error));
+    QL_TRY(ql_open_subject(&subject, &scheme, request->type, error));
 
     const ql_random root = {request->seed};
     qloom_shape shapes[QL_MAX_SHAPES];
