@@ -19,12 +19,20 @@ static bool same(const char *left, const char *right) {
     return left && strcmp(left, right) == 0;
 }
 
+/* A compiler may be too old for a fixed vector length. If the build's was not, it has that ISA. */
+static bool is_proven(const char *isa) {
+    const char *flags;
+    for (size_t i = 0; ql_builtin_tables[i]; i++)
+        if (same(ql_builtin_tables[i]->isa, isa)) return true;
+    return !ql_isa_flags(isa, &flags);
+}
+
 const char *ql_usable_isa(size_t index) {
     const char *chosen = getenv("QLOOM_ISA");
     const ql_isa *cap = ql_find_isa(chosen && *chosen ? chosen : "native");
     for (const ql_isa *isa = ql_isas; cap && isa->name; isa++) {
         if (ql_isa_within(isa, cap) && ql_isa_runs(isa) && ql_can_generate(isa->name) &&
-            index-- == 0)
+            (is_proven(isa->name) || same(chosen, isa->name)) && index-- == 0)
             return isa->name;
     }
     return NULL;
@@ -187,15 +195,8 @@ ql_ensured ql_ensure_kernels(const qloom_scheme *schemes, size_t count, unsigned
     order order = start_order(count, target);
     const wish wanted = {ops, types, isa ? target : NULL};
     ql_ensured result = QL_ENSURE_FAILED;
-    if (fill_order(&order, schemes, count, &wanted, error)) {
+    if (fill_order(&order, schemes, count, &wanted, error))
         result = order.request.count ? fulfil(&order, error) : QL_ENSURED;
-        /* The system's compiler may be too old for a fixed vector length. */
-        const char *flags;
-        if (result == QL_ENSURE_FAILED && !isa && target && ql_isa_flags(target, &flags)) {
-            order.request.isa = ql_usable_isa(1);
-            result = fulfil(&order, error);
-        }
-    }
     free_order(&order);
     return result;
 }

@@ -77,11 +77,18 @@ void multiply_stored(const ql_match *match) {
     const format &f = formats[match->format];
     const int m = match->m, n = match->n, k = match->k;
     for (int i = 0; i < m; i++) f.quantize_activations(match->a + i * k, token(match, i), k);
+#ifdef __ARM_FEATURE_MATMUL_INT8
+    const int together = m % 2 ? 1 : 2; // rows and tokens, as in ggml's mul_mat
+#else
+    const int together = 1;
+#endif
+    const size_t token_bytes = token(match, 1) - token(match, 0);
     for (int first = 0; first < n; first += TILE) {
-        for (int i = 0; i < m; i++) {
+        for (int i = 0; i < m; i += together) {
             const char *own = token(match, i);
-            for (int j = first; j < first + TILE; j++)
-                f.dot(k, match->c + i * n + j, 0, match->w + j * match->row_bytes, 0, own, 0, 1);
+            for (int j = first; j < first + TILE; j += together)
+                f.dot(k, match->c + i * n + j, n, match->w + j * match->row_bytes, match->row_bytes,
+                      own, token_bytes, together);
         }
     }
 }

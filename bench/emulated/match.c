@@ -136,8 +136,8 @@ __attribute__((noinline)) static void ql_mark_trace(void) {
     __asm__ volatile("" ::: "memory");
 }
 
-static bool play(ql_match *match, const ql_player *player, const char *mode) {
-    if (!player->enter(match)) return false;
+static void play(ql_match *match, const ql_player *player, const char *mode) {
+    if (!player->enter(match)) return;
     for (match->m = 1; match->m <= MOST_TOKENS; match->m *= MOST_TOKENS) {
         printf("%s %d %s", formats[match->format], match->m, player->name);
         if (strcmp(mode, "trace") == 0) {
@@ -150,7 +150,6 @@ static bool play(ql_match *match, const ql_player *player, const char *mode) {
         if (strcmp(mode, "time") == 0) printf(" %g", best_seconds(match, player));
         putchar('\n');
     }
-    return true;
 }
 
 int main(int argc, char **argv) {
@@ -175,7 +174,8 @@ int main(int argc, char **argv) {
         ql_ggml_mend(&match);
         play(&match, &qloom_repacked, argv[1]);
         play(&match, &qloom_stored, argv[1]);
-        if (!play(&match, &ql_ggml_repacked, argv[1])) play(&match, &ql_ggml_stored, argv[1]);
+        play(&match, &ql_ggml_repacked, argv[1]);
+        play(&match, &ql_ggml_stored, argv[1]);
     }
     return EXIT_SUCCESS;
 }

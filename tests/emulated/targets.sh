@@ -5,10 +5,13 @@
 readonly NODE_VERSION=24.16.0 BUILT_IN=tests/emulated/built-in.catalog
 readonly NODE=${QLOOM_PEERS:-${XDG_CACHE_HOME:-$HOME/.cache}/qloom-peers}/node-$NODE_VERSION
 
+# Lanes that an instruction may leave as it likes become ones, where QEMU would keep them.
+readonly RVV=rv64,v=on,vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true
+
 # The oldest of QEMU's CPUs that has the ISA, so that an instruction beyond it traps.
 declare -rA CPU=(
     [neon]=cortex-a53 [neon-dotprod]=neoverse-n1 [neon-i8mm]="max,sve=off"
-    [sve]="max,sve256=on" [rvv]="rv64,v=on,vext_spec=v1.0,vlen=128" [rvv-256]="rv64,v=on,vext_spec=v1.0,vlen=256"
+    [sve]="max,sve256=on" [rvv]="$RVV,vlen=128" [rvv-256]="$RVV,vlen=256"
 )
 
 # Debian 12's Node lacks relaxed SIMD.
@@ -16,9 +19,13 @@ install_node() (
     mkdir -p "${NODE%/*}"
     exec 9>"$NODE.lock"
     flock 9
-    [[ -x $NODE/bin/node ]] ||
-        micromamba create --quiet --yes --prefix "$NODE" --override-channels --channel conda-forge \
-            nodejs=$NODE_VERSION >&2
+    [[ ! -x $NODE/bin/node ]] || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo 'WebAssembly needs Node from micromamba, which is not on PATH; see mamba.readthedocs.io' >&2
+        return 1
+    fi
+    micromamba create --quiet --yes --prefix "$NODE" --override-channels --channel conda-forge \
+        nodejs=$NODE_VERSION >&2
 )
 
 # choose_target ISA [CPU]: sets `machine` to its cross file's name, or to nothing for this machine's
