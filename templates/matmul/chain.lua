@@ -72,6 +72,14 @@ local function start_of(k, token, column, length, at)
     return (start:as("u" .. bits) * (times % (1 << bits))):as("i" .. bits)
 end
 
+--- The same for a group that is all one chain.
+---@param k Product
+---@param token integer
+---@return Value
+function chain.start(k, token)
+    return start_of(k, token, 0)
+end
+
 --- The same for a span that is all one chain.
 ---@param k Product
 ---@param token integer

@@ -120,7 +120,7 @@ return function(k)
     return bytes.lay_out(tiles.with_hooks(depth, {
         name = "byte_tiles", product = k, least = tiles.LEAST, tokens = tiles.ROWS, depth = depth,
         planes = splits and 2 or 1, copies = 1, multiply = write_multiply,
-        arrange = splits and split_products or function(steps) return steps end,
+        arrange = splits and split_products or nil,
         spread = function(field) return { field } end,
     }))
 end

@@ -21,7 +21,8 @@ bytes.SCALE = 0 -- the slot of a slope, and of a token's scale
 ---@field product Product
 ---@field depth integer columns of a token that lie together
 ---@field copies integer of each float, as the lanes of a sum want them
----@field arrange fun(steps: Value[], multiplier: Value?): Value[] a group's operands, for half the rows
+---@field load_planes? fun(p: Panel): table a unit's, as panel.step_bytes keeps them
+---@field arrange? fun(steps: Value[], multiplier: Value?): Value[] a group's operands, for half the rows
 ---@field spread fun(field: Value): Value[] a field's copies
 ---@field groups integer in a unit
 ---@field intercepts integer in a unit; their slots follow the slope's
@@ -110,7 +111,7 @@ local function expand_group(s, group, loaded)
         local multiplier = k.form.multiplier and weights.multiplier(k, group, h):let("multiplier")
         k.folders = k.fold and { [h + 1] = folding.folder(k, multiplier) }
         local own = list.of(steps, function(step) return weights.step(k, group * steps + step, h, loaded)(0) end)
-        local operands = s.arrange(own, multiplier)
+        local operands = s.arrange and s.arrange(own, multiplier) or own
         for i, operand in ipairs(operands) do
             operand:store(code.plus(code.item(out, stacking.operand(#operands, 0), place), stacking.operand(i - 1, h)))
         end
@@ -125,7 +126,7 @@ local function write_expand(s)
     local p = s.product.panel
     panel.each_unit(p, 0, false, function()
         panel.prefetch_fields(p)
-        local loaded = {}
+        local loaded = s.load_planes and s.load_planes(p) or {}
         for group = 0, p.unit // p.group - 1 do expand_group(s, group, loaded) end
     end)
 end

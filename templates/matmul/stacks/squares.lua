@@ -1,11 +1,13 @@
 -- Bytes in squares: in each 16 bytes of a register, eight columns of two tokens meet those of two rows.
 -- Sums and totals stay in that order along a strip, with each float laid out to match.
 local bytes = require "matmul.stacks.bytes"
+local chain = require "matmul.chain"
 local code = require "dsl.code"
 local list = require "dsl.list"
 local panel = require "matmul.panel"
 local simd = require "dsl.simd"
 local stacking = require "matmul.stacks.stacking"
+local tokens = require "matmul.tokens"
 local types = require "dsl.types"
 local value = require "dsl.value"
 
@@ -15,7 +17,7 @@ local LONGEST_UNROLLED = 32
 
 -- A sum of bytes' products that starts at this float's bits is that float plus the sum, exactly.
 -- Subtracting takes one pipe for a cycle, and converting an integer takes two.
-local ORIGIN = 1.5 * 2.0 ^ 23
+local ORIGIN, ORIGIN_BITS = 1.5 * 2.0 ^ 23, 0x4B400000
 
 local function by_pairs_of_lanes(shuffle, a, b)
     return list.map({ shuffle(a:as("i64"), b:as("i64")) }, function(v) return v:as(a.type.kind) end)
@@ -25,6 +27,24 @@ local function arrange(steps)
     local operands = {}
     for i = 1, #steps, 2 do operands[i], operands[i + 1] = simd.zip(steps[i]:as("i32"), steps[i + 1]:as("i32")) end
     return operands
+end
+
+--- A narrow plane's vectors hold several steps each, so it takes fewer shuffles to arrange them first.
+local function can_arrange_planes(k)
+    local planes = k.panel.planes
+    return #planes == 1 and planes[1].width < 8 and planes[1].vectors % 2 == 0 and not k.panel.is_ternary and not k.fold
+end
+
+local function arranged_planes(p)
+    local plane, loaded = p.planes[1], {}
+    for half = 0, panel.HALVES - 1 do
+        local addresses = list.of(plane.vectors, function(vector)
+            return code.plus(code.plus("codes", half * simd.bytes), panel.offset(plane, vector))
+        end)
+        local vectors = list.map(addresses, function(address) return value.load(simd.register("u8"), address) end)
+        for i, vector in ipairs(arrange(vectors)) do loaded[addresses[i]] = vector:as("u8"):unfused("held") end
+    end
+    return loaded
 end
 
 --- A pair of tokens' 16 bytes, for every square of a register.
@@ -68,11 +88,23 @@ local function each_part(parts, write)
     if parts == 1 then write(0) else code.loop("part", parts, 1, function() write("part") end) end
 end
 
-local function sum_plain(s)
-    local parts = math.max(1, s.unit // LONGEST_UNROLLED)
-    -- Loaded, because copying a register takes a pipe too.
-    local origin = value.new(simd.register("i32"), ("LOAD(volatile %s, origin)"):format(simd.register("i32").name))
-    local sums = each_square(s, function() return origin:var("sum") end)
+--- A stack's unit ends with the register that each pair's sums start from.
+local function stack_starts(s)
+    code.loop("unit", "units", 1, function()
+        code.define("const size_t", "at", "unit * %d", tokens.size(s.product.layout, s.unit))
+        local own = ("stack + %d * unit + place / 2 * %d + place %% 2 * 8"):format(s.stack_bytes, simd.bytes)
+        local start = (chain.start(s.product, 0) + ORIGIN_BITS):let("start"):slice(0, 2)
+        for square = 0, simd.bytes - 1, 16 do start:store(code.plus(own, s.starts + square)) end
+    end)
+end
+
+local function sum_plain(s, first)
+    local parts, i32 = math.max(1, s.unit // LONGEST_UNROLLED), simd.register("i32")
+    -- Each is loaded, because copying a register takes a pipe too.
+    local sums = each_square(s, function(pair)
+        local address = code.plus(code.item("tokens", simd.bytes, first), s.starts + (pair - 1) * simd.bytes)
+        return value.new(i32, ("LOAD(volatile %s, %s)"):format(i32.name, address)):var("sum")
+    end)
     each_part(parts, function(part) add_products(s, sums, part, s.unit // parts) end)
     return each_square(s, function(pair, quarter) return sums[pair][quarter]:as("f32") - ORIGIN end)
 end
@@ -110,7 +142,7 @@ local function multiply_pairs(s, first)
     end)
     stacking.each_unit(s, function()
         code.define("const char *const", "pairs", code.item("tokens", 2 * DEPTH, first))
-        local sums = (s.multipliers > 0 and sum_multiplied or sum_plain)(s)
+        local sums = (s.multipliers > 0 and sum_multiplied or sum_plain)(s, first)
         each_square(s, function(pair, quarter)
             local total = totals[pair][quarter]
             total:set(bytes.add_unit(s, total, sums[pair][quarter],
@@ -128,8 +160,6 @@ local function multiply_pairs(s, first)
 end
 
 local function write_multiply(s)
-    local origin = value.splat(simd.register("f32"), ORIGIN)
-    code.define("const void *const", "origin", "(const %s[]){%s}", origin.type.name, origin.text)
     local function multiply(pairs, first) multiply_pairs(setmetatable({ pairs = pairs }, { __index = s }), first) end
     stacking.each_stack(s, function()
         code.define("const size_t", "wanted", "(strip->stacked + 1) / 2 - stack * %d", PAIRS)
@@ -142,9 +172,22 @@ end
 ---@return ByteStacking?
 return function(k)
     if k.panel.group % DEPTH ~= 0 then return nil end
-    return bytes.lay_out {
-        name = "squares", product = k, least = 9, tokens = 2 * PAIRS, depth = DEPTH, planes = 1, copies = 2,
-        arrange = arrange, multiply = write_multiply, strip_bytes = simd.stacked_strip,
+    -- A group's start value takes the centre away for nothing, if the weights fit with it.
+    local keeps_centre = not k.form.span and not k.form.weights and k.form.largest <= k.arithmetic.highest
+    local arranges_planes = can_arrange_planes(k)
+    local s = bytes.lay_out {
+        name = "squares", product = keeps_centre and setmetatable({ centre = k.form.centre }, { __index = k }) or k,
+        least = 9, tokens = 2 * PAIRS, depth = DEPTH, planes = 1, copies = 2,
+        arrange = not arranges_planes and arrange or nil, load_planes = arranges_planes and arranged_planes or nil,
+        multiply = write_multiply, strip_bytes = simd.stacked_strip,
         spread = function(field) return by_pairs_of_lanes(simd.zip, field, field) end,
     }
+    if s.multipliers > 0 then return s end
+    local stack_levels = s.stack
+    s.starts, s.stack_bytes = s.stack_bytes, s.stack_bytes + PAIRS * simd.bytes
+    function s.stack()
+        stack_levels(s)
+        stack_starts(s)
+    end
+    return s
 end
