@@ -138,7 +138,8 @@ static void check_program(void) {
             ok &= memcmp((const char *)node, (const char *)&program.node[j], sizeof *node) != 0;
         ck_assert_msg(ok, "node %d, a %s, breaks a rule", i, operators[node->op].name);
     }
-    ck_assert_int_le(program.node[program.field[QLOOM_SCALE]].scope, QL_SCOPE_BLOCK);
+    if (program.field[QLOOM_SCALE] != QL_NO_NODE)
+        ck_assert_int_le(program.node[program.field[QLOOM_SCALE]].scope, QL_SCOPE_BLOCK);
 }
 
 /* Parsing does not compile the default recipe, so this is what shows that it always compiles. */
