@@ -82,13 +82,7 @@ end
 
 --- Clamps what the packs gave, and puts it back in order.
 local function finish_packing(packed, floor, ceiling)
-    local type = packed.type
-    local lowest = type.signed and -(1 << type.bits - 1) or 0
-    if floor and floor > lowest then packed = simd.max(packed, value.splat(type, floor)) end
-    if ceiling and ceiling < lowest + (1 << type.bits) - 1 then
-        packed = simd.min(packed, value.splat(type, ceiling))
-    end
-    return simd.unscramble(packed, 32 // type.bits)
+    return simd.unscramble(simd.clamp(packed, floor, ceiling), 32 // packed.type.bits)
 end
 
 --- Puts in order what the packs made of two or four registers. Only x86 has this primitive.

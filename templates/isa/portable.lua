@@ -202,6 +202,17 @@ function isa.keep_bits(v, mask)
     return v & mask
 end
 
+--- Within the bounds that are given, where the lanes could hold more.
+---@param v Value
+---@param floor? integer
+---@param ceiling? integer
+function isa.clamp(v, floor, ceiling)
+    local lowest = v.type.signed and -(1 << v.type.bits - 1) or 0
+    if floor and floor > lowest then v = simd.max(v, value.splat(v.type, floor)) end
+    if ceiling and ceiling < lowest + (1 << v.type.bits) - 1 then v = simd.min(v, value.splat(v.type, ceiling)) end
+    return v
+end
+
 --- Registers of i32 as one register of narrower lanes, raised to `floor`. None is too large.
 ---@param values Value[]
 ---@param kind string

@@ -90,19 +90,9 @@ local function pack(a, b, kind)
     return call(simd.register(kind), "%s_narrow_" .. types.recut(a.type, "i" .. a.type.bits).name, a, b):let("packed")
 end
 
-local function clamp(packed, floor, ceiling)
-    local type = packed.type
-    local lowest = type.signed and -(1 << type.bits - 1) or 0
-    if floor and floor > lowest then packed = simd.max(packed, value.splat(type, floor)) end
-    if ceiling and ceiling < lowest + (1 << type.bits) - 1 then
-        packed = simd.min(packed, value.splat(type, ceiling))
-    end
-    return packed
-end
-
 function isa.narrow(values, kind, floor)
     if not is_register(values[1]) then return nil end
-    return clamp(list.fold(values, function(a, b)
+    return simd.clamp(list.fold(values, function(a, b)
         return pack(a, b, a.type.bits == 2 * types.bits(kind) and kind or "i16")
     end), floor)
 end
@@ -118,7 +108,7 @@ function isa.narrow_ordinary(floats, mode, kind, lo, hi)
     end)
     local first, second = pack(ints[1], ints[2], "i16"), pack(ints[3], ints[4], "i16")
     local unusual = simd.any(simd.min(first, second):eq(-32768) | simd.max(first, second):eq(32767))
-    return clamp(pack(first, second, kind), lo, hi), unusual
+    return simd.clamp(pack(first, second, kind), lo, hi), unusual
 end
 
 function isa.collect_bits(bytes, bit)
