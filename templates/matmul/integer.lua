@@ -39,13 +39,15 @@ local function for_tokens(k, count)
 end
 
 --- Few tokens may meet several panels side by side, whose sums then wait in memory. Where registers
---- could hold those of one panel, that case has a body of its own.
+--- could hold those of one panel, that case has a body of its own. It pays only where arithmetic is the
+--- limit: wider codes in groups come from memory a few percent slower with it.
 local function write(k)
     local body = k.form.span and spans.write or groups.write
     k.awaits_memory = k.tokens <= driver.FEW_TOKENS and not k.panel.is_expanded
     if not k.awaits_memory then return body(k) end
     local with_streams = setmetatable({ has_streams = true }, { __index = k })
-    if not simd.may_read_one_stream then return body(with_streams) end
+    local is_busy = k.form.span or k.panel.planes[1].width < 4
+    if not (simd.may_read_one_stream and is_busy) then return body(with_streams) end
     code.block("if (panels == 1)", function() body(k) end)
     code.block("else", function() body(with_streams) end)
 end
