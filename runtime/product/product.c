@@ -163,6 +163,19 @@ static void multiply_panels(const ql_tile_product *m, int64_t begin, int64_t end
     finish_panels(m, begin, end, m->space.totals);
 }
 
+/* A codelet's prefetches know nothing of a panel's padding, and so pass over as many lines of the
+ * next. Each would stall it for a tenth of a panel's time. The addresses need not exist. */
+static void prefetch_passed_over(const ql_tile_product *m, const ql_strip *strip) {
+    for (int64_t i = 0; i < (int64_t)strip->panels; i++) {
+        const uintptr_t next =
+            (uintptr_t)strip->codes +
+            (uintptr_t)(i * strip->panel_stride + strip->panel_size + strip->ahead);
+        for (uintptr_t line = (uintptr_t)m->panels->field_count + 1; line > 0; line--)
+            __builtin_prefetch(
+                (const void *)(next - line * QL_CACHE_LINE)); // NOLINT(performance-no-int-to-ptr)
+    }
+}
+
 /* `count` panels, `apart` from each other, with one codelet that takes all the tokens. */
 static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t apart,
                              int64_t count) {
@@ -172,7 +185,10 @@ static void multiply_streams(const ql_tile_product *m, int64_t first, int64_t ap
     strip.panels = (size_t)count;
     strip.panel_stride = (ptrdiff_t)((uint64_t)apart * m->map.size);
     strip.totals = memset(m->space.totals, 0, (size_t)count * totals * sizeof(float));
+    /* One stream is fastest read in order, and looks far enough ahead to wait its turn. */
+    if (count > 1) prefetch_passed_over(m, &strip);
     multiply_strip(m, strip);
+    if (count == 1) prefetch_passed_over(m, &strip);
     for (int64_t i = 0; i < count; i++, strip.totals += totals) {
         if (m->rests) {
             ql_strip own = repacked_strip(m, first + i * apart, 0, m->map.units);
