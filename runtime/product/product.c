@@ -285,7 +285,7 @@ static void choose_strips(ql_tile_product *m) {
 }
 
 static ql_fetching fetching_of(const ql_panels *panels, const ql_tuning *tuning) {
-    static const ql_fetching one_stream = {1, 7168, 8192, .into_l1 = true};
+    static const ql_fetching one_stream = {1, 6144, 8192, .into_l1 = true};
     ql_fetching best = ql_one_stream_is_fastest() ? one_stream : panels->fetching;
     best.streams = ql_tuned(tuning->matmul_streams, best.streams);
     best.ahead = ql_tuned(tuning->matmul_ahead, best.ahead);
